@@ -1,0 +1,50 @@
+//! `berth check`, which the other commands also use to report every problem at once.
+
+use std::path::Path;
+
+use super::{Global, print};
+use crate::failure::{Failure, Result};
+use crate::process::Session;
+use crate::replay::{Check, Checked, missing_inputs};
+use crate::report::Table;
+use crate::report::format::counted;
+
+pub fn execute(config: &Path, global: Global) -> Result {
+    let session = open_for_replay(config)?;
+    let checked = check(&session, global)?;
+    let mut table = Table::new(["instance", "kind", "plugin", "loaded from"], 4);
+    for (name, plugin, copy) in &checked.instances {
+        table.row([
+            name,
+            plugin.kind.name(),
+            &format!("{}@{}", plugin.name, plugin.version),
+            &copy.display().to_string(),
+        ]);
+    }
+    let [nodes, requests, events] =
+        [(checked.nodes, "node"), (checked.requests, "request"), (checked.events, "node event")]
+            .map(|(number, noun)| counted(number as u64, noun));
+    print(format_args!("{table}\nok: {nodes}, {requests}, {events}\n"))
+}
+
+pub fn open_for_replay(config: &Path) -> Result<Session> {
+    let mut session = Session::open(config)?;
+    session.problems.extend(missing_inputs(&session.config));
+    Ok(session)
+}
+
+/// Has a worker add its problems to the session's.
+pub fn check(session: &Session, global: Global) -> Result<Checked> {
+    let mut problems = session.problems.clone();
+    match global.supervisor_of(session).run(Check { setup: session.setup.clone() }, &[]) {
+        Ok(checked) => return Failure::unless_empty(problems).map(|()| checked),
+        Err(Failure::Refused(more)) => problems.extend(more),
+        Err(failure) => return Err(failure),
+    }
+    Err(problems.into())
+}
+
+/// For a command whose own worker reports the rest, if the supervisor has found nothing.
+pub fn stop_if_refused(session: &Session, global: Global) -> Result {
+    if session.problems.is_empty() { Ok(()) } else { check(session, global).map(drop) }
+}

@@ -1,0 +1,146 @@
+//! The command line. Results go to stdout; logs, progress and errors to stderr.
+
+mod check;
+mod init;
+mod run;
+mod scaffold;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+
+use crate::config::HostConfig;
+use crate::failure::{Doing, Failure, Result};
+use crate::logging::{LogFormat, LogOptions};
+use crate::plugin::store::Store;
+use crate::problem::Problem;
+use crate::process::{Output, Session, Supervisor, Task, work};
+use crate::replay::{Check, Replay};
+
+/// Places work on a cluster through plugins that are loaded as native libraries.
+#[derive(Parser)]
+#[command(name = "berth", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Options of every command")]
+    global: Global,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done; 2 bad usage, config, input, or a plugin refused at load; \
+                           3 a plugin failed while running; 1 anything else.";
+
+#[derive(Args, Clone, Copy)]
+struct Global {
+    #[command(flatten)]
+    log: LogOptions,
+    /// Run plugins in this process, for a debugger; a crash is then not contained
+    #[arg(long, global = true)]
+    in_process: bool,
+}
+
+#[derive(Args)]
+struct ConfigArg {
+    /// The config file
+    #[arg(default_value = "berth.toml")]
+    config: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented config, and a small made-up cluster and workload
+    Init(init::Init),
+    /// Load and configure every plugin, read every input, and report all problems
+    Check(ConfigArg),
+    /// Replay the workload
+    Run(run::Run),
+    /// One supervised application
+    #[command(hide = true)]
+    Worker { task: String },
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    if !matches!(command, Command::Worker { .. }) {
+        global.log.install();
+    }
+    let result = match command {
+        Command::Init(init) => init.execute(),
+        Command::Check(ConfigArg { config }) => check::execute(&config, global),
+        Command::Run(run) => run.execute(global),
+        Command::Worker { task } => match &*task {
+            Check::NAME => work::<Check>(),
+            Replay::NAME => work::<Replay>(),
+            _ => Err(Problem::new(format!("there is no task `{task}`")).into()),
+        },
+    };
+    result.map_or_else(
+        |failure| ExitCode::from(complain(failure, global.log)),
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Prints a failure, and returns its exit status.
+fn complain(failure: Failure, log: LogOptions) -> u8 {
+    let status = failure.exit_status();
+    let mut problems = match failure {
+        Failure::Refused(problems) => problems,
+        other => vec![Problem::new(other)],
+    };
+    Problem::sort(&mut problems);
+    let mut stderr = std::io::stderr();
+    let colour = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    for (index, problem) in problems.iter().enumerate() {
+        match log.log_format {
+            LogFormat::Json => tracing::error!("{problem}"),
+            LogFormat::Text => drop(writeln!(
+                stderr,
+                "{}{}",
+                if index > 0 { "\n" } else { "" },
+                problem.render(colour)
+            )),
+        }
+    }
+    status
+}
+
+impl Global {
+    fn supervisor<'a>(self, host: &HostConfig, store: &'a Store) -> Supervisor<'a> {
+        Supervisor {
+            log: self.log,
+            in_process: self.in_process,
+            call_timeout: host.call_timeout,
+            temporary_dir: store.temporary_dir(),
+        }
+    }
+
+    fn supervisor_of(self, session: &Session) -> Supervisor<'_> {
+        self.supervisor(&session.config.host, &session.store)
+    }
+}
+
+/// Prepares an output file that the user asked for.
+fn output(path: Option<&Path>, session: &Session) -> Result<Option<Output>, Problem> {
+    let plugins = session.setup.extracted.iter().flatten().filter_map(|copy| copy.file.as_deref());
+    path.map(|path| Output::new(path, session.config.files().chain(plugins))).transpose()
+}
+
+/// Writes a result. A reader that stops early, as `head` does, is no failure.
+fn print(result: impl Display) -> Result {
+    match std::io::stdout().write_all(result.to_string().as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.doing("write the result"),
+    }
+}
+
+fn print_as(json: bool, result: &(impl Display + Serialize)) -> Result {
+    if json {
+        print(serde_json::to_string_pretty(result).doing("write JSON")? + "\n")
+    } else {
+        print(result)
+    }
+}

@@ -1,0 +1,70 @@
+//! Names, and the ids that stand for them. No id is ever reused.
+
+use berth_plugin_api::abi;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+pub const CPU: usize = abi::CPU as usize;
+pub const MEMORY: usize = abi::MEMORY as usize;
+pub const GPU: usize = abi::GPU as usize;
+
+#[derive(Default)]
+pub struct Names {
+    names: IndexSet<Box<str>, RandomState>,
+    views: Vec<abi::Str>,
+}
+
+impl Names {
+    fn of(names: &[&str]) -> Self {
+        let mut known = Self::default();
+        for name in names {
+            known.intern(name);
+        }
+        known
+    }
+
+    pub fn intern(&mut self, name: &str) -> u32 {
+        self.find(name).unwrap_or_else(|| {
+            let (id, _) = self.names.insert_full(name.into());
+            self.views.push(abi::Str::new(&self.names[id]));
+            id as u32
+        })
+    }
+
+    pub fn find(&self, name: &str) -> Option<u32> {
+        self.names.get_index_of(name).map(|id| id as u32)
+    }
+
+    pub fn get(&self, id: u32) -> &str {
+        &self.names[id as usize]
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|name| &**name)
+    }
+
+    pub(super) fn view(&self) -> abi::Slice<abi::Str> {
+        abi::Slice::new(&self.views)
+    }
+}
+
+/// The names that nodes and requests have in common.
+pub struct Catalog {
+    pub resources: Names,
+    pub models: Names,
+    pub partitions: Names,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self {
+            resources: Names::of(&["cpu", "memory", "gpu"]),
+            models: Names::of(&[""]),
+            partitions: Names::of(&[""]),
+        }
+    }
+}

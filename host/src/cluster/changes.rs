@@ -1,0 +1,67 @@
+//! Which nodes changed since a reader last looked, so that only they are scored again.
+
+use super::NodeId;
+
+/// Marks an entry whose node has changed again since.
+const SUPERSEDED: NodeId = NodeId::MAX;
+
+/// How far a reader has got. The default has seen nothing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Cursor(Option<u64>);
+
+#[derive(Default)]
+pub struct ChangeLog {
+    /// How many entries have been dropped from the front.
+    dropped: u64,
+    entries: Vec<NodeId>,
+    /// The position of each node's latest entry, counting dropped ones.
+    latest: Vec<Option<u64>>,
+}
+
+impl ChangeLog {
+    pub(super) fn add_node(&mut self) {
+        self.latest.push(None);
+    }
+
+    pub fn record(&mut self, node: NodeId) {
+        let position = self.end();
+        let earlier = self.latest[node as usize].replace(position);
+        if let Some(index) = earlier.and_then(|earlier| earlier.checked_sub(self.dropped)) {
+            self.entries[index as usize] = SUPERSEDED;
+        }
+        self.entries.push(node);
+        // A reader that is further behind than this is better off scoring every node.
+        let kept = 2 * self.latest.len() + 1024;
+        if self.entries.len() >= 2 * kept {
+            self.entries.drain(..kept);
+            self.dropped += kept as u64;
+        }
+    }
+
+    /// Leaves every reader behind, after a change that any score may depend on.
+    pub(super) fn record_all(&mut self) {
+        self.dropped = self.end() + 1;
+        self.entries.clear();
+    }
+
+    fn end(&self) -> u64 {
+        self.dropped + self.entries.len() as u64
+    }
+
+    /// Fills `changed` with the nodes that changed since `cursor`, each once, and moves the cursor
+    /// to the end. Returns false if any node may have changed.
+    pub fn read(&self, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {
+        let start = cursor.0.replace(self.end()).and_then(|seen| seen.checked_sub(self.dropped));
+        let Some(start) = start else { return false };
+        let entries = &self.entries[start as usize..];
+        // Without a branch, since superseded entries come in no pattern.
+        changed.resize(entries.len(), 0);
+        let mut count = 0;
+        for &node in entries {
+            changed[count] = node;
+            count += usize::from(node != SUPERSEDED);
+        }
+        changed.truncate(count);
+        true
+    }
+}

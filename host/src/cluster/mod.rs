@@ -1,0 +1,294 @@
+//! The model: nodes, requests, and what is where. It does no I/O and calls no plugin.
+//!
+//! Nodes are stored as columns in the ABI's own types, so plugins read them in place.
+
+mod catalog;
+mod changes;
+mod devices;
+mod fit;
+mod labels;
+mod lists;
+mod node;
+mod request;
+mod view;
+
+use std::rc::Rc;
+
+use berth_plugin_api::abi;
+pub use berth_plugin_api::abi::{Time, WHOLE_DEVICE};
+
+pub use catalog::{CPU, Catalog, GPU, MEMORY, Names};
+pub use changes::{ChangeLog, Cursor};
+pub use devices::Devices;
+pub use fit::{Need, Nodes};
+pub use labels::Labels;
+use lists::Lists;
+pub use node::{Amounts, MAX_DEVICES, NodeAction, NodeId, NodeSpec, NodeState, Timeout};
+pub use request::{Job, Placement, PolicyId, Request, Shape, Tags};
+pub use view::ClusterView;
+
+pub const SECOND: Time = 1_000_000;
+
+/// How ties between nodes are broken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NodeOrder {
+    AsAdded,
+    ByName,
+}
+
+pub struct Cluster {
+    pub catalog: Catalog,
+    pub changes: ChangeLog,
+    order: NodeOrder,
+    names: Names,
+    name_order: Vec<u32>,
+    /// `0, 1, 2, ...`, to lend out runs of consecutive ids.
+    ids: Vec<NodeId>,
+    /// `capacity[resource][node]`, and the same for `free`.
+    capacity: Lists<i64>,
+    free: Lists<i64>,
+    largest: Vec<i64>,
+    /// Sums over all nodes, by resource.
+    total_capacity: Vec<i128>,
+    total_used: Vec<i128>,
+    nodes_in_use: usize,
+    device_free: Lists<i64>,
+    /// The largest GPU demand that fits: all idle devices, or else the most that is free on one.
+    gpu_room: Vec<i64>,
+    model: Vec<u32>,
+    partition: Vec<u32>,
+    /// The partition of a running node, and `fit::CLOSED` for any other.
+    open_partition: Vec<u32>,
+    state: Vec<NodeState>,
+    labels: Vec<Labels>,
+    label_views: Vec<abi::Slice<abi::Label>>,
+    residents: Vec<Vec<Rc<Placement>>>,
+    resident_views: Lists<abi::Ptr<abi::Placement>>,
+}
+
+impl Cluster {
+    pub fn new(catalog: Catalog, order: NodeOrder) -> Self {
+        let mut cluster = Self {
+            catalog,
+            changes: ChangeLog::default(),
+            order,
+            names: Names::default(),
+            name_order: Vec::new(),
+            ids: Vec::new(),
+            capacity: Lists::default(),
+            free: Lists::default(),
+            largest: Vec::new(),
+            total_capacity: Vec::new(),
+            total_used: Vec::new(),
+            nodes_in_use: 0,
+            device_free: Lists::default(),
+            gpu_room: Vec::new(),
+            model: Vec::new(),
+            partition: Vec::new(),
+            open_partition: Vec::new(),
+            state: Vec::new(),
+            labels: Vec::new(),
+            label_views: Vec::new(),
+            residents: Vec::new(),
+            resident_views: Lists::default(),
+        };
+        cluster.cover_resources();
+        cluster
+    }
+
+    /// Gives each resource of the catalog its columns. Call it after naming a new one.
+    pub fn cover_resources(&mut self) {
+        while self.largest.len() < self.catalog.resources.len() {
+            self.capacity.push(vec![0; self.len()]);
+            self.free.push(vec![0; self.len()]);
+            self.largest.push(0);
+            self.total_capacity.push(0);
+            self.total_used.push(0);
+        }
+    }
+
+    /// Adds nodes with names that are new, all at once so that names are sorted once.
+    pub fn add_nodes(&mut self, nodes: impl IntoIterator<Item = (NodeSpec, NodeState)>) {
+        self.cover_resources();
+        for (spec, state) in nodes {
+            let node = self.names.intern(&spec.name);
+            assert_eq!(node as usize, self.ids.len(), "node names are unique");
+            self.ids.push(node);
+            for resource in 0..self.largest.len() {
+                self.capacity.edit(resource, |column| column.push(0));
+                self.free.edit(resource, |column| column.push(0));
+            }
+            self.device_free.push(Vec::new());
+            self.gpu_room.push(0);
+            self.model.push(0);
+            self.partition.push(0);
+            self.open_partition.push(fit::CLOSED);
+            self.state.push(state);
+            self.labels.push(Labels::default());
+            self.label_views.push(abi::Slice::new(&[]));
+            self.residents.push(Vec::new());
+            self.resident_views.push(Vec::new());
+            self.changes.add_node();
+            self.describe(node, spec);
+        }
+        let mut by_name = self.ids.clone();
+        by_name.sort_unstable_by_key(|node| self.names.get(*node));
+        self.name_order.resize(by_name.len(), 0);
+        for (position, node) in (0..).zip(by_name) {
+            self.name_order[node as usize] = position;
+        }
+        self.measure_largest();
+        self.changes.record_all();
+    }
+
+    /// Changes a node's capacity, model, partition and labels. Its residents stay.
+    pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) {
+        self.cover_resources();
+        self.describe(node, spec);
+        self.measure_largest();
+    }
+
+    fn describe(&mut self, node: NodeId, spec: NodeSpec) {
+        let index = node as usize;
+        for resource in 0..self.largest.len() {
+            let growth = spec.capacity.of(resource) - self.capacity[resource][index];
+            self.capacity.edit(resource, |column| column[index] += growth);
+            self.free.edit(resource, |column| column[index] += growth);
+            self.total_capacity[resource] += i128::from(growth);
+        }
+        let mut devices = vec![WHOLE_DEVICE; (spec.capacity.of(GPU) / WHOLE_DEVICE) as usize];
+        for resident in &self.residents[index] {
+            devices::charge(&mut devices, &resident.devices, resident.job.shape.per_device());
+        }
+        self.device_free.edit(index, |free| *free = devices);
+        self.model[index] = spec.model;
+        self.partition[index] = spec.partition;
+        self.label_views[index] = spec.labels.view();
+        self.labels[index] = spec.labels;
+        self.refresh(node);
+    }
+
+    pub fn set_state(&mut self, node: NodeId, state: NodeState) {
+        let previous = std::mem::replace(&mut self.state[node as usize], state);
+        let is_larger =
+            |resource: usize| self.capacity[resource][node as usize] > self.largest[resource];
+        if previous == NodeState::Absent && (0..self.largest.len()).any(is_larger) {
+            self.measure_largest();
+        }
+        self.refresh(node);
+    }
+
+    fn measure_largest(&mut self) {
+        for resource in 0..self.largest.len() {
+            let nodes = self.capacity[resource].iter().zip(&self.state);
+            let joined = nodes.filter(|(_, state)| **state != NodeState::Absent);
+            let largest = joined.map(|(capacity, _)| *capacity).max().unwrap_or(0);
+            if std::mem::replace(&mut self.largest[resource], largest) != largest {
+                self.changes.record_all();
+            }
+        }
+    }
+
+    /// Puts work on its node, whether it fits or not.
+    pub fn place(&mut self, placement: &Rc<Placement>) {
+        let index = placement.node as usize;
+        self.nodes_in_use += usize::from(self.residents[index].is_empty());
+        placement.slot.set(Some(self.residents[index].len() as u32));
+        self.residents[index].push(Rc::clone(placement));
+        self.resident_views.edit(index, |views| views.push(placement.view()));
+        self.charge(placement, 1);
+    }
+
+    pub fn release(&mut self, placement: &Placement) {
+        let index = placement.node as usize;
+        let slot = placement.slot.take().expect("work is released once") as usize;
+        self.residents[index].swap_remove(slot);
+        self.resident_views.edit(index, |views| views.swap_remove(slot));
+        if let Some(moved) = self.residents[index].get(slot) {
+            moved.slot.set(Some(slot as u32));
+        }
+        self.nodes_in_use -= usize::from(self.residents[index].is_empty());
+        self.charge(placement, -1);
+    }
+
+    fn charge(&mut self, placement: &Placement, sign: i64) {
+        let (index, shape) = (placement.node as usize, &placement.job.shape);
+        for (resource, amount) in shape.demand.iter().enumerate() {
+            self.free.edit(resource, |column| column[index] -= sign * amount);
+            self.total_used[resource] += i128::from(sign * amount);
+        }
+        let each = sign * shape.per_device();
+        self.device_free.edit(index, |free| devices::charge(free, &placement.devices, each));
+        self.refresh(placement.node);
+    }
+
+    /// Brings the columns that the fit check reads up to date, and notes the change.
+    fn refresh(&mut self, node: NodeId) {
+        let index = node as usize;
+        let running = self.state[index] == NodeState::Running;
+        self.open_partition[index] = if running { self.partition[index] } else { fit::CLOSED };
+        self.gpu_room[index] = devices::room(&self.device_free[index]).min(self.free[GPU][index]);
+        self.changes.record(node);
+    }
+
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn ids(&self) -> &[NodeId] {
+        &self.ids
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.names.find(name)
+    }
+
+    pub fn name(&self, node: NodeId) -> &str {
+        self.names.get(node)
+    }
+
+    /// Of two nodes with equal scores, the one with the lower precedence wins.
+    pub fn precedence(&self, node: NodeId) -> u32 {
+        match self.order {
+            NodeOrder::AsAdded => node,
+            NodeOrder::ByName => self.name_order[node as usize],
+        }
+    }
+
+    pub fn state(&self, node: NodeId) -> NodeState {
+        self.state[node as usize]
+    }
+
+    pub fn partition(&self, node: NodeId) -> u32 {
+        self.partition[node as usize]
+    }
+
+    pub fn capacity(&self, node: NodeId, resource: usize) -> i64 {
+        self.capacity[resource][node as usize]
+    }
+
+    pub fn free(&self, node: NodeId, resource: usize) -> i64 {
+        self.free[resource][node as usize]
+    }
+
+    pub fn device_free(&self, node: NodeId) -> &[i64] {
+        &self.device_free[node as usize]
+    }
+
+    pub fn residents(&self, node: NodeId) -> &[Rc<Placement>] {
+        &self.residents[node as usize]
+    }
+
+    pub fn nodes_in_use(&self) -> usize {
+        self.nodes_in_use
+    }
+
+    /// The capacity of every listed node, by resource.
+    pub fn total_capacity(&self) -> &[i128] {
+        &self.total_capacity
+    }
+
+    pub fn total_used(&self) -> &[i128] {
+        &self.total_used
+    }
+}

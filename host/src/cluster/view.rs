@@ -1,0 +1,52 @@
+//! The cluster as a plugin sees it.
+
+use berth_plugin_api::abi;
+
+use super::{Cluster, Time};
+
+/// Pointers into the cluster's columns. The borrow keeps the cluster unchanged while they are used.
+pub struct ClusterView<'a> {
+    raw: abi::Cluster,
+    pub cluster: &'a Cluster,
+}
+
+impl ClusterView<'_> {
+    pub fn raw(&self) -> abi::Ptr<abi::Cluster> {
+        abi::Ptr(&self.raw)
+    }
+
+    pub fn now(&self) -> Time {
+        self.raw.now
+    }
+}
+
+impl Cluster {
+    #[inline]
+    pub fn view(&self, now: Time) -> ClusterView<'_> {
+        assert_eq!(
+            self.largest.len(),
+            self.catalog.resources.len(),
+            "every resource has its columns"
+        );
+        let raw = abi::Cluster {
+            struct_size: size_of::<abi::Cluster>(),
+            now,
+            node_count: self.len(),
+            resource_names: self.catalog.resources.view(),
+            model_names: self.catalog.models.view(),
+            partition_names: self.catalog.partitions.view(),
+            largest: self.largest.as_ptr(),
+            capacity: self.capacity.starts(),
+            free: self.free.starts(),
+            device_free: self.device_free.slices(),
+            model: self.model.as_ptr(),
+            partition: self.partition.as_ptr(),
+            state: self.state.as_ptr().cast(),
+            name: self.names.view().ptr,
+            name_order: self.name_order.as_ptr(),
+            labels: self.label_views.as_ptr(),
+            residents: self.resident_views.slices(),
+        };
+        ClusterView { raw, cluster: self }
+    }
+}

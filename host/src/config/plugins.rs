@@ -1,0 +1,197 @@
+//! `[policies.NAME]` and `[[interceptors]]`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use super::section::Section;
+use super::{Document, Pointer, deciding_policy};
+use crate::cluster::{PolicyId, Time};
+use crate::problem::Problem;
+
+/// The most policies, and the most interceptors, in one config.
+const MAX_INSTANCES: usize = 100;
+const SYSTEM_INTERCEPTORS: [&str; 1] = ["timer"];
+
+/// One instance of a plugin.
+#[derive(Clone)]
+pub struct PluginConfig {
+    pub name: String,
+    /// Its table in the config.
+    pub at: Pointer,
+    /// A name or a path, as written. Absent after a mistake.
+    pub source: Option<String>,
+    pub sha256: Option<String>,
+    /// Its namespace: all that the instance gets to see.
+    pub config: Value,
+}
+
+impl PluginConfig {
+    /// An instance with no config, which the file need not mention.
+    pub fn implied(name: &str, source: &str, at: Pointer) -> Self {
+        let (name, source) = (name.to_owned(), Some(source.to_owned()));
+        Self { name, at, source, sha256: None, config: Value::Object(Map::new()) }
+    }
+
+    /// Points a problem at where the config names this instance's plugin.
+    pub fn locate(&self, document: &Document, problem: Problem) -> Problem {
+        let key = self.at.child("plugin");
+        document.at_value(if document.has(&key) { &key } else { &self.at }, problem)
+    }
+}
+
+pub struct PolicyConfig {
+    pub plugin: PluginConfig,
+    pub fallback: Option<PolicyId>,
+    pub expected_workload: Option<PathBuf>,
+    pub sorting: Sorting,
+    pub shadow: bool,
+}
+
+/// How the list of a sorted policy is kept and walked.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Sorting {
+    pub interval: Time,
+    pub prefer_ratio: f64,
+    pub ignore_ratio: f64,
+}
+
+impl Sorting {
+    pub const KEYS: [&str; 3] = ["sorting_interval", "prefer_ratio", "ignore_ratio"];
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnFailure {
+    Stop,
+    Disable,
+}
+
+pub struct InterceptorConfig {
+    pub plugin: PluginConfig,
+    /// The default depends on whether the cluster is live.
+    pub on_failure: Option<OnFailure>,
+}
+
+pub(super) fn policies(mut section: Section) -> Vec<PolicyConfig> {
+    let names = section.keys();
+    if names.is_empty() {
+        let help = "add a table such as [policies.pack] with plugin = \"best-fit\"";
+        section.refuse_table(Problem::new("there is no policy").help(help));
+    }
+    let mut tables: Vec<_> = names.iter().map(|name| section.section(name)).collect();
+    refuse_excess(&mut tables, "policies");
+    let mut policies: Vec<_> =
+        names.into_iter().zip(&mut tables).map(|(name, table)| policy(name, table)).collect();
+
+    for (id, table) in tables.iter_mut().enumerate() {
+        policies[id].fallback = table.checked("fallback", |name: String| {
+            let fallback = deciding_policy(&policies, &name)?;
+            let mut chain = std::iter::successors(Some(fallback), |next| policies[*next].fallback);
+            match chain.any(|next| next == id) {
+                true => Err(Problem::new("the fallbacks form a circle")),
+                false => Ok(fallback),
+            }
+        });
+    }
+    policies
+}
+
+fn policy(name: String, table: &mut Section) -> PolicyConfig {
+    let [interval, prefer, ignore] = Sorting::KEYS;
+    let sorting = Sorting {
+        interval: table.duration(interval).unwrap_or(0),
+        prefer_ratio: table
+            .number(prefer, "from 0 to 1", |ratio| (0.0..=1.0).contains(&ratio))
+            .unwrap_or(0.0),
+        ignore_ratio: table
+            .number(ignore, "at least 0 and below 1", |ratio| (0.0..1.0).contains(&ratio))
+            .unwrap_or(0.0),
+    };
+    if sorting.prefer_ratio + sorting.ignore_ratio > 1.0 + 1e-12 {
+        table.refuse(ignore, Problem::new("together with `prefer_ratio`, it must be at most 1"));
+    }
+    PolicyConfig {
+        plugin: plugin(name, table),
+        fallback: None,
+        expected_workload: table.path("expected_workload"),
+        sorting,
+        shadow: table.get("shadow").unwrap_or(false),
+    }
+}
+
+fn plugin(name: String, table: &mut Section) -> PluginConfig {
+    if name.len() > 200 || name.chars().any(char::is_control) {
+        table.refuse_table(Problem::new("a name is at most 200 bytes, without control characters"));
+    }
+    let has_pin = table.has("sha256");
+    let sha256 = table.checked("sha256", |pin: String| match hex::decode(&pin) {
+        Ok(bytes) if bytes.len() == 32 => Ok(pin.to_lowercase()),
+        _ => Err(Problem::new("must be 64 hexadecimal digits")),
+    });
+    // Code that was meant to be pinned never runs unpinned.
+    let source = table.required("plugin").filter(|_| sha256.is_some() == has_pin);
+    let config = Value::Object(table.get("config").unwrap_or_default());
+    PluginConfig { name, at: table.at.clone(), source, sha256, config }
+}
+
+pub(super) fn interceptors(
+    host: &mut Section,
+    mut tables: Vec<Section>,
+    policies: &[PolicyConfig],
+) -> Vec<InterceptorConfig> {
+    let system = host.checked("system_interceptors", |sources: Vec<String>| match sources.len() {
+        0..=10 => Ok(sources),
+        _ => Err(Problem::new("there can be at most 10")),
+    });
+    let system = system.unwrap_or_else(|| SYSTEM_INTERCEPTORS.map(String::from).into());
+    let system = system.iter().enumerate().map(|(index, source)| InterceptorConfig {
+        plugin: PluginConfig::implied(
+            "",
+            source,
+            host.at.child("system_interceptors").child(index),
+        ),
+        on_failure: None,
+    });
+    refuse_excess(&mut tables, "interceptors");
+    let listed = tables.iter_mut().map(|table| InterceptorConfig {
+        plugin: plugin(table.get("name").unwrap_or_default(), table),
+        on_failure: table
+            .choice("on_failure", &[("stop", OnFailure::Stop), ("disable", OnFailure::Disable)]),
+    });
+    let mut interceptors: Vec<_> = system.chain(listed).collect();
+
+    // Logs and metrics tell instances apart by name alone.
+    let mut taken: Vec<String> = policies.iter().map(|policy| policy.plugin.name.clone()).collect();
+    for PluginConfig { name, source, .. } in interceptors.iter_mut().map(|each| &mut each.plugin) {
+        let wanted = if name.is_empty() {
+            name_after(source.as_deref().unwrap_or_default())
+        } else {
+            name.clone()
+        };
+        let numbered = (2..).map(|number| format!("{wanted}-{number}"));
+        *name = std::iter::once(wanted.clone())
+            .chain(numbered)
+            .find(|name| !taken.contains(name))
+            .unwrap_or_default();
+        taken.push(name.clone());
+    }
+    interceptors
+}
+
+/// `audit` for `audit`, `audit@1.0.0` and `vendor/libaudit.so`.
+fn name_after(source: &str) -> String {
+    let stem = Path::new(source.split('@').next().unwrap_or(source))
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let is_library = source.ends_with(".so") || source.ends_with(".dylib");
+    stem.strip_prefix("lib").filter(|_| is_library).unwrap_or(&stem).to_owned()
+}
+
+fn refuse_excess(tables: &mut Vec<Section>, what: &str) {
+    if let Some(first_extra) = tables.get(MAX_INSTANCES) {
+        first_extra
+            .refuse_table(Problem::new(format!("there can be at most {MAX_INSTANCES} {what}")));
+    }
+    tables.drain(MAX_INSTANCES.min(tables.len())..).for_each(Section::skip);
+}

@@ -1,0 +1,161 @@
+//! Nodes join, change, drain, are lost, and return.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::policies::Result;
+use super::{Engine, Entry, NodeChange, ReleaseReason};
+use crate::cluster::NodeState::{self, Absent, Decommissioned, Decommissioning, Lost, Running};
+use crate::cluster::{Job, NodeAction, NodeId, NodeSpec, SECOND, Time, Timeout};
+
+const DEFAULT_TIMEOUT: Timeout = Timeout::After(3600 * SECOND);
+
+#[derive(Default)]
+pub struct Lifecycle {
+    drains: HashMap<NodeId, Drain>,
+    deadlines: BTreeSet<(Time, NodeId)>,
+    /// Pinned work that waits for its node to come into service.
+    held: HashMap<NodeId, Vec<Rc<Job>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Drain {
+    since: Time,
+    timeout: Timeout,
+}
+
+impl Drain {
+    fn deadline(self) -> Option<Time> {
+        match self.timeout {
+            Timeout::After(timeout) => Some(self.since.saturating_add(timeout)),
+            Timeout::Never => None,
+        }
+    }
+}
+
+impl Lifecycle {
+    fn end_drain(&mut self, node: NodeId) -> Option<Drain> {
+        let drain = self.drains.remove(&node)?;
+        self.deadlines.remove(&(drain.deadline().unwrap_or(Time::MIN), node));
+        Some(drain)
+    }
+
+    pub fn hold_for(&mut self, node: NodeId, job: Rc<Job>) {
+        self.held.entry(node).or_default().push(job);
+    }
+
+    pub fn take_held(&mut self) -> impl Iterator<Item = Rc<Job>> {
+        self.held.drain().flat_map(|(_, jobs)| jobs)
+    }
+}
+
+impl Engine {
+    /// An action that makes no sense in the node's state changes nothing, and nobody hears of it.
+    pub fn apply(&mut self, node: NodeId, action: NodeAction) -> Result {
+        self.timed_node_update(|engine| match (action, engine.cluster.state(node)) {
+            (NodeAction::Drain(timeout), Running | Decommissioning) => engine.drain(node, timeout),
+            (NodeAction::Recommission, Decommissioning | Decommissioned | Lost)
+            | (NodeAction::Join, Absent | Decommissioned | Lost) => engine.bring_into_service(node),
+            (NodeAction::Lose, Running | Decommissioning | Decommissioned) => {
+                engine.empty(node, Lost)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// Changes a node's capacity, model, partition or labels.
+    pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) -> Result {
+        self.timed_node_update(|engine| {
+            engine.cluster.update_node(node, spec);
+            engine.waiting.node_gained_room(node);
+            let state = engine.cluster.state(node);
+            engine.announce(NodeChange { node, from: state, to: state })
+        })
+    }
+
+    /// When the next drain times out.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.lifecycle.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    /// Evicts what is left on each node whose drain has timed out.
+    pub fn expire_drains(&mut self) -> Result {
+        while let Some(&(_, node)) =
+            self.lifecycle.deadlines.first().filter(|(deadline, _)| *deadline <= self.now)
+        {
+            self.timed_node_update(|engine| engine.empty(node, Decommissioned))?;
+        }
+        Ok(())
+    }
+
+    fn timed_node_update(&mut self, update: impl FnOnce(&mut Self) -> Result) -> Result {
+        let started = self.node_updates.start();
+        let result = update(self);
+        self.node_updates.stop(started);
+        result
+    }
+
+    fn drain(&mut self, node: NodeId, timeout: Option<Timeout>) -> Result {
+        // A repeated drain keeps the clock of the first.
+        let first = self
+            .lifecycle
+            .end_drain(node)
+            .unwrap_or(Drain { since: self.now, timeout: DEFAULT_TIMEOUT });
+        let drain = Drain { timeout: timeout.unwrap_or(first.timeout), ..first };
+        self.change_state(node, Decommissioning)?;
+        self.lifecycle.drains.insert(node, drain);
+        match drain.deadline() {
+            Some(deadline) if deadline <= self.now => return self.empty(node, Decommissioned),
+            deadline => self.lifecycle.deadlines.extend(deadline.map(|deadline| (deadline, node))),
+        }
+        self.decommission_if_empty(node)
+    }
+
+    pub(super) fn decommission_if_empty(&mut self, node: NodeId) -> Result {
+        match self.cluster.state(node) == Decommissioning && self.cluster.residents(node).is_empty()
+        {
+            true => self.empty(node, Decommissioned),
+            false => Ok(()),
+        }
+    }
+
+    /// Evicts all that is on a node, and leaves it in `state`.
+    fn empty(&mut self, node: NodeId, state: NodeState) -> Result {
+        self.lifecycle.end_drain(node);
+        let mut residents = self.cluster.residents(node).to_vec();
+        residents.sort_unstable_by_key(|placement| (placement.since(), placement.job.id));
+        for placement in residents {
+            self.vacate(&placement, ReleaseReason::Evicted)?;
+            self.wait(Rc::clone(&placement.job));
+        }
+        self.change_state(node, state)
+    }
+
+    fn bring_into_service(&mut self, node: NodeId) -> Result {
+        self.lifecycle.end_drain(node);
+        self.change_state(node, Running)?;
+        self.waiting.node_gained_room(node);
+        let held = self.lifecycle.held.remove(&node).unwrap_or_default();
+        held.into_iter().try_for_each(|job| self.pin(job, node).map(drop))
+    }
+
+    fn change_state(&mut self, node: NodeId, to: NodeState) -> Result {
+        let from = self.cluster.state(node);
+        if from == to {
+            return Ok(());
+        }
+        self.cluster.set_state(node, to);
+        self.announce(NodeChange { node, from, to })
+    }
+
+    fn announce(&mut self, change: NodeChange) -> Result {
+        self.board.set_request("");
+        self.journal.push(Entry::NodeChanged(change));
+        let view = change.view(self.now);
+        self.policies.tell_all(&mut self.cluster, self.now, |policy, cluster| {
+            policy.node_changed(cluster, &view)
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The one engine. A driver feeds it events inside [`Engine::iterate`], and reads its journal.
+//!
+//! It does no I/O, reads no clock but to time itself, and does not know which driver it serves.
+
+mod chain;
+mod journal;
+mod lifecycle;
+mod mix;
+mod offer;
+mod policies;
+mod select;
+mod setup;
+mod waiting;
+
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
+pub use mix::Mix;
+pub use policies::Policies;
+pub use select::{Choice, Scope};
+pub use setup::{Casting, Plugins};
+
+use crate::cluster::{Cluster, NodeState, Placement, Time};
+use crate::failure::{Fault, Result};
+use crate::metrics::{Durations, Operation};
+use crate::plugin::{Instance, MetricReading, Page};
+use chain::{Chain, Scene, Span};
+use lifecycle::Lifecycle;
+use waiting::Waiting;
+
+pub struct Engine {
+    pub cluster: Cluster,
+    pub policies: Policies,
+    interceptors: Chain,
+    board: &'static Page,
+    application_id: String,
+    now: Time,
+    iteration: u64,
+    journal: Vec<Entry>,
+    /// The placements that the iteration made, for a driver that has to end them.
+    placed: Vec<Rc<Placement>>,
+    waiting: Waiting,
+    lifecycle: Lifecycle,
+    iterations: Operation,
+    node_updates: Operation,
+}
+
+/// What the engine and its plugins have counted so far.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Readings {
+    /// `iteration`, `node_update`, and `INSTANCE.HOOK` or `INSTANCE.sort`.
+    pub operations: IndexMap<String, Durations>,
+    pub plugin_metrics: Vec<MetricReading>,
+    pub faults: Vec<Fault>,
+}
+
+impl Engine {
+    pub fn new(cluster: Cluster, plugins: Plugins, application_id: String) -> Self {
+        Self {
+            cluster,
+            policies: plugins.policies,
+            interceptors: plugins.interceptors,
+            board: plugins.board,
+            application_id,
+            now: 0,
+            iteration: 0,
+            journal: Vec::new(),
+            placed: Vec::new(),
+            waiting: Waiting::default(),
+            lifecycle: Lifecycle::default(),
+            iterations: Operation::new(plugins.extended_metrics),
+            node_updates: Operation::new(plugins.extended_metrics),
+        }
+    }
+
+    /// The whole application: the pre hooks, `drive`, the post hooks, and the end of each instance.
+    pub fn run(&mut self, start: Time, drive: impl FnOnce(&mut Self) -> Result) -> Result {
+        self.now = start;
+        let outcome = self.wrap(Span::Application, |engine| {
+            engine.introduce_cluster()?;
+            drive(engine)
+        });
+        let instances = self.policies.instances_mut().chain(self.interceptors.instances_mut());
+        instances.fold(outcome, |outcome, instance| {
+            let destroyed = instance.destroy();
+            outcome.and(destroyed.map_err(Into::into))
+        })
+    }
+
+    /// One iteration at `now`, in which `drive` applies events and makes offers.
+    pub fn iterate(&mut self, now: Time, drive: impl FnOnce(&mut Self) -> Result) -> Result {
+        let started = self.iterations.start();
+        (self.now, self.iteration) = (now, self.iteration + 1);
+        self.journal.clear();
+        self.placed.clear();
+        self.board.set_iteration(self.iteration);
+        let outcome = self.wrap(Span::Iteration, drive);
+        self.board.set_iteration(0);
+        self.iterations.stop(started);
+        outcome
+    }
+
+    fn wrap(&mut self, span: Span, inside: impl FnOnce(&mut Self) -> Result) -> Result {
+        let entered = self.intercept(|chain, scene| chain.enter(span, scene));
+        let outcome = entered.and_then(|()| inside(self));
+        self.board.set_request("");
+        self.intercept(|chain, scene| chain.leave(span, scene, outcome))
+    }
+
+    fn intercept(&mut self, hooks: impl FnOnce(&mut Chain, &Scene) -> Result) -> Result {
+        let Self { application_id, journal, policies, .. } = self;
+        let scene = Scene {
+            application_id,
+            iteration: self.iteration,
+            cluster: self.cluster.view(self.now),
+            journal,
+            policies,
+        };
+        hooks(&mut self.interceptors, &scene)
+    }
+
+    /// Tells the policies of all that is already there.
+    fn introduce_cluster(&mut self) -> Result {
+        let now = self.now;
+        self.policies.tell_all(&mut self.cluster, now, |policy, view| {
+            let cluster = view.cluster;
+            for &node in
+                cluster.ids().iter().filter(|node| cluster.state(**node) != NodeState::Absent)
+            {
+                policy.node_changed(
+                    view,
+                    &NodeChange { node, from: NodeState::Absent, to: cluster.state(node) }
+                        .view(now),
+                )?;
+            }
+            cluster
+                .ids()
+                .iter()
+                .flat_map(|node| cluster.residents(*node))
+                .try_for_each(|resident| policy.placed(view, resident))
+        })?;
+        Ok(self.policies.show_expected_mixes(&mut self.cluster, now)?)
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn iteration(&self) -> u64 {
+        self.iteration
+    }
+
+    /// What the present iteration, or else the last one, did.
+    pub fn journal(&self) -> &[Entry] {
+        &self.journal
+    }
+
+    /// The placements among that.
+    pub fn placed(&self) -> &[Rc<Placement>] {
+        &self.placed
+    }
+
+    /// Every policy, then every interceptor.
+    pub fn instances(&self) -> impl Iterator<Item = &Instance> {
+        self.policies.seats().map(|(_, seat)| seat.instance()).chain(self.interceptors.instances())
+    }
+
+    /// Resets nothing.
+    pub fn readings(&self) -> Readings {
+        let own = [("iteration", &self.iterations), ("node_update", &self.node_updates)];
+        let own = own.map(|(name, operation)| (name.to_owned(), operation.read()));
+        let sorts = self.policies.seats().filter_map(|(_, seat)| {
+            Some((format!("{}.sort", seat.instance().name()), seat.selector.sorts()?.read()))
+        });
+        let hooks = self.instances().flat_map(|instance| {
+            instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
+        });
+        Readings {
+            operations: own.into_iter().chain(sorts).chain(hooks).collect(),
+            plugin_metrics: self.instances().flat_map(Instance::metrics).collect(),
+            faults: self.policies.faults.iter().chain(&self.interceptors.faults).cloned().collect(),
+        }
+    }
+}

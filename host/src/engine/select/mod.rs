@@ -1,0 +1,108 @@
+//! Finds a policy's best node for a request, scoring no more than its declaration requires.
+
+mod cache;
+mod rank;
+mod sorted;
+mod tree;
+
+use crate::cluster::{Cluster, Job, NodeId, Nodes, Time};
+use crate::config::Sorting;
+use crate::failure::Fault;
+use crate::metrics::Operation;
+use crate::plugin::{Dependence, PolicyInstance};
+use cache::ScoreCache;
+use rank::{Fit, Ranker, Scratch};
+use sorted::SortedLists;
+
+type Result<T = ()> = std::result::Result<T, Box<Fault>>;
+
+/// Up to this many candidates are scored directly, which beats bringing a table up to date.
+const FEW_NODES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Choice {
+    Node(NodeId),
+    /// Some nodes fit, and the policy took none of them.
+    Refused,
+    NoFit,
+}
+
+/// Which nodes a request may go to.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    /// The same, where only these are known to have room.
+    Only(&'a [NodeId]),
+    /// These, without a fit check: another scheduler has made it.
+    Vetted(&'a [NodeId]),
+}
+
+pub struct Selector {
+    pub policy: PolicyInstance,
+    exhaustive: bool,
+    kept: Kept,
+    scratch: Scratch,
+}
+
+enum Kept {
+    Nothing,
+    Scores(ScoreCache),
+    Lists(Box<SortedLists>),
+}
+
+impl Selector {
+    pub fn new(
+        policy: PolicyInstance,
+        sorting: Sorting,
+        exhaustive: bool,
+        extended_metrics: bool,
+    ) -> Self {
+        let kept = match policy.dependence {
+            Dependence::Node => {
+                Kept::Lists(Box::new(SortedLists::new(sorting, exhaustive, extended_metrics)))
+            }
+            Dependence::ShapeAndNode if !exhaustive => Kept::Scores(ScoreCache::default()),
+            _ => Kept::Nothing,
+        };
+        Self { scratch: Scratch::new(policy.key_count), policy, exhaustive, kept }
+    }
+
+    pub fn choose(
+        &mut self,
+        cluster: &Cluster,
+        now: Time,
+        job: &Job,
+        scope: Scope,
+    ) -> Result<Choice> {
+        let labels = job.tags.labels.select(&self.policy.label_keys);
+        let fit = if matches!(scope, Scope::Vetted(_)) { Fit::Given } else { Fit::Of(&job.shape) };
+        let (kept, exhaustive) = (&mut self.kept, self.exhaustive);
+        Ranker::with(&mut self.policy, &mut self.scratch, cluster, now, job, &labels, |ranker| {
+            match (kept, scope) {
+                (Kept::Lists(lists), _) => lists.choose(ranker, now, &job.shape, scope),
+                (_, Scope::Vetted(nodes)) => ranker.best(Nodes::listed(nodes), fit),
+                (_, Scope::Only(nodes)) if nodes.len() <= FEW_NODES && !exhaustive => {
+                    ranker.best(Nodes::listed(nodes), fit)
+                }
+                (Kept::Scores(cache), _) => cache.choose(ranker, &job.shape, &labels),
+                (Kept::Nothing, _) => ranker.best(cluster.all_nodes(), fit),
+            }
+        })
+    }
+
+    pub fn drop_all_scores(&mut self) {
+        match &mut self.kept {
+            Kept::Nothing => {}
+            Kept::Scores(cache) => cache.drop_scores(),
+            Kept::Lists(lists) => lists.drop_scores(),
+        }
+    }
+
+    /// How long sorting took, for a sorted policy.
+    pub fn sorts(&self) -> Option<&Operation> {
+        match &self.kept {
+            Kept::Lists(lists) => Some(&lists.sorts),
+            _ => None,
+        }
+    }
+}

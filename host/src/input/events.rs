@@ -1,0 +1,80 @@
+//! The table of node events.
+
+use super::clock::Clock;
+use super::header::{Column, Schema};
+use super::table::Table;
+use super::{NodeIndex, Reader};
+use crate::cluster::{NodeAction, NodeId, Time, Timeout};
+use crate::config::TableFile;
+
+use crate::problem::{Problem, suggest};
+use crate::units::{self, Measure};
+
+static SCHEMA: Schema = Schema {
+    rows: "events",
+    max_rows: 10_000_000,
+    columns: &[
+        Column::measured("time", Measure::Duration),
+        Column::text("node"),
+        Column::text("event"),
+        Column::measured("timeout", Measure::Duration),
+    ],
+    required: &["time", "node", "event"],
+    has_resources: false,
+};
+
+pub struct NodeEvent {
+    pub time: Time,
+    pub node: NodeId,
+    pub action: NodeAction,
+}
+
+pub fn read(
+    reader: &mut Reader,
+    file: &TableFile,
+    nodes: &NodeIndex,
+    clock: &mut Clock,
+) -> Vec<NodeEvent> {
+    let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
+    let [time, node, event, timeout] =
+        ["time", "node", "event", "timeout"].map(|column| table.field(column));
+    let mut events = Vec::new();
+    table.for_each_row(|row| {
+        if row.cell(time).is_empty() {
+            row.complain(time, "is empty");
+        }
+        let limit =
+            row.parse(timeout, |text, bare, mark| match text.eq_ignore_ascii_case("never") {
+                true => Ok(Timeout::Never),
+                false => units::duration(text, bare, mark).map(Timeout::After),
+            });
+        let actions = [
+            ("drain", NodeAction::Drain(limit)),
+            ("recommission", NodeAction::Recommission),
+            ("lost", NodeAction::Lose),
+            ("join", NodeAction::Join),
+        ];
+        let word = row.cell(event);
+        let action = actions
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(word))
+            .map(|(_, action)| *action);
+        match action {
+            None => row.refuse(
+                event,
+                Problem::new(format!("unknown event `{word}`"))
+                    .help(suggest(word, actions.map(|(name, _)| name))),
+            ),
+            Some(NodeAction::Drain(_)) => {}
+            Some(_) if limit.is_some() => row.complain(timeout, "applies only to a drain"),
+            Some(_) => {}
+        }
+        if let (Some(time), Some(node), Some(action)) =
+            (clock.read(row, time), nodes.find(row, node, row.cell(node)), action)
+        {
+            events.push(NodeEvent { time, node, action });
+        }
+    });
+    reader.problems.extend(table.into_problems());
+    events
+}

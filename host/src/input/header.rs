@@ -1,0 +1,299 @@
+//! Finds a table's header, and our columns in it.
+
+use csv::StringRecord;
+
+use crate::config::{ColumnMapping, Document};
+use crate::problem::{Problem, suggest};
+use crate::units::Measure;
+
+/// How many lines a title above the header can take.
+const MAX_TITLE_LINES: usize = 100;
+const MAX_COLUMNS: usize = 1000;
+const SEPARATORS: [u8; 4] = *b",;\t|";
+
+/// A column that Berth knows.
+pub struct Column {
+    pub name: &'static str,
+    pub measure: Option<Measure>,
+    /// Other headers for it, each with the unit of its bare numbers.
+    pub aliases: &'static [(&'static str, &'static str)],
+}
+
+impl Column {
+    pub const fn text(name: &'static str) -> Self {
+        Self { name, measure: None, aliases: &[] }
+    }
+
+    pub const fn measured(name: &'static str, measure: Measure) -> Self {
+        Self { name, measure: Some(measure), aliases: &[] }
+    }
+
+    pub const fn or(self, aliases: &'static [(&'static str, &'static str)]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    fn headers(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        std::iter::once((self.name, "")).chain(self.aliases.iter().copied())
+    }
+}
+
+/// The columns of one kind of table.
+pub struct Schema {
+    /// What a row is, in the plural.
+    pub rows: &'static str,
+    pub max_rows: usize,
+    pub columns: &'static [Column],
+    pub required: &'static [&'static str],
+    /// Whether it takes `resource:NAME` columns, and needs at least one resource.
+    pub has_resources: bool,
+}
+
+/// One of our columns, as found in a file.
+#[derive(Clone)]
+pub struct Field {
+    /// Our name for it, such as `cpu` or `resource:fpga`.
+    pub column: String,
+    /// As the file spells it.
+    pub header: String,
+    pub position: usize,
+    /// How many inner units a bare number is, where the header or the config says so.
+    pub scale: Option<f64>,
+}
+
+pub struct Header {
+    pub separator: u8,
+    /// The byte at which its line starts.
+    pub offset: usize,
+    pub cells: StringRecord,
+}
+
+/// Resolves headers for one table.
+pub struct Names<'a> {
+    pub schema: &'a Schema,
+    pub mappings: &'a [ColumnMapping],
+    pub document: &'a Document,
+}
+
+impl Names<'_> {
+    /// The first line that names two of our columns, or else the likeliest, so that its mistakes
+    /// can be reported. The separator is the one that finds the most.
+    pub fn find_header(&self, text: &str) -> Option<Header> {
+        let mut best: Option<(usize, Header)> = None;
+        let mut offset = 0;
+        for line in text.split_inclusive(['\n', '\r']).take(2 * MAX_TITLE_LINES) {
+            for separator in SEPARATORS {
+                // Bounded, so that a file which is one huge line is refused quickly.
+                let start = &line[..line.floor_char_boundary(100 * MAX_COLUMNS)];
+                let Some(Ok(cells)) = records(start, separator).records().next() else { continue };
+                let known = cells.iter().filter(|cell| self.identify(cell).is_some()).count();
+                let merit = known * MAX_COLUMNS + cells.len().min(MAX_COLUMNS - 1);
+                if best.as_ref().is_none_or(|(most, best)| {
+                    merit > *most && (best.offset == offset || known > most / MAX_COLUMNS)
+                }) {
+                    best = Some((merit, Header { separator, offset, cells }));
+                }
+            }
+            if best.as_ref().is_some_and(|(merit, _)| *merit >= 2 * MAX_COLUMNS) {
+                break;
+            }
+            offset += line.len();
+        }
+        best.map(|(_, header)| header)
+    }
+
+    /// Our column for a header, and the unit that the header gives it.
+    fn identify<'h>(&self, header: &'h str) -> Option<(String, &'h str)> {
+        let is_header = |wanted: &str| squeezed(wanted) == squeezed(header);
+        if let Some(mapping) =
+            self.mappings.iter().find(|mapping| mapping.header.as_deref().is_some_and(is_header))
+        {
+            return Some((mapping.column.to_lowercase(), split_unit(header).1));
+        }
+        let (name, unit) = split_unit(header);
+        let column = match resource_name(name) {
+            Some(resource) if self.schema.has_resources => (format!("resource:{resource}"), unit),
+            _ => self.schema.columns.iter().find_map(|column| {
+                let (_, implied) =
+                    column.headers().find(|(known, _)| squeezed(known) == squeezed(name))?;
+                Some((column.name.to_owned(), if unit.is_empty() { implied } else { unit }))
+            })?,
+        };
+        let is_taken = |mapping: &ColumnMapping| {
+            mapping.header.is_some() && mapping.column.to_lowercase() == column.0
+        };
+        (!self.mappings.iter().any(is_taken)).then_some(column)
+    }
+
+    /// The fields of a header, and the headers that we ignore. `at_header` places a problem.
+    pub fn resolve(
+        &self,
+        header: &Header,
+        at_header: impl Fn(Problem) -> Problem,
+    ) -> Result<(Vec<Field>, Vec<String>), Vec<Problem>> {
+        if header.cells.len() > MAX_COLUMNS {
+            return Err(vec![at_header(Problem::new(format!(
+                "there are more than {MAX_COLUMNS} columns"
+            )))]);
+        }
+        let (mut fields, mut ignored, mut problems) = (Vec::<Field>::new(), Vec::new(), Vec::new());
+        for (position, cell) in header.cells.iter().map(str::trim).enumerate() {
+            let Some((column, unit)) = self.identify(cell) else {
+                ignored.extend((!cell.is_empty()).then(|| cell.to_owned()));
+                continue;
+            };
+            if let Some(earlier) = fields.iter().find(|field| field.column == column) {
+                let message =
+                    format!("columns `{}` and `{cell}` are both `{column}`", earlier.header);
+                problems.push(at_header(Problem::new(message).help("remove or rename one")));
+            }
+            let scale = self.scale(&column, unit, &at_header).unwrap_or_else(|problem| {
+                problems.push(problem);
+                None
+            });
+            fields.push(Field { column, header: cell.to_owned(), position, scale });
+        }
+        problems.extend(
+            self.mappings.iter().filter_map(|mapping| self.check_mapping(mapping, &fields, header)),
+        );
+        let misspelt: Vec<_> =
+            ignored.iter().filter_map(|cell| self.misspelling(cell, &fields)).collect();
+        let missing = if misspelt.is_empty() && problems.is_empty() {
+            self.missing(&fields)
+        } else {
+            Vec::new()
+        };
+        problems.extend(misspelt.into_iter().chain(missing).map(at_header));
+        if problems.is_empty() { Ok((fields, ignored)) } else { Err(problems) }
+    }
+
+    fn scale(
+        &self,
+        column: &str,
+        header_unit: &str,
+        at_header: impl Fn(Problem) -> Problem,
+    ) -> Result<Option<f64>, Problem> {
+        let mapping = self
+            .mappings
+            .iter()
+            .find(|mapping| mapping.column.to_lowercase() == column && mapping.unit.is_some());
+        let unit = mapping.and_then(|mapping| mapping.unit.as_deref()).unwrap_or(header_unit);
+        if unit.is_empty() {
+            return Ok(None);
+        }
+        let known = self.schema.columns.iter().find(|known| known.name == column);
+        let measure = known.map_or(Some(Measure::Count), |known| known.measure);
+        let scale = measure
+            .ok_or_else(|| "takes no unit".to_owned())
+            .and_then(|measure| measure.scale(unit));
+        scale.map(Some).map_err(|why| {
+            let problem = Problem::new(format!("column `{column}` {why}"));
+            match mapping {
+                Some(mapping) => self.document.at_value(&mapping.at.child("unit"), problem),
+                None => at_header(problem),
+            }
+        })
+    }
+
+    fn check_mapping(
+        &self,
+        mapping: &ColumnMapping,
+        fields: &[Field],
+        header: &Header,
+    ) -> Option<Problem> {
+        let column = mapping.column.to_lowercase();
+        let known = self.schema.columns.iter().map(|known| known.name);
+        let is_resource = self.schema.has_resources && resource_name(&column).is_some();
+        if !is_resource && !known.clone().any(|name| name == column) {
+            let problem = Problem::new(format!("{} have no column `{column}`", self.schema.rows));
+            return Some(self.document.at_key(&mapping.at, problem.help(suggest(&column, known))));
+        }
+        let wanted = mapping.header.as_deref().unwrap_or(&column);
+        let problem = Problem::new(format!("the file has no column `{wanted}`"))
+            .help(suggest(wanted, &header.cells));
+        (!fields.iter().any(|field| field.column == column))
+            .then(|| self.document.at_value(&mapping.at, problem))
+    }
+
+    /// An ignored header that is nearly the name of an absent column would silently lose its data.
+    fn misspelling(&self, cell: &str, fields: &[Field]) -> Option<Problem> {
+        let written = squeezed(split_unit(cell).0);
+        let is_near = |known: &str, written: &str| {
+            strsim::osa_distance(&squeezed(known), written)
+                <= [0, 0, 0, 1, 1, 1, 1, 1, 2][known.len().min(8)]
+        };
+        let absent = self
+            .schema
+            .columns
+            .iter()
+            .filter(|column| !fields.iter().any(|field| field.column == column.name));
+        let meant = absent
+            .flat_map(Column::headers)
+            .map(|(known, _)| known)
+            .find(|known| is_near(known, &written));
+        let meant = meant.or_else(|| {
+            let prefix = written.split_once(':')?.0;
+            (self.schema.has_resources && is_near("resource", prefix)).then_some("resource:NAME")
+        })?;
+        let help = format!(
+            "rename it to `{meant}`, or to something unlike that if Berth should ignore it"
+        );
+        Some(
+            Problem::new(format!("column `{cell}` looks like a misspelling of `{meant}`"))
+                .help(help),
+        )
+    }
+
+    fn missing(&self, fields: &[Field]) -> Vec<Problem> {
+        let help = |name: &str| {
+            format!("add it, or map one of your headers: columns = {{ {name} = \"HEADER\" }}")
+        };
+        let absent = self
+            .schema
+            .required
+            .iter()
+            .filter(|name| !fields.iter().any(|field| field.column == **name));
+        let mut problems: Vec<_> = absent
+            .map(|name| Problem::new(format!("there is no column `{name}`")).help(help(name)))
+            .collect();
+        let is_resource = |field: &Field| {
+            matches!(&*field.column, "cpu" | "memory" | "gpu")
+                || resource_name(&field.column).is_some()
+        };
+        if self.schema.has_resources && !fields.iter().any(is_resource) {
+            problems.push(
+                Problem::new(
+                    "there is no resource column: `cpu`, `memory`, `gpu` or `resource:NAME`",
+                )
+                .help(help("cpu")),
+            );
+        }
+        problems
+    }
+}
+
+pub fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+}
+
+/// The NAME of `resource:NAME`.
+pub fn resource_name(header: &str) -> Option<String> {
+    let (prefix, name) = header.split_once(':')?;
+    (squeezed(prefix) == "resource" && !name.trim().is_empty()).then(|| name.trim().to_lowercase())
+}
+
+/// A header without what people vary: letter case, and the marks between words.
+fn squeezed(header: &str) -> String {
+    let is_kept = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-' | '#' | '"');
+    header.chars().filter(is_kept).flat_map(char::to_lowercase).collect()
+}
+
+/// `memory (GiB)` is `memory` in `GiB`.
+fn split_unit(header: &str) -> (&str, &str) {
+    let bracketed =
+        header.trim_end().strip_suffix([')', ']']).and_then(|rest| rest.rsplit_once(['(', '[']));
+    bracketed.map_or((header, ""), |(name, unit)| (name, unit.trim()))
+}

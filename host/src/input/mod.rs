@@ -1,0 +1,89 @@
+//! Node, request and event tables. Only this folder knows their formats.
+
+mod clock;
+mod common;
+mod events;
+mod header;
+mod nodes;
+mod requests;
+mod table;
+
+use std::path::Path;
+
+use crate::cluster::{Catalog, NodeSpec, Request, Time};
+use crate::config::{Config, TableFile};
+use crate::problem::Problem;
+
+use clock::Clock;
+pub use events::NodeEvent;
+use nodes::NodeIndex;
+pub use requests::MAX_REQUESTS;
+
+/// All that a replay reads, in file order.
+#[derive(Default)]
+pub struct Inputs {
+    pub nodes: Vec<NodeSpec>,
+    pub requests: Vec<Request>,
+    pub events: Vec<NodeEvent>,
+    /// What outputs count their seconds from: the earliest timestamp, or else 0.
+    pub origin: Time,
+}
+
+/// Reads the tables of one config, and gathers what is wrong with them.
+pub struct Reader<'a> {
+    config: &'a Config,
+    pub catalog: Catalog,
+    pub problems: Vec<Problem>,
+    /// What the user should know, though it is no mistake.
+    pub notes: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(config: &'a Config) -> Self {
+        Self { config, catalog: Catalog::default(), problems: Vec::new(), notes: Vec::new() }
+    }
+
+    /// Reads each table that the config names. The result is whole only if `problems` is empty.
+    pub fn inputs(&mut self) -> Inputs {
+        let config = self.config;
+        let nodes = config.nodes.as_ref().map(|file| nodes::read(self, file)).unwrap_or_default();
+        // After a bad node file, every name would seem unknown.
+        let index = NodeIndex::of(&nodes, self.problems.is_empty() && !nodes.is_empty());
+        let mut clock = Clock::default();
+        let requests = config
+            .workload
+            .requests
+            .as_ref()
+            .map(|file| requests::read(self, file, Some(&index), &mut clock));
+        let events =
+            config.events.as_ref().map(|file| events::read(self, file, &index, &mut clock));
+        let requests = requests.unwrap_or_default();
+        if self.problems.is_empty() && !nodes.is_empty() {
+            self.note_names_without_nodes(&nodes);
+        }
+        Inputs { nodes, requests, events: events.unwrap_or_default(), origin: clock.origin() }
+    }
+
+    /// Reads an `expected_workload`, of which only the shapes matter.
+    pub fn expected_requests(&mut self, path: &Path, at: crate::config::Pointer) -> Vec<Request> {
+        let columns = self.config.workload.requests.as_ref().map(|file| file.columns.clone());
+        let file = TableFile { path: path.to_owned(), at, columns: columns.unwrap_or_default() };
+        requests::read(self, &file, None, &mut Clock::default())
+    }
+
+    fn note_names_without_nodes(&mut self, nodes: &[NodeSpec]) {
+        let Catalog { resources, models, partitions } = &self.catalog;
+        // Nodes are read first, so every later id comes from a request.
+        let first_unused = |id: fn(&NodeSpec) -> usize| nodes.iter().map(id).max().unwrap_or(0) + 1;
+        for (what, names, first) in [
+            ("GPU model", models, first_unused(|node| node.model as usize)),
+            ("partition", partitions, first_unused(|node| node.partition as usize)),
+            ("resource", resources, first_unused(|node| node.capacity.len() - 1)),
+        ] {
+            let unused: Vec<_> = names.iter().skip(first).take(10).collect();
+            if !unused.is_empty() {
+                self.notes.push(format!("no node has the {what} `{}`", unused.join("`, `")));
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The node table.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+
+use super::Reader;
+use super::common::{self, Resources};
+use super::header::{Column, Field, Schema};
+use super::table::{Row, Table};
+use crate::cluster::{GPU, MAX_DEVICES, NodeId, NodeSpec, WHOLE_DEVICE};
+use crate::config::TableFile;
+use crate::problem::{Problem, suggest};
+use crate::units::Measure;
+
+static SCHEMA: Schema = Schema {
+    rows: "nodes",
+    max_rows: 1_000_000,
+    columns: &[
+        Column::text("name").or(&[("sn", "")]),
+        common::CPU,
+        common::MEMORY,
+        Column::measured("gpu", Measure::Gpu),
+        Column::text("gpu_model").or(&[("model", "")]),
+        common::PARTITION,
+        common::LABELS,
+    ],
+    required: &["name"],
+    has_resources: true,
+};
+
+pub fn read(reader: &mut Reader, file: &TableFile) -> Vec<NodeSpec> {
+    let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
+    let catalog = &mut reader.catalog;
+    let resources = Resources::of(&table, catalog);
+    let [name, gpu, model, partition, labels] =
+        ["name", "gpu", "gpu_model", "partition", "labels"].map(|column| table.field(column));
+
+    let (mut nodes, mut offsets) = (Vec::new(), Vec::new());
+    table.for_each_row(|row| {
+        let capacity = resources.read(row);
+        if capacity.of(GPU) % WHOLE_DEVICE != 0 {
+            row.complain(gpu, "is not a whole number of devices");
+        } else if capacity.of(GPU) > MAX_DEVICES * WHOLE_DEVICE {
+            row.complain(gpu, &format!("is over the limit of {MAX_DEVICES} devices on a node"));
+        }
+        offsets.push(row.offset);
+        nodes.push(NodeSpec {
+            name: common::name(row, name),
+            capacity,
+            model: catalog.models.intern(row.text(model)),
+            partition: catalog.partitions.intern(row.text(partition)),
+            labels: common::labels(row, labels),
+        });
+    });
+    common::refuse_duplicates(&table, nodes.iter().map(|node| &*node.name), &offsets);
+    if nodes.is_empty() && !table.has_problems() {
+        table.refuse_header(Problem::new("there is no node under the header"));
+    }
+    reader.problems.extend(table.into_problems());
+    nodes
+}
+
+/// Finds the nodes that other tables name. Ids are positions in the node file.
+pub struct NodeIndex<'a> {
+    nodes: &'a [NodeSpec],
+    is_whole: bool,
+    ids: OnceCell<HashMap<&'a str, NodeId>>,
+}
+
+impl<'a> NodeIndex<'a> {
+    pub fn of(nodes: &'a [NodeSpec], is_whole: bool) -> Self {
+        Self { nodes, is_whole, ids: OnceCell::new() }
+    }
+
+    pub fn find(&self, row: &Row, field: Option<&Field>, name: &str) -> Option<NodeId> {
+        let names = self.nodes.iter().map(|node| &*node.name);
+        let found = self.ids.get_or_init(|| names.clone().zip(0..).collect()).get(name).copied();
+        if found.is_none() && self.is_whole {
+            row.refuse(
+                field,
+                Problem::new(format!("there is no node `{name}`"))
+                    .help(suggest(name, names.take(10_000))),
+            );
+        }
+        found
+    }
+}

@@ -1,0 +1,208 @@
+//! The one table reader: rows of cells, and problems that name their line and column.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use csv::StringRecord;
+
+use super::Reader;
+use super::header::{Field, Header, Names, Schema, records};
+use crate::config::TableFile;
+use crate::problem::{Problem, line_at};
+use crate::text::read_text;
+use crate::units::{Complaint, DecimalMark};
+
+const MAX_TABLE_MIB: u64 = 1024;
+const MAX_ROW_BYTES: usize = 1 << 20;
+/// Reading stops here, since the rest is likely to be more of the same.
+const MAX_PROBLEMS: usize = 20;
+/// What exports write for "no value".
+const NULL_WORDS: [&str; 6] = ["nan", "null", "n/a", "#n/a", "<na>", "\\n"];
+
+pub struct Table {
+    path: PathBuf,
+    text: String,
+    header: Header,
+    schema: &'static Schema,
+    pub fields: Vec<Field>,
+    problems: RefCell<Vec<Problem>>,
+}
+
+impl Table {
+    /// Reads the file up to its header. `None` means that the reader has been given a problem.
+    pub fn open(reader: &mut Reader, file: &TableFile, schema: &'static Schema) -> Option<Self> {
+        Self::try_open(reader, file, schema)
+            .map_err(|problems| reader.problems.extend(problems))
+            .ok()
+    }
+
+    fn try_open(
+        reader: &mut Reader,
+        file: &TableFile,
+        schema: &'static Schema,
+    ) -> Result<Self, Vec<Problem>> {
+        let (path, document) = (&file.path, &reader.config.document);
+        let text = read_text(path, MAX_TABLE_MIB).map_err(|problem| match path.exists() {
+            true => vec![problem],
+            false => vec![document.at_value(&file.at, Problem::new(problem))],
+        })?;
+        let names = Names { schema, mappings: &file.columns, document };
+        let header = names
+            .find_header(&text)
+            .ok_or_else(|| vec![Problem::new("the file is empty").in_file(path)])?;
+        let (fields, ignored) = names
+            .resolve(&header, |problem| problem.at_line(path, line_at(&text, header.offset)))?;
+        let note = format!("{}: ignoring the columns {}", path.display(), ignored.join(", "));
+        if !ignored.is_empty() && !reader.notes.contains(&note) {
+            reader.notes.push(note);
+        }
+        Ok(Self { path: path.clone(), text, header, schema, fields, problems: RefCell::default() })
+    }
+
+    pub fn field(&self, column: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.column == column)
+    }
+
+    /// Visits each row that is not empty.
+    pub fn for_each_row(&self, mut visit: impl FnMut(&Row)) {
+        let mut reader = records(&self.text[self.header.offset..], self.header.separator);
+        let mut cells = StringRecord::new();
+        let mut next = |cells: &mut StringRecord| {
+            reader.read_record(cells).expect("text in memory can be read")
+        };
+        next(&mut cells);
+        let mut count = 0;
+        while next(&mut cells) {
+            let offset = self.header.offset
+                + cells.position().map_or(0, |position| position.byte() as usize);
+            if cells.as_slice().trim().is_empty() {
+                continue;
+            }
+            count += 1;
+            if count > self.schema.max_rows {
+                return self.refuse_at(
+                    offset,
+                    Problem::new(format!(
+                        "there are more than {} {}",
+                        self.schema.max_rows, self.schema.rows
+                    )),
+                );
+            }
+            match self.misshapen(&cells) {
+                Some(problem) => self.refuse_at(offset, problem),
+                None => visit(&Row { table: self, cells: &cells, offset }),
+            }
+            if self.is_hopeless() {
+                return self.refuse_at(
+                    offset,
+                    Problem::new("too many problems; the rest of the file was not read"),
+                );
+            }
+        }
+    }
+
+    fn misshapen(&self, cells: &StringRecord) -> Option<Problem> {
+        let header = &self.header.cells;
+        let is_filled = |cell: &str| !cell.trim().is_empty();
+        let is_long = cells.len() > header.len() && cells.iter().skip(header.len()).any(is_filled);
+        let is_short = cells.len() < header.len() && header.iter().skip(cells.len()).any(is_filled);
+        let help = "look for a missing separator, a separator inside a value, or a quote that is not closed";
+        if cells.as_slice().len() > MAX_ROW_BYTES {
+            return Some(Problem::new(format!("the row is over {MAX_ROW_BYTES} bytes")).help(help));
+        }
+        (is_long || is_short).then(|| {
+            Problem::new(format!(
+                "the row has {} cells, but the header has {}",
+                cells.len(),
+                header.len()
+            ))
+            .help(help)
+        })
+    }
+
+    pub fn is_hopeless(&self) -> bool {
+        self.problems.borrow().len() >= MAX_PROBLEMS
+    }
+
+    /// The line of the row at `offset`. The CSV reader counts empty lines to the row after them.
+    pub fn line_of(&self, offset: usize) -> usize {
+        let rest = &self.text[offset..];
+        line_at(&self.text, offset + rest.len() - rest.trim_start_matches(['\r', '\n']).len())
+    }
+
+    pub fn refuse_at(&self, offset: usize, problem: Problem) {
+        self.problems.borrow_mut().push(problem.at_line(&self.path, self.line_of(offset)));
+    }
+
+    pub fn refuse_header(&self, problem: Problem) {
+        self.refuse_at(self.header.offset, problem);
+    }
+
+    pub fn has_problems(&self) -> bool {
+        !self.problems.borrow().is_empty()
+    }
+
+    pub fn into_problems(self) -> Vec<Problem> {
+        self.problems.into_inner()
+    }
+}
+
+pub struct Row<'a> {
+    table: &'a Table,
+    cells: &'a StringRecord,
+    pub offset: usize,
+}
+
+impl<'a> Row<'a> {
+    /// The cell, which is empty if the file has no such column.
+    #[inline]
+    pub fn cell(&self, field: Option<&Field>) -> &'a str {
+        field.and_then(|field| self.cells.get(field.position)).unwrap_or_default().trim()
+    }
+
+    /// An optional text, which an export may have left as `nan` or the like.
+    pub fn text(&self, field: Option<&Field>) -> &'a str {
+        let cell = self.cell(field);
+        if cell.contains(['\n', '\r']) {
+            self.complain(field, "spans lines; look for a quote that is not closed");
+        }
+        if NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)) { "" } else { cell }
+    }
+
+    /// Parses a cell that is not empty, with the scale of its bare numbers and the decimal mark.
+    #[inline]
+    pub fn parse<T>(
+        &self,
+        field: Option<&Field>,
+        parse: impl FnOnce(&str, Option<f64>, DecimalMark) -> Result<T, Complaint>,
+    ) -> Option<T> {
+        let cell = Some(self.cell(field)).filter(|cell| !cell.is_empty())?;
+        let mark = if self.table.header.separator == b';' {
+            DecimalMark::Comma
+        } else {
+            DecimalMark::Point
+        };
+        parse(cell, field?.scale, mark).map_err(|why| self.complain(field, &why)).ok()
+    }
+
+    /// Reports that the cell's value "is negative", or the like.
+    pub fn complain(&self, field: Option<&Field>, why: &str) {
+        let cell = self.cell(field);
+        let shown = &cell[..cell.floor_char_boundary(60)];
+        self.refuse(
+            field,
+            Problem::new(if cell.is_empty() {
+                format!("the cell {why}")
+            } else {
+                format!("`{shown}` {why}")
+            }),
+        );
+    }
+
+    pub fn refuse(&self, field: Option<&Field>, problem: Problem) {
+        let column =
+            field.map(|field| format!("column {} (`{}`): ", field.position + 1, field.header));
+        let message = format!("{}{}", column.unwrap_or_default(), problem.message);
+        self.table.refuse_at(self.offset, problem.reworded(message));
+    }
+}

@@ -1,0 +1,21 @@
+//! Berth: a host for placement policies and interceptors. `docs/architecture.md` is the map.
+
+mod cli;
+mod cluster;
+mod config;
+mod engine;
+mod failure;
+mod input;
+mod logging;
+mod metrics;
+mod plugin;
+mod problem;
+mod process;
+mod replay;
+mod report;
+mod text;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,100 @@
+//! Reads a library as a file, to refuse what would crash or confuse `dlopen`. No code of it runs.
+
+use std::env::consts::{ARCH, OS};
+
+use object::read::macho::{FatArch, MachOFatFile32};
+use object::{Architecture, BinaryFormat, FileKind, Object, ObjectKind, ObjectSegment};
+
+use crate::problem::Problem;
+
+pub const ENTRY: &str = "berth_plugin";
+
+/// A CPU and an OS, such as `x86_64-linux`.
+pub fn this_target() -> String {
+    format!("{ARCH}-{OS}")
+}
+
+/// What a library's file says of it.
+pub struct Binary {
+    pub target: String,
+}
+
+impl Binary {
+    /// Checks that the bytes are a whole Berth plugin, for any target.
+    pub fn examine(bytes: &[u8]) -> Result<Self, Problem> {
+        const REBUILD: &str = "name the built .so or .dylib; for Rust, that is in target/release";
+        const COPY_AGAIN: &str = "copy or build it again";
+        if bytes.is_empty() {
+            return Err(Problem::new("the file is empty").help(COPY_AGAIN));
+        }
+        let bytes = own_slice(bytes);
+        let file = object::File::parse(bytes).map_err(|error| match FileKind::parse(bytes) {
+            Err(_) if bytes.starts_with(b"\x7fELF") => {
+                Problem::new("the library is truncated").help(COPY_AGAIN)
+            }
+            Err(_) if str::from_utf8(bytes).is_ok() => {
+                Problem::new("it is a text file, not a library").help(REBUILD)
+            }
+            Err(_) => Problem::new("it is not a shared library").help(REBUILD),
+            Ok(_) => Problem::new(format!("the library is truncated or damaged ({error})"))
+                .help(COPY_AGAIN),
+        })?;
+        let target = target_of(&file);
+        if file.format() == BinaryFormat::Pe {
+            return Err(wrong_target(&target));
+        }
+        if file.kind() != ObjectKind::Dynamic {
+            return Err(Problem::new("it is a program or an object file, not a shared library")
+                .help("link it with -shared, or as a cdylib"));
+        }
+        let end = file
+            .segments()
+            .map(|segment| segment.file_range())
+            .map(|(start, size)| start.saturating_add(size))
+            .max();
+        if let Some(end) = end.filter(|end| *end > bytes.len() as u64) {
+            return Err(Problem::new(format!(
+                "the library is truncated: it has {} of {end} bytes",
+                bytes.len()
+            ))
+            .help(COPY_AGAIN));
+        }
+        Ok(Self { target })
+    }
+
+    /// The same, for a plugin that this machine is to load.
+    pub fn examine_for_here(bytes: &[u8]) -> Result<Self, Problem> {
+        let binary = Self::examine(bytes)?;
+        if binary.target == this_target() { Ok(binary) } else { Err(wrong_target(&binary.target)) }
+    }
+}
+
+fn wrong_target(target: &str) -> Problem {
+    let here = this_target();
+    Problem::new(format!("it was built for {target}, and this machine is {here}"))
+        .help(format!("get a build for {here}"))
+}
+
+/// Of a universal macOS library, the part for this CPU, or else the first.
+fn own_slice(bytes: &[u8]) -> &[u8] {
+    let Ok(universal) = MachOFatFile32::parse(bytes) else { return bytes };
+    let own = universal.arches().iter().find(|arch| cpu_name(arch.architecture()) == ARCH);
+    own.or(universal.arches().first()).and_then(|arch| arch.data(bytes).ok()).unwrap_or(bytes)
+}
+
+fn target_of(file: &object::File) -> String {
+    let os = match (file.format(), file.flags()) {
+        (BinaryFormat::Elf, object::FileFlags::Elf { os_abi, .. }) => match os_abi {
+            object::elf::ELFOSABI_SYSV | object::elf::ELFOSABI_LINUX => "linux",
+            object::elf::ELFOSABI_FREEBSD => "freebsd",
+            _ => "unix",
+        },
+        (BinaryFormat::MachO, _) => "macos",
+        _ => "windows",
+    };
+    format!("{}-{os}", cpu_name(file.architecture()))
+}
+
+fn cpu_name(architecture: Architecture) -> String {
+    format!("{architecture:?}").to_lowercase()
+}

@@ -1,0 +1,229 @@
+//! The host's side of the callback table.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use berth_plugin_api::abi::{self, Ptr, Str};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::library::copy_text;
+use crate::cluster::{NodeId, Time};
+
+const MAX_METRICS: usize = 256;
+
+/// The table comes first, so that its address is also ours. Instances leak it, because a plugin's
+/// own threads may call back at any time.
+#[repr(C)]
+pub(super) struct Callbacks {
+    table: abi::Host,
+    instance: String,
+    config: Value,
+    pub complaints: Mutex<Complaints>,
+    wishes: Mutex<Wishes>,
+    /// Spares the lock after the many calls that ask for nothing.
+    has_wishes: AtomicBool,
+    pub metrics: Mutex<Vec<MetricReading>>,
+}
+
+/// Why a hook is about to fail.
+#[derive(Default)]
+pub(super) struct Complaints {
+    pub message: Option<String>,
+    /// Pairs of a JSON Pointer into the config and what is wrong there.
+    pub config: Vec<(String, String)>,
+}
+
+/// What a policy has asked of the engine.
+#[derive(Default)]
+pub struct Wishes {
+    pub wake_at: Option<Time>,
+    pub drop_nodes: Vec<NodeId>,
+    pub drop_all: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MetricKind {
+    Counter,
+    Gauge,
+}
+
+/// One of a plugin's own metrics.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MetricReading {
+    pub instance: String,
+    pub name: String,
+    pub kind: MetricKind,
+    pub value: f64,
+}
+
+impl Callbacks {
+    pub fn leak(instance: &str, config: Value) -> &'static Self {
+        let table = abi::Host {
+            struct_size: size_of::<abi::Host>(),
+            abi_major: abi::ABI_MAJOR,
+            abi_minor: abi::ABI_MINOR,
+            log: Some(log),
+            fail: Some(fail),
+            reject_config: Some(reject_config),
+            config_number: Some(config_number),
+            config_text: Some(config_text),
+            open_metric: Some(open_metric),
+            record_metric: Some(record_metric),
+            wake_at: Some(wake_at),
+            drop_scores: Some(drop_scores),
+            drop_all_scores: Some(drop_all_scores),
+        };
+        let (complaints, wishes, has_wishes, metrics) = Default::default();
+        Box::leak(Box::new(Self {
+            table,
+            instance: instance.to_owned(),
+            config,
+            complaints,
+            wishes,
+            has_wishes,
+            metrics,
+        }))
+    }
+
+    pub fn table(&'static self) -> Ptr<abi::Host> {
+        Ptr(std::ptr::from_ref(self).cast())
+    }
+
+    #[inline]
+    pub fn take_wishes(&self) -> Option<Wishes> {
+        self.has_wishes.load(Ordering::Relaxed).then(|| {
+            self.has_wishes.store(false, Ordering::Relaxed);
+            std::mem::take(&mut *self.wishes.lock())
+        })
+    }
+
+    fn wish(&self, wish: impl FnOnce(&mut Wishes)) {
+        wish(&mut self.wishes.lock());
+        self.has_wishes.store(true, Ordering::Relaxed);
+    }
+
+    /// # Safety
+    /// `host` must come from [`Self::table`], as the ABI requires of every callback's first argument.
+    unsafe fn of(host: Ptr<abi::Host>) -> &'static Self {
+        // SAFETY: the caller's promise, and we were leaked.
+        unsafe { &*host.0.cast() }
+    }
+}
+
+unsafe extern "C" fn log(host: Ptr<abi::Host>, level: u32, message: Str) {
+    // SAFETY: the plugin passes its table, and text that lasts for the call.
+    let (instance, message) = unsafe { (&*Callbacks::of(host).instance, copy_text(message)) };
+    match level {
+        abi::LOG_OFF => {}
+        abi::LOG_ERROR => tracing::error!(instance, "{message}"),
+        abi::LOG_WARN => tracing::warn!(instance, "{message}"),
+        abi::LOG_INFO => tracing::info!(instance, "{message}"),
+        abi::LOG_DEBUG => tracing::debug!(instance, "{message}"),
+        _ => tracing::trace!(instance, "{message}"),
+    }
+}
+
+unsafe extern "C" fn fail(host: Ptr<abi::Host>, message: Str) {
+    // SAFETY: the plugin passes its table, and text that lasts for the call.
+    unsafe { Callbacks::of(host).complaints.lock().message = Some(copy_text(message)) };
+}
+
+unsafe extern "C" fn reject_config(host: Ptr<abi::Host>, pointer: Str, message: Str) {
+    // SAFETY: the plugin passes its table, and text that lasts for the call.
+    unsafe {
+        Callbacks::of(host).complaints.lock().config.push((copy_text(pointer), copy_text(message)))
+    };
+}
+
+/// # Safety
+/// The arguments must be those of a `config_` callback.
+unsafe fn read_config<T>(
+    host: Ptr<abi::Host>,
+    pointer: Str,
+    out: *mut T,
+    read: fn(&'static Value) -> Option<T>,
+) -> u32 {
+    // SAFETY: the plugin passes its table, text that lasts for the call, and a place to write to.
+    unsafe {
+        Callbacks::of(host)
+            .config
+            .pointer(&copy_text(pointer))
+            .and_then(read)
+            .map(|value| out.write(value))
+            .is_some()
+            .into()
+    }
+}
+
+unsafe extern "C" fn config_number(host: Ptr<abi::Host>, pointer: Str, value: *mut f64) -> u32 {
+    // SAFETY: these are the callback's own arguments.
+    unsafe {
+        read_config(host, pointer, value, |found| found.as_f64().or(found.as_bool().map(f64::from)))
+    }
+}
+
+unsafe extern "C" fn config_text(host: Ptr<abi::Host>, pointer: Str, value: *mut Str) -> u32 {
+    // SAFETY: these are the callback's own arguments.
+    unsafe { read_config(host, pointer, value, |found| found.as_str().map(Str::new)) }
+}
+
+unsafe extern "C" fn open_metric(host: Ptr<abi::Host>, kind: u32, name: Str) -> u32 {
+    // SAFETY: the plugin passes its table, and text that lasts for the call.
+    let (callbacks, name) = unsafe { (Callbacks::of(host), copy_text(name)) };
+    let mut metrics = callbacks.metrics.lock();
+    let kind = match kind {
+        abi::METRIC_COUNTER => Some(MetricKind::Counter),
+        abi::METRIC_GAUGE => Some(MetricKind::Gauge),
+        _ => None,
+    };
+    let is_name = (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    let why_not = match (metrics.iter().position(|metric| metric.name == name), kind) {
+        (Some(index), _) if Some(metrics[index].kind) == kind => return index as u32 + 1,
+        (Some(_), _) => "it has another kind already",
+        (None, None) => "its kind is unknown",
+        _ if !is_name => "a name is up to 64 of a-z, 0-9 and _",
+        _ if metrics.len() == MAX_METRICS => "an instance can have 256 metrics",
+        (None, Some(kind)) => {
+            metrics.push(MetricReading {
+                instance: callbacks.instance.clone(),
+                name,
+                kind,
+                value: 0.0,
+            });
+            return metrics.len() as u32;
+        }
+    };
+    tracing::warn!(instance = &*callbacks.instance, "metric `{name}` is left out: {why_not}");
+    0
+}
+
+unsafe extern "C" fn record_metric(host: Ptr<abi::Host>, metric: u32, value: f64) {
+    // SAFETY: the plugin passes its table.
+    let mut metrics = unsafe { Callbacks::of(host) }.metrics.lock();
+    let index = (metric as usize).wrapping_sub(1);
+    if let Some(metric) = metrics.get_mut(index).filter(|_| value.is_finite()) {
+        metric.value = match metric.kind {
+            MetricKind::Counter => (metric.value + value.max(0.0)).min(f64::MAX),
+            MetricKind::Gauge => value,
+        };
+    }
+}
+
+unsafe extern "C" fn wake_at(host: Ptr<abi::Host>, time: Time) {
+    // SAFETY: the plugin passes its table.
+    unsafe { Callbacks::of(host) }.wish(|wishes| wishes.wake_at = Some(time));
+}
+
+unsafe extern "C" fn drop_scores(host: Ptr<abi::Host>, nodes: abi::Slice<u32>) {
+    // SAFETY: the plugin passes its table, and ids that last for the call.
+    let (callbacks, nodes) = unsafe { (Callbacks::of(host), nodes.as_slice()) };
+    callbacks.wish(|wishes| wishes.drop_nodes.extend(nodes));
+}
+
+unsafe extern "C" fn drop_all_scores(host: Ptr<abi::Host>) {
+    // SAFETY: the plugin passes its table.
+    unsafe { Callbacks::of(host) }.wish(|wishes| wishes.drop_all = true);
+}

@@ -1,0 +1,48 @@
+//! Each way in which the host runs a plugin's code.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hook {
+    /// Opening the library, which runs its constructors and its entry.
+    Load,
+    Create,
+    Declare,
+    Score,
+    ChooseDevices,
+    ExplainRefusal,
+    Placed,
+    Released,
+    NodeChanged,
+    MixChanged,
+    Wake,
+    PreApplication,
+    PreIteration,
+    PostIteration,
+    PostApplication,
+    Destroy,
+}
+
+impl Hook {
+    /// By discriminant.
+    pub const NAMES: [&str; 16] = [
+        "load",
+        "create",
+        "declare",
+        "score",
+        "choose_devices",
+        "explain_refusal",
+        "placed",
+        "released",
+        "node_changed",
+        "mix_changed",
+        "wake",
+        "pre_application",
+        "pre_iteration",
+        "post_iteration",
+        "post_application",
+        "destroy",
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}

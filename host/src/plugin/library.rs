@@ -1,0 +1,224 @@
+//! Opens a library, and checks its table before any hook runs.
+
+use std::error::Error;
+use std::mem::{MaybeUninit, offset_of};
+use std::path::Path;
+
+use berth_plugin_api::abi;
+use libloading::os::unix::{RTLD_LOCAL, RTLD_NOW};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::binary::ENTRY;
+use super::layout;
+use crate::problem::Problem;
+
+/// The sizes of the tables in ABI 1.0, below which none is valid.
+const FIRST_PLUGIN_SIZE: usize = offset_of!(abi::Plugin, interceptor) + size_of::<usize>();
+const FIRST_POLICY_SIZE: usize = offset_of!(abi::Policy, wake) + size_of::<usize>();
+const FIRST_INTERCEPTOR_SIZE: usize =
+    offset_of!(abi::Interceptor, post_application) + size_of::<usize>();
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Policy,
+    Interceptor,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Policy => "policy",
+            Self::Interceptor => "interceptor",
+        }
+    }
+}
+
+/// What a plugin says of itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Description {
+    pub name: String,
+    pub version: semver::Version,
+    pub kind: Kind,
+    pub description: String,
+    pub abi: String,
+    pub config_schema: Value,
+}
+
+/// Our own copies of a library's tables, in which a hook that it is too old for is null.
+pub struct Library {
+    pub description: Description,
+    pub(super) plugin: abi::Plugin,
+    pub(super) policy: abi::Policy,
+    pub(super) interceptor: abi::Interceptor,
+}
+
+impl Library {
+    /// Runs the library's constructors and its entry. `path` must be a private copy.
+    pub(super) fn open(path: &Path) -> Result<Self, Problem> {
+        // SAFETY: a plugin is trusted code, and only a worker, whose crash is contained, gets here.
+        let library =
+            unsafe { libloading::os::unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
+        let library = library
+            .map_err(|error| explain_loader(&error.source().unwrap_or(&error).to_string(), path))?;
+        // Never closed: its threads and thread-local destructors may outlive any instance.
+        let library: &libloading::Library = Box::leak(Box::new(library.into()));
+
+        // SAFETY: the ABI gives the entry this type.
+        let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const abi::Plugin>(ENTRY) }.map_err(|_| {
+            Problem::new(format!("it is a library, but not a Berth plugin: it does not export `{ENTRY}`"))
+                .help("in Rust, add export_policy! or export_interceptor!; in C, define it as berth.h declares it")
+        })?;
+        // SAFETY: as for opening it.
+        let table = unsafe { entry() };
+        if table.is_null() {
+            return Err(broken(format!("`{ENTRY}` returned no table")));
+        }
+        // SAFETY: these two fields are there in every version.
+        let (major, minor) = unsafe { ((*table).abi_major, (*table).abi_minor) };
+        if major != abi::ABI_MAJOR {
+            let message = format!(
+                "it was built for ABI {major}.{minor}, and this Berth has ABI {}.{}",
+                abi::ABI_MAJOR,
+                abi::ABI_MINOR
+            );
+            return Err(Problem::new(message).help(format!(
+                "get a build for ABI {}, or a Berth with ABI {major}",
+                abi::ABI_MAJOR
+            )));
+        }
+        layout::check(library, minor)?;
+        // SAFETY: the plugin returned this table, and its major version is ours.
+        unsafe { Self::from_table(table) }
+    }
+
+    /// # Safety
+    /// `table` must be a plugin's table of our major version.
+    unsafe fn from_table(table: *const abi::Plugin) -> Result<Self, Problem> {
+        // SAFETY: the caller's promise.
+        let plugin = unsafe { copy_table(table, FIRST_PLUGIN_SIZE, "plugin") }?;
+        if plugin.min_host_minor > abi::ABI_MINOR {
+            let message = format!(
+                "it needs ABI {0}.{1} or later, and this Berth has {0}.{2}",
+                abi::ABI_MAJOR,
+                plugin.min_host_minor,
+                abi::ABI_MINOR
+            );
+            return Err(
+                Problem::new(message).help("upgrade Berth, or use an older version of the plugin")
+            );
+        }
+        // SAFETY: a table's pointers are null or valid, and zero is a valid table of no hooks.
+        let (kind, policy, interceptor) = unsafe {
+            match plugin.kind {
+                abi::KIND_POLICY => (
+                    Kind::Policy,
+                    copy_table(plugin.policy.0, FIRST_POLICY_SIZE, "policy")?,
+                    std::mem::zeroed(),
+                ),
+                abi::KIND_INTERCEPTOR => (
+                    Kind::Interceptor,
+                    std::mem::zeroed(),
+                    copy_table(plugin.interceptor.0, FIRST_INTERCEPTOR_SIZE, "interceptor")?,
+                ),
+                other => {
+                    return Err(Problem::new(format!(
+                        "it is a plugin of kind {other}, which this Berth does not know"
+                    ))
+                    .help("upgrade Berth"));
+                }
+            }
+        };
+        if kind == Kind::Policy && policy.score.is_none() {
+            return Err(broken("its `score` hook is null".into()));
+        }
+        // SAFETY: a table's text lives as long as the library.
+        let [name, version, description, schema] =
+            [plugin.name, plugin.version, plugin.description, plugin.config_schema]
+                .map(|text| unsafe { copy_text(text) });
+        if !super::store::is_plugin_name(&name) {
+            return Err(broken(format!(
+                "its name `{name}` is not 1 to 64 letters, digits, - and _"
+            )));
+        }
+        let description = Description {
+            name,
+            version: version
+                .parse()
+                .map_err(|_| broken(format!("its version `{version}` is not like 1.4.0")))?,
+            kind,
+            description,
+            abi: format!("{}.{}", plugin.abi_major, plugin.abi_minor),
+            config_schema: super::schema::parse(&schema).map_err(broken)?,
+        };
+        Ok(Self { description, plugin, policy, interceptor })
+    }
+}
+
+pub(super) fn broken(what: String) -> Problem {
+    Problem::new(what).help("the plugin's author must mend this")
+}
+
+/// Copies as much of a table as both sides know into a zeroed one.
+///
+/// # Safety
+/// `table` must be null, or start with its own size and be that long. Zero must be a valid `T`.
+unsafe fn copy_table<T>(table: *const T, least: usize, what: &str) -> Result<T, Problem> {
+    if table.is_null() {
+        return Err(broken(format!("its {what} table is null")));
+    }
+    // SAFETY: the caller's promise.
+    let size = unsafe { table.cast::<usize>().read() };
+    if size < least || size % size_of::<usize>() != 0 {
+        let message = format!(
+            "its layout differs from the ABI: its {what} table has {size} bytes, and that of ABI 1.0 has {least}"
+        );
+        return Err(Problem::new(message)
+            .help("set `struct_size` with sizeof, and rebuild it with an unchanged header"));
+    }
+    let mut copy = MaybeUninit::<T>::zeroed();
+    // SAFETY: neither is shorter than what is copied, and the rest is a valid zero.
+    unsafe {
+        table
+            .cast::<u8>()
+            .copy_to_nonoverlapping(copy.as_mut_ptr().cast(), size.min(size_of::<T>()));
+        Ok(copy.assume_init())
+    }
+}
+
+/// A plugin in C may get UTF-8 wrong.
+///
+/// # Safety
+/// The bytes must be readable.
+pub(super) unsafe fn copy_text(text: abi::Str) -> String {
+    // SAFETY: the caller's promise.
+    String::from_utf8_lossy(unsafe { text.as_bytes() }).into_owned()
+}
+
+/// Puts the dynamic loader's complaint in the user's terms.
+fn explain_loader(complaint: &str, path: &Path) -> Problem {
+    let complaint = complaint
+        .replace(&format!(" (required by {})", path.display()), "")
+        .replace(&format!("{}: ", path.display()), "");
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| complaint.contains(phrase));
+    let (cause, fix) = if says(&["version `GLIBC_"]) {
+        (
+            "it needs a newer glibc than this machine has",
+            "build it on a system as old as this one; `berth plugin pack` reports the glibc that it needs",
+        )
+    } else if says(&["cannot open shared object file", "Library not loaded"]) {
+        (
+            "a library that it depends on is missing",
+            "install that library, or ship it in a bundle with `berth plugin pack --lib`",
+        )
+    } else if says(&["undefined symbol", "symbol not found", "Symbol not found"]) {
+        (
+            "it uses a symbol that nothing defines",
+            "link it against the library that has the symbol; -Wl,--no-undefined finds these at build time",
+        )
+    } else {
+        ("the system cannot load it", "build it again for this machine")
+    };
+    Problem::new(format!("{cause} ({complaint})")).help(fix)
+}

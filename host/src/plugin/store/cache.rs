@@ -1,0 +1,138 @@
+//! Extracted copies, each under the hash of the file that it came from.
+//!
+//! A file appears only by rename, and is never written again: overwriting a loaded library crashes
+//! its process. Two locks say what may be removed. Writers share the lock of `staging`, and users of
+//! an entry share the lock of its directory. Cleaning needs the same lock alone.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::directory::create_private;
+
+pub struct Cache {
+    entries: PathBuf,
+    staging: PathBuf,
+}
+
+impl Cache {
+    pub fn open(root: &Path) -> io::Result<Self> {
+        let cache = Self { entries: root.join("cache"), staging: root.join("staging") };
+        create_private(&cache.entries)?;
+        create_private(&cache.staging)?;
+        // With no writer at work, whatever is staged was left by one that was killed.
+        let lock = File::open(&cache.staging)?;
+        if lock.try_lock().is_ok() {
+            fs::read_dir(&cache.staging)?.try_for_each(|debris| remove(&debris?.path()))?;
+        }
+        Ok(cache)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.entries
+    }
+
+    /// Starts to verify, and where needed to fill, the entry of one hash.
+    pub fn entry(&self, sha256: &str) -> io::Result<Entry<'_>> {
+        let writing = File::open(&self.staging)?;
+        writing.lock_shared()?;
+        Ok(Entry {
+            cache: self,
+            path: self.entries.join(sha256),
+            staged: Vec::new(),
+            _writing: writing,
+        })
+    }
+}
+
+/// An entry under construction. Dropping it leaves the cache as it was.
+pub struct Entry<'a> {
+    cache: &'a Cache,
+    path: PathBuf,
+    staged: Vec<(TempPath, PathBuf)>,
+    _writing: File,
+}
+
+impl Entry<'_> {
+    /// Whether the entry has this file, undamaged.
+    pub fn holds(&self, name: &Path, sha256: &str) -> bool {
+        let path = self.path.join(name);
+        let is_plain = fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_file());
+        let holds = is_plain
+            && File::open(&path)
+                .and_then(|mut file| copy_hashing(&mut file, &mut io::sink()))
+                .is_ok_and(|hash| hash == sha256);
+        if is_plain && !holds {
+            tracing::warn!("{} is damaged; extracting it again", path.display());
+        }
+        holds
+    }
+
+    /// Writes a file aside, and returns the hash of what was written.
+    pub fn stage(&mut self, name: &Path, content: &mut impl Read) -> io::Result<String> {
+        let mut file = NamedTempFile::new_in(&self.cache.staging)?;
+        let sha256 = copy_hashing(content, &mut file)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o500))?;
+        self.staged.push((file.into_temp_path(), self.path.join(name)));
+        Ok(sha256)
+    }
+
+    /// Moves the staged files in. There is no sync, since every start verifies them.
+    pub fn publish(self) -> io::Result<Lease> {
+        if fs::symlink_metadata(&self.path).is_ok_and(|metadata| !metadata.is_dir()) {
+            remove(&self.path)?;
+        }
+        create_private(&self.path)?;
+        let lock = File::open(&self.path)?;
+        lock.lock_shared()?;
+        for (staged, path) in self.staged {
+            create_private(path.parent().unwrap_or(&self.path))?;
+            if path.is_dir() {
+                remove(&path)?;
+            }
+            staged.persist(path)?;
+        }
+        Ok(Lease { path: self.path, _lock: lock })
+    }
+}
+
+/// Keeps an entry from being pruned.
+pub struct Lease {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Lease {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// Removes a file or a tree, without following links.
+fn remove(path: &Path) -> io::Result<()> {
+    if fs::symlink_metadata(path)?.is_dir() {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    }
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+fn copy_hashing(from: &mut impl Read, to: &mut impl Write) -> io::Result<String> {
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        let length = from.read(&mut buffer)?;
+        if length == 0 {
+            return Ok(hex::encode(hasher.finalize()));
+        }
+        hasher.update(&buffer[..length]);
+        to.write_all(&buffer[..length])?;
+    }
+}

@@ -1,0 +1,28 @@
+//! The `berth` process supervises, and never loads a plugin. Each application is a worker process.
+
+mod child;
+mod output;
+mod setup;
+mod signals;
+mod supervisor;
+mod worker;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use output::Output;
+pub use setup::{Session, Setup};
+pub use signals::is_stopping;
+pub use supervisor::Supervisor;
+pub use worker::{Worker, work};
+
+use crate::failure::Result;
+
+/// Work that runs plugin code. It travels to a worker, and its result back, as JSON.
+pub trait Task: Serialize + DeserializeOwned {
+    /// Tells the worker which type to read.
+    const NAME: &str;
+    type Output: Serialize + DeserializeOwned;
+
+    fn perform(self, worker: &mut Worker) -> Result<Self::Output>;
+}

@@ -1,0 +1,59 @@
+//! A config with its plugins extracted: what the supervisor prepares for its workers.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, ConfigFile};
+use crate::failure::Result;
+use crate::plugin::store::{Extracted, Store};
+use crate::problem::Problem;
+
+/// All that a worker needs to see the same config and code, whatever happens to their files.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub file: ConfigFile,
+    /// Follows [`Config::plugins`]. Absent where the supervisor has found a problem.
+    pub extracted: Vec<Option<Extracted>>,
+    /// False for a command that puts each policy in charge in turn.
+    pub needs_default: bool,
+}
+
+impl Setup {
+    /// The supervisor reports the config's own mistakes.
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::parse(self.file.clone())?.0)
+    }
+}
+
+/// The supervisor's side of a [`Setup`]. The extracted copies are safe for as long as it lives.
+pub struct Session {
+    pub config: Config,
+    pub setup: Setup,
+    pub store: Store,
+    /// What is wrong so far. A worker may find more.
+    pub problems: Vec<Problem>,
+}
+
+impl Session {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (config, problems) = Config::parse(ConfigFile::read(path)?)?;
+        Self::of(config, problems)
+    }
+
+    pub fn of(config: Config, mut problems: Vec<Problem>) -> Result<Self> {
+        super::signals::catch_stop_signals();
+        let (document, mut store) = (&config.document, Store::open(&config.host)?);
+        let mut extracted = Vec::new();
+        for plugin in config.plugins() {
+            let copy = plugin.source.as_ref().map(|source| {
+                store.extract(source, document.file.directory(), plugin.sha256.as_deref())
+            });
+            extracted.push(copy.transpose()?.and_then(|copy| {
+                copy.map_err(|problem| problems.push(plugin.locate(document, problem))).ok()
+            }));
+        }
+        let setup = Setup { file: document.file.clone(), extracted, needs_default: true };
+        Ok(Self { config, setup, store, problems })
+    }
+}

@@ -1,0 +1,122 @@
+//! Applies the seed and `[workload]` to the inputs. The policy has no part in this, so every policy
+//! gets the same arrivals and node order.
+
+use fastrand::Rng;
+
+use crate::cluster::{CPU, GPU, NodeId, Request, SECOND, Time};
+use crate::config::{Config, Mode, Pointer};
+use crate::input::{Inputs, MAX_REQUESTS};
+use crate::problem::Problem;
+
+/// Leaves the requests in the order of their arrival, and the events in the order of their times.
+pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Problem> {
+    let (workload, mut random) = (&config.workload, Rng::with_seed(seed));
+    if workload.shuffle {
+        shuffle_nodes(inputs, &mut random);
+    }
+    match workload.mode {
+        Mode::Timed => {
+            inputs.events.sort_by_key(|event| event.time);
+            inputs.requests.sort_by_key(|request| request.arrival);
+            if let (Some(scale), Some(first)) =
+                (workload.arrival_scale, inputs.requests.first().map(|request| request.arrival))
+            {
+                let scaled = |arrival: Time| {
+                    first.saturating_add(((arrival - first) as f64 * scale).round() as Time)
+                };
+                inputs
+                    .requests
+                    .iter_mut()
+                    .for_each(|request| request.arrival = scaled(request.arrival));
+            }
+        }
+        Mode::Fill => {
+            if workload.shuffle {
+                random.shuffle(&mut inputs.requests);
+            }
+            // Pinned work was there first. Anywhere later, it would overfill what a policy placed.
+            inputs.requests.sort_by_key(|request| request.pinned_to.is_none());
+            if let Some(ratio) = workload.fill_to {
+                let at = Pointer::default().child("workload").child("fill_to");
+                resample(inputs, ratio, &mut random).map_err(|why| {
+                    config.document.at_value(&at, Problem::new(format!("`{at}`: {why}")))
+                })?;
+            }
+            inputs.origin = 0;
+            for (position, request) in (0..).zip(&mut inputs.requests) {
+                (request.id, request.arrival, request.duration) =
+                    (position as u64, position * SECOND, None);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn shuffle_nodes(inputs: &mut Inputs, random: &mut Rng) {
+    let mut numbered: Vec<_> = inputs.nodes.drain(..).enumerate().collect();
+    random.shuffle(&mut numbered);
+    let mut new_ids: Vec<NodeId> = vec![0; numbered.len()];
+    for (new_id, (old_id, node)) in (0..).zip(numbered) {
+        new_ids[old_id] = new_id;
+        inputs.nodes.push(node);
+    }
+    let pins = inputs.requests.iter_mut().filter_map(|request| request.pinned_to.as_mut());
+    pins.chain(inputs.events.iter_mut().map(|event| &mut event.node))
+        .for_each(|node| *node = new_ids[*node as usize]);
+}
+
+/// Draws or drops requests until their demand is `ratio` of the capacity.
+fn resample(inputs: &mut Inputs, ratio: f64, random: &mut Rng) -> Result<(), String> {
+    let Inputs { nodes, requests, .. } = inputs;
+    let capacity =
+        |resource| nodes.iter().map(|node| node.capacity.of(resource) as f64).sum::<f64>();
+    let asks_for = |resource| {
+        requests
+            .iter()
+            .any(|request| request.pinned_to.is_none() && request.shape.demand.of(resource) > 0)
+    };
+    let resource =
+        [GPU, CPU].into_iter().find(|resource| capacity(*resource) > 0.0 && asks_for(*resource));
+    let resource =
+        resource.ok_or("it needs nodes that have GPU or CPU, and requests that ask for it")?;
+
+    let demand_of = |request: &Request| request.shape.demand.of(resource) as f64;
+    let (target, mut demand) =
+        (ratio * capacity(resource), requests.iter().map(demand_of).sum::<f64>());
+    let drawable = requests.partition_point(|request| request.pinned_to.is_some())..requests.len();
+
+    if demand > target {
+        let mut victims: Vec<usize> = drawable.collect();
+        random.shuffle(&mut victims);
+        let mut is_kept = vec![true; requests.len()];
+        while let Some(victim) = victims.pop().filter(|_| demand > target) {
+            is_kept[victim] = false;
+            demand -= demand_of(&requests[victim]);
+        }
+        let mut is_kept = is_kept.into_iter();
+        requests.retain(|_| is_kept.next().unwrap_or(true));
+        return Ok(());
+    }
+
+    let mean =
+        requests[drawable.clone()].iter().map(demand_of).sum::<f64>() / drawable.len() as f64;
+    if requests.len() as f64 + (target - demand) / mean > MAX_REQUESTS as f64 {
+        return Err(format!("that takes more than {MAX_REQUESTS} requests"));
+    }
+    let taken: foldhash::HashSet<Box<str>> = requests
+        .iter()
+        .filter(|request| request.name.contains('#'))
+        .map(|request| request.name.clone())
+        .collect();
+    let mut copies = vec![0u32; requests.len()];
+    while demand < target {
+        let drawn = random.usize(drawable.clone());
+        copies[drawn] += 1;
+        let name: Box<str> = format!("{}#{}", requests[drawn].name, copies[drawn]).into();
+        if !taken.contains(&name) {
+            demand += demand_of(&requests[drawn]);
+            requests.push(Request { name, ..requests[drawn].clone() });
+        }
+    }
+    Ok(())
+}

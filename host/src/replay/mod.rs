@@ -1,0 +1,10 @@
+//! The driver that plays a trace through the engine.
+
+mod arrange;
+mod modes;
+mod placements;
+mod tally;
+mod tasks;
+
+pub use tally::{Allocation, Summary, Waits};
+pub use tasks::{Check, Checked, Replay, missing_inputs};

@@ -1,0 +1,98 @@
+//! The `--placements` file.
+
+use std::borrow::Cow;
+use std::fs::File;
+
+use crate::cluster::{Job, NodeId, PolicyId, Time};
+use crate::engine::{DecisionKind, Engine, Entry, ReleaseReason};
+use crate::units::seconds_text;
+
+pub struct PlacementLog {
+    writer: csv::Writer<File>,
+    origin: Time,
+    time: String,
+    devices: String,
+    row: csv::ByteRecord,
+}
+
+impl PlacementLog {
+    pub fn new(file: File, origin: Time) -> csv::Result<Self> {
+        let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(file);
+        writer.write_record(["time", "event", "request", "node", "devices", "policy"])?;
+        Ok(Self {
+            writer,
+            origin,
+            time: String::new(),
+            devices: String::new(),
+            row: csv::ByteRecord::new(),
+        })
+    }
+
+    pub fn write_iteration(&mut self, engine: &Engine) -> csv::Result<()> {
+        self.time.clear();
+        seconds_text(engine.now() - self.origin, &mut self.time);
+        engine.journal().iter().try_for_each(|entry| match entry {
+            Entry::Decided(decision) if !decision.is_shadow() => {
+                let event =
+                    if decision.kind == DecisionKind::Placed { "placed" } else { "unplaced" };
+                self.write(
+                    engine,
+                    event,
+                    &decision.job,
+                    decision.node,
+                    &decision.devices,
+                    decision.by.map(|by| by.policy),
+                )
+            }
+            Entry::Released(placement, reason) => {
+                let event = if *reason == ReleaseReason::Evicted { "evicted" } else { "finished" };
+                self.write(
+                    engine,
+                    event,
+                    &placement.job,
+                    Some(placement.node),
+                    &placement.devices,
+                    placement.policy,
+                )
+            }
+            Entry::Decided(_) | Entry::NodeChanged(_) => Ok(()),
+        })
+    }
+
+    fn write(
+        &mut self,
+        engine: &Engine,
+        event: &str,
+        job: &Job,
+        node: Option<NodeId>,
+        devices: &[u32],
+        policy: Option<PolicyId>,
+    ) -> csv::Result<()> {
+        self.devices.clear();
+        for (position, device) in devices.iter().enumerate() {
+            self.devices.push_str(if position == 0 { "" } else { "|" });
+            self.devices.push_str(itoa::Buffer::new().format(*device));
+        }
+        let node = node.map_or("", |node| engine.cluster.name(node));
+        let policy = policy.map_or("", |policy| engine.policies.name(policy));
+        self.row.clear();
+        self.row.extend([
+            &*self.time,
+            event,
+            &as_text(&job.name),
+            &as_text(node),
+            &self.devices,
+            &as_text(policy),
+        ]);
+        self.writer.write_byte_record(&self.row)
+    }
+
+    pub fn finish(mut self) -> std::io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+/// A spreadsheet would run a name that starts like a formula. An apostrophe keeps it text.
+fn as_text(name: &str) -> Cow<'_, str> {
+    if name.starts_with(['=', '+', '-', '@']) { format!("'{name}").into() } else { name.into() }
+}

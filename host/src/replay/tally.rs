@@ -1,0 +1,276 @@
+//! Sums a replay up, one iteration at a time.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time, WHOLE_DEVICE};
+use crate::config::Mode;
+use crate::engine::{DecisionKind, Engine, Entry, Readings, ReleaseReason};
+
+/// The share in use of each resource, by name. One that no node has reads 0.
+pub type Allocation = IndexMap<String, f64>;
+
+/// What `run --json` prints.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub policy: String,
+    pub mode: Mode,
+    pub seed: u64,
+    pub nodes: usize,
+    pub requests: u64,
+    pub placed: u64,
+    pub unplaced: u64,
+    pub evictions: u64,
+    pub lost_work: LostWork,
+    pub iterations: u64,
+    /// From the first arrival to the last event.
+    pub span_seconds: f64,
+    /// In cores, bytes, devices, or a named resource's own unit.
+    pub capacity: IndexMap<String, f64>,
+    pub allocation: Allocation,
+    pub peak_allocation: Allocation,
+    /// Nodes with any work on them, taken as `allocation` is.
+    pub nodes_in_use: f64,
+    pub wait_seconds: Waits,
+    pub by_size: Vec<SizeSummary>,
+    #[serde(flatten)]
+    pub readings: Readings,
+}
+
+/// How long evicted work had run, alone and times what it held.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct LostWork {
+    pub seconds: f64,
+    pub core_seconds: f64,
+    pub gpu_seconds: f64,
+}
+
+/// From arrival to first placement, over the requests that were ever placed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Waits {
+    /// How many waited at all.
+    pub waited: u64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SizeSummary {
+    pub size: String,
+    pub requests: u64,
+    pub unplaced: u64,
+    pub wait_seconds: Waits,
+}
+
+/// Requests of about one size. Counts are rounded up to a power of two.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Size {
+    Cores(u64),
+    GpuShare,
+    Gpus(u64),
+}
+
+impl Size {
+    fn of(shape: &Shape) -> Self {
+        match shape.demand.of(GPU) {
+            // Powers of four, since CPU requests vary more.
+            0 => Self::Cores(
+                4u64.pow(
+                    (shape.demand.of(CPU) as u64)
+                        .div_ceil(1000)
+                        .next_power_of_two()
+                        .ilog2()
+                        .div_ceil(2),
+                ),
+            ),
+            1..WHOLE_DEVICE => Self::GpuShare,
+            _ => Self::Gpus((shape.device_count() as u64).next_power_of_two()),
+        }
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::Cores(1) => "no GPU, up to 1 core".into(),
+            Self::Cores(cores) => format!("no GPU, up to {cores} cores"),
+            Self::GpuShare => "part of a GPU".into(),
+            Self::Gpus(1) => "1 GPU".into(),
+            Self::Gpus(2) => "2 GPUs".into(),
+            Self::Gpus(gpus) => format!("{} to {gpus} GPUs", gpus / 2 + 1),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Outcomes {
+    requests: u64,
+    unplaced: u64,
+    ever_placed: u64,
+    /// Only those above zero.
+    waits: Vec<Time>,
+}
+
+pub struct Tally {
+    mode: Mode,
+    first_arrival: Time,
+    last_time: Time,
+    /// What is in use of each resource, then the nodes in use.
+    levels: Vec<f64>,
+    peaks: Vec<f64>,
+    /// Each level times how long it lasted.
+    areas: Vec<f64>,
+    sizes: BTreeMap<Size, Outcomes>,
+    evictions: u64,
+    lost_work: LostWork,
+}
+
+impl Tally {
+    pub fn new(cluster: &Cluster, mode: Mode, first_arrival: Time) -> Self {
+        let zeros = vec![0.0; cluster.total_capacity().len() + 1];
+        Self {
+            mode,
+            first_arrival,
+            last_time: first_arrival,
+            levels: zeros.clone(),
+            peaks: zeros.clone(),
+            areas: zeros,
+            sizes: BTreeMap::new(),
+            evictions: 0,
+            lost_work: LostWork::default(),
+        }
+    }
+
+    pub fn add_iteration(&mut self, engine: &Engine) {
+        let (now, cluster) = (engine.now(), &engine.cluster);
+        let lasted = (now - self.last_time).max(0) as f64;
+        self.last_time = self.last_time.max(now);
+        let levels = cluster
+            .total_used()
+            .iter()
+            .map(|used| to_float(*used))
+            .chain([cluster.nodes_in_use() as f64]);
+        for (index, level) in levels.enumerate() {
+            self.areas[index] += std::mem::replace(&mut self.levels[index], level) * lasted;
+            self.peaks[index] = self.peaks[index].max(level);
+        }
+        for entry in engine.journal() {
+            match entry {
+                Entry::Decided(decision) if !decision.is_shadow() => {
+                    self.count(&decision.job, decision.kind, now)
+                }
+                Entry::Released(placement, ReleaseReason::Evicted) => {
+                    let (seconds, demand) =
+                        (seconds(now - placement.since()), &placement.job.shape.demand);
+                    self.evictions += 1;
+                    self.lost_work.seconds += seconds;
+                    self.lost_work.core_seconds += seconds * demand.of(CPU) as f64 / 1000.0;
+                    self.lost_work.gpu_seconds += seconds * demand.of(GPU) as f64 / 1000.0;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn count(&mut self, job: &Job, kind: DecisionKind, now: Time) {
+        let outcomes = self.sizes.entry(Size::of(&job.shape)).or_default();
+        let is_first = !job.is_counted.replace(true);
+        outcomes.requests += u64::from(is_first);
+        if kind == DecisionKind::Unplaced {
+            outcomes.unplaced += 1;
+        } else if is_first {
+            outcomes.ever_placed += 1;
+            outcomes.waits.extend((now > job.arrival).then_some(now - job.arrival));
+        }
+    }
+
+    pub fn summary(mut self, engine: &Engine, policy: String, seed: u64) -> Summary {
+        let cluster = &engine.cluster;
+        let span = self.last_time - self.first_arrival;
+        let typical = match self.mode {
+            Mode::Timed if span > 0 => self.areas.iter().map(|area| area / span as f64).collect(),
+            _ => self.levels,
+        };
+        let by_resource = |value: &dyn Fn(usize, f64) -> f64| -> Allocation {
+            let resources =
+                cluster.catalog.resources.iter().zip(cluster.total_capacity()).enumerate();
+            resources
+                .map(|(index, (name, capacity))| (name.to_owned(), value(index, *capacity as f64)))
+                .collect()
+        };
+        let shares = |levels: &[f64]| {
+            by_resource(&|index, capacity| {
+                if capacity > 0.0 { levels[index] / capacity } else { 0.0 }
+            })
+        };
+
+        let total = |count: fn(&Outcomes) -> u64| self.sizes.values().map(count).sum::<u64>();
+        let (requests, unplaced, ever_placed) = (
+            total(|size| size.requests),
+            total(|size| size.unplaced),
+            total(|size| size.ever_placed),
+        );
+        let mut all_waits: Vec<Time> =
+            self.sizes.values().flat_map(|size| &size.waits).copied().collect();
+        let by_size = self.sizes.iter_mut().map(|(size, outcomes)| SizeSummary {
+            size: size.name(),
+            requests: outcomes.requests,
+            unplaced: outcomes.unplaced,
+            wait_seconds: Waits::of(&mut outcomes.waits, outcomes.ever_placed),
+        });
+        Summary {
+            policy,
+            mode: self.mode,
+            seed,
+            nodes: cluster.len(),
+            requests,
+            placed: requests - unplaced,
+            unplaced,
+            evictions: self.evictions,
+            lost_work: self.lost_work,
+            iterations: engine.iteration(),
+            span_seconds: seconds(span),
+            capacity: by_resource(&|index, capacity| {
+                if matches!(index, CPU | GPU) { capacity / 1000.0 } else { capacity }
+            }),
+            allocation: shares(&typical),
+            peak_allocation: shares(&self.peaks),
+            nodes_in_use: typical[typical.len() - 1],
+            wait_seconds: Waits::of(&mut all_waits, ever_placed),
+            by_size: by_size.collect(),
+            readings: engine.readings(),
+        }
+    }
+}
+
+impl Waits {
+    /// Of `count` waits, where all but these were zero.
+    fn of(waits: &mut [Time], count: u64) -> Self {
+        waits.sort_unstable();
+        let zeros = count as usize - waits.len();
+        let quantile = |q: f64| {
+            ((q * count as f64).ceil() as usize)
+                .checked_sub(zeros + 1)
+                .map_or(0.0, |index| seconds(waits[index]))
+        };
+        let total = waits.iter().fold(0.0, |total, wait| total + seconds(*wait));
+        Self {
+            waited: waits.len() as u64,
+            mean: total / count.max(1) as f64,
+            p50: quantile(0.5),
+            p99: quantile(0.99),
+            max: quantile(1.0),
+        }
+    }
+}
+
+fn seconds(time: Time) -> f64 {
+    time as f64 / SECOND as f64
+}
+
+/// The general conversion is a slow library call, and sums nearly always fit 64 bits.
+fn to_float(sum: i128) -> f64 {
+    i64::try_from(sum).map_or_else(|_| sum as f64, |sum| sum as f64)
+}

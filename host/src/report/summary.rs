@@ -1,0 +1,122 @@
+//! The summary of one replay.
+
+use std::fmt::{self, Display};
+
+use super::Table;
+use super::format::{amount, count, counted, figure, nanos, percent, seconds};
+use crate::config::Mode;
+use crate::engine::Readings;
+use crate::problem::printable;
+use crate::replay::Summary;
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}\n", printable(&self.policy), scenario(self))?;
+        writeln!(f, "{}", outcomes(self))?;
+        writeln!(f, "{}", allocation(self))?;
+        write!(f, "{}", operations(&self.readings))?;
+        let metrics = plugin_metrics(&self.readings);
+        if !metrics.is_empty() {
+            write!(f, "\n{metrics}")?;
+        }
+        self.readings
+            .faults
+            .iter()
+            .try_for_each(|fault| writeln!(f, "\nfault: {}", printable(&fault.to_string())))
+    }
+}
+
+pub fn scenario(summary: &Summary) -> String {
+    let (requests, nodes) =
+        (counted(summary.requests, "request"), counted(summary.nodes as u64, "node"));
+    match summary.mode {
+        Mode::Timed => format!(
+            "{requests} on {nodes} over {}, seed {}",
+            seconds(summary.span_seconds),
+            summary.seed
+        ),
+        Mode::Fill => format!("{requests} filling {nodes}, seed {}", summary.seed),
+    }
+}
+
+fn outcomes(summary: &Summary) -> Table {
+    let mut table = Table::new([""; 0], 2);
+    table.row(["placed", &count(summary.placed)]);
+    table.row(["unplaced", &count(summary.unplaced)]);
+    if summary.mode == Mode::Timed {
+        let waits = &summary.wait_seconds;
+        let [mean, p50, p99] = [waits.mean, waits.p50, waits.p99].map(seconds);
+        let detail = if waits.waited > 0 {
+            format!(" (over all: mean {mean}, p50 {p50}, p99 {p99})")
+        } else {
+            String::new()
+        };
+        table.row(["had to wait", &format!("{}{detail}", count(waits.waited))]);
+        let lost = &summary.lost_work;
+        let [time, cores, gpus] = [
+            seconds(lost.seconds),
+            figure(lost.core_seconds / 3600.0),
+            figure(lost.gpu_seconds / 3600.0),
+        ];
+        let detail = if summary.evictions > 0 {
+            format!(" (lost {time} of work: {cores} core-hours, {gpus} GPU-hours)")
+        } else {
+            String::new()
+        };
+        table.row(["evictions", &format!("{}{detail}", count(summary.evictions))]);
+    }
+    table.row(["nodes in use", &figure(summary.nodes_in_use)]);
+    table
+}
+
+fn allocation(summary: &Summary) -> Table {
+    let columns = if summary.mode == Mode::Timed { 4 } else { 3 };
+    let mut table = Table::new(&["resource", "capacity", "allocated", "peak"][..columns], 1);
+    for (name, &capacity) in summary.capacity.iter().filter(|(_, capacity)| **capacity > 0.0) {
+        let row = [
+            name.clone(),
+            amount(name, capacity),
+            percent(summary.allocation[name]),
+            percent(summary.peak_allocation[name]),
+        ];
+        table.row(&row[..columns]);
+    }
+    table
+}
+
+/// The costliest first, so that a slow plugin is on top. The iteration holds them all, and is last.
+pub fn operations(readings: &Readings) -> Table {
+    let mut ran: Vec<_> =
+        readings.operations.iter().filter(|(_, durations)| durations.count > 0).collect();
+    ran.sort_by(|(a_name, a), (b_name, b)| {
+        (*a_name == "iteration")
+            .cmp(&(*b_name == "iteration"))
+            .then(b.total_ns().total_cmp(&a.total_ns()))
+    });
+    let is_extended = ran.iter().any(|(_, durations)| durations.extended.is_some());
+    let header = ["operation", "count", "total", "mean", "stdev", "min", "p50", "p99", "max"];
+    let mut table = Table::new(&header[..if is_extended { 9 } else { 4 }], 1);
+    for (name, durations) in ran {
+        let basic = [
+            name.clone(),
+            count(durations.count),
+            nanos(Some(durations.total_ns())),
+            nanos(durations.mean_ns),
+        ];
+        let extended = durations.extended.iter().flat_map(|spread| {
+            let exact = [spread.min_ns, spread.p50_ns, spread.p99_ns, spread.max_ns]
+                .map(|nanos| nanos.map(|nanos| nanos as f64));
+            [spread.stdev_ns].into_iter().chain(exact).map(nanos)
+        });
+        table.row(basic.into_iter().chain(extended));
+    }
+    table
+}
+
+fn plugin_metrics(readings: &Readings) -> Table {
+    let mut table = Table::new(["metric", "value"], 1);
+    for metric in &readings.plugin_metrics {
+        table.row([format!("{}.{}", metric.instance, metric.name), figure(metric.value)]);
+    }
+    table
+}

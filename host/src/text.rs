@@ -1,0 +1,41 @@
+//! Reading a text file, however it was saved.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use crate::problem::{Problem, line_at};
+
+/// Reads UTF-8, or what a byte order mark names, from a file that is gzipped if it ends in `.gz`.
+pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, Problem> {
+    let limit = limit_mib << 20;
+    let too_large =
+        || Problem::new(format!("the text is over the limit of {limit_mib} MiB")).in_file(path);
+    let unreadable =
+        |error: io::Error| Problem::new(format!("cannot read it: {error}")).in_file(path);
+
+    let file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().map_err(unreadable)?.len();
+    if size > limit {
+        return Err(too_large());
+    }
+    let bytes: Box<dyn Read> =
+        match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) {
+            true => Box::new(MultiGzDecoder::new(file)),
+            false => Box::new(file),
+        };
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut text = Vec::with_capacity(size as usize + 1);
+    if decoder.take(limit + 1).read_to_end(&mut text).map_err(unreadable)? as u64 > limit {
+        return Err(too_large());
+    }
+    String::from_utf8(text).map_err(|error| {
+        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+        Problem::new("the text is not UTF-8")
+            .at_line(path, line_at(&valid, valid.len()))
+            .help("save it as UTF-8; if it is gzipped, end its name in .gz")
+    })
+}
