@@ -222,13 +222,11 @@ impl Instance {
 
     /// The last call. A second does nothing.
     pub fn destroy(&mut self) -> Result<(), Box<Fault>> {
-        let result = match (self.library.plugin.destroy, self.state) {
-            // SAFETY: this is the instance that `create` made, and it is forgotten below.
-            (Some(destroy), Some(_)) => {
-                self.call(Hook::Destroy, |state| unsafe { destroy(state) }).map(drop)
-            }
-            _ => Ok(()),
+        let Some(destroy) = self.library.plugin.destroy.filter(|_| self.state.is_some()) else {
+            return Ok(());
         };
+        // SAFETY: this is the instance that `create` made, and it is forgotten below.
+        let result = self.call(Hook::Destroy, |state| unsafe { destroy(state) }).map(drop);
         self.state = None;
         result
     }

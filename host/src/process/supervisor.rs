@@ -102,6 +102,7 @@ impl Supervisor<'_> {
             if std::mem::replace(&mut stops_passed_on, stop_requests()) == 0 && stops_passed_on > 0
             {
                 running.values_mut().for_each(Child::interrupt);
+                tracing::info!("stopping; a second signal does not wait for the post hooks");
             }
             if let Ok((number, line)) = heard.recv_timeout(TICK)
                 && let Some(mut child) = running.remove(&number)

@@ -56,7 +56,7 @@ pub fn real_parent(parent: &Path, is_named: bool) -> Result<PathBuf, String> {
 fn others_can_swap_entries(directory: &Metadata) -> bool {
     let (us, our_group) = (geteuid().as_raw(), getegid().as_raw());
     // Many systems give each user a group of their own, with the same number.
-    let is_own_group = directory.gid() == our_group && our_group == us && us != 0;
+    let is_own_group = directory.gid() == our_group && our_group == us;
     let others_write = directory.mode() & if is_own_group { 0o002 } else { 0o022 } != 0;
     let is_sticky = directory.mode() & 0o1000 != 0;
     (others_write && !is_sticky) || ![0, us].contains(&directory.uid())

@@ -1,0 +1,184 @@
+//! Seeded random scenarios, against a model of the rules and against each other.
+
+use std::collections::HashMap;
+
+use crate::support::model::{self, Candidate, Policy};
+use crate::support::scenario::Scenario;
+
+const SEEDS: u64 = 24;
+
+/// What the request would leave free, over a common denominator so that ties are exact.
+fn left_free(candidate: &Candidate) -> i128 {
+    let largest = candidate.largest.map(|largest| i128::from(largest.max(1)));
+    let denominator = largest[0] * largest[1] * largest[2];
+    (0..3)
+        .map(|resource| {
+            i128::from(candidate.free[resource] - candidate.request.demand[resource]) * denominator
+                / largest[resource]
+        })
+        .sum()
+}
+
+/// Each mode, with and without node events: the scenario, and the start of its config.
+fn scenarios(seeds: u64) -> impl Iterator<Item = (u64, Scenario, &'static str)> {
+    (0..seeds).map(|seed| match seed % 3 {
+        0 => (seed, Scenario::random(seed, false), "workload.mode = 'fill'\n"),
+        kind => (seed, Scenario::random(seed, kind == 2), ""),
+    })
+}
+
+/// The model overcommits nothing and accounts for every request, so the same rows do neither.
+#[track_caller]
+fn assert_follows_the_model(plugin: &str, policy: Policy) {
+    for (seed, scenario, mode) in scenarios(SEEDS) {
+        let expected = if mode.is_empty() {
+            model::timed(&scenario, policy)
+        } else {
+            model::fill(&scenario, policy)
+        };
+        let sandbox = scenario.sandbox(&format!("{mode}[policies.p]\n{plugin}"));
+        for options in ["", "--exhaustive"] {
+            let rows = sandbox.placements(options);
+            let first_difference = (0..rows.len().max(expected.len()))
+                .find(|index| rows.get(*index) != expected.get(*index));
+            assert_eq!(
+                first_difference.map(|index| (rows.get(index), expected.get(index))),
+                None,
+                "seed {seed} {options}"
+            );
+        }
+    }
+}
+
+#[test]
+fn best_fit_follows_the_model() {
+    assert_follows_the_model("plugin = 'best-fit'", &|candidate| Some([-left_free(candidate), 0]));
+}
+
+#[test]
+fn spread_follows_the_model() {
+    assert_follows_the_model("plugin = 'spread'", &|candidate| Some([left_free(candidate), 0]));
+}
+
+#[test]
+fn a_refusing_policy_with_two_keys_follows_the_model_whatever_it_declares() {
+    let policy = |candidate: &Candidate| {
+        (candidate.residents.len() < 2)
+            .then(|| [candidate.free[0].into(), candidate.free[1].into()])
+    };
+    for declares in ["anything", "shape", "node"] {
+        let config = format!(
+            "plugin = PUPPET\nconfig = {{ declares = '{declares}', scores = 'roomiest', most_residents = 2 }}"
+        );
+        assert_follows_the_model(&config, &policy);
+    }
+}
+
+#[test]
+fn a_policy_with_a_label_in_its_shape_follows_the_model() {
+    let policy = |candidate: &Candidate| {
+        let teammates = candidate
+            .residents
+            .iter()
+            .filter(|resident| resident.team == candidate.request.team)
+            .count();
+        (candidate.residents.len() < 4)
+            .then_some([if candidate.name == "n0" { 99 } else { teammates as i128 }, 0])
+    };
+    let config = "plugin = PUPPET\nconfig = { declares = 'shape-and-team', scores = 'teammates', most_residents = 4, favourite = 'n0' }";
+    assert_follows_the_model(config, &policy);
+}
+
+/// Policies that the model does not have.
+const OTHERS: &[&str] = &["plugin = 'random'"];
+
+#[test]
+fn every_policy_keeps_the_invariants_and_repeats_itself() {
+    for (seed, scenario, mode) in scenarios(SEEDS / 2) {
+        for plugin in OTHERS {
+            let sandbox = scenario.sandbox(&format!(
+                "seed = {seed}\n{mode}workload.shuffle = true\n[policies.p]\n{plugin}"
+            ));
+            let rows = sandbox.placements("");
+            assert_eq!(
+                rows,
+                sandbox.placements(""),
+                "seed {seed}, {plugin}: the second run differs"
+            );
+            assert_eq!(
+                rows,
+                sandbox.placements("--exhaustive"),
+                "seed {seed}, {plugin}: --exhaustive differs"
+            );
+            let unplaced = audit(&scenario, &rows);
+            let summary = sandbox.berth("run --json").json();
+            let total = scenario.requests.len();
+            assert_eq!(
+                [&summary["requests"], &summary["placed"], &summary["unplaced"]],
+                [total, total - unplaced, unplaced]
+            );
+        }
+    }
+}
+
+/// Checks that nothing is overcommitted or lands on a closed node, and that each request has one
+/// story. Returns how many ended unplaced.
+fn audit(scenario: &Scenario, rows: &[String]) -> usize {
+    let mut used: HashMap<(&str, String), i64> = HashMap::new();
+    let mut last_event: HashMap<&str, &str> = HashMap::new();
+    for row in rows {
+        let [time, event, name, node, devices, _] = row.split(',').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
+        let was_placed = match last_event.insert(name, event) {
+            None | Some("evicted") => false,
+            Some("placed") => true,
+            Some(end) => panic!("{row} comes after {end}"),
+        };
+        assert_eq!(was_placed, matches!(event, "finished" | "evicted"), "{row}");
+        let Some(id) = scenario.nodes.iter().position(|known| known.name == node) else { continue };
+        let (host, request) = (
+            &scenario.nodes[id],
+            scenario.requests.iter().find(|known| known.name == name).unwrap(),
+        );
+
+        let devices: Vec<i64> =
+            devices.split_terminator('|').map(|device| device.parse().unwrap()).collect();
+        assert_eq!(devices.len() as i64, (request.demand[2] + 999) / 1000, "{row}");
+        let resources = (0..4).map(|resource| {
+            (format!("resource {resource}"), request.demand[resource], host.capacity[resource])
+        });
+        let parts = devices.iter().map(|device| {
+            (
+                format!("device {device}"),
+                request.demand[2].min(1000),
+                (host.capacity[2] - 1000 * device).min(1000),
+            )
+        });
+        for (what, demand, capacity) in resources.chain(parts) {
+            let used = used.entry((node, what)).or_default();
+            *used += if event == "placed" { demand } else { -demand };
+            assert!((0..=capacity).contains(used), "{row} overcommits");
+        }
+        if event == "placed" {
+            assert!(
+                host.partition == request.partition && [host.zone, ""].contains(&request.zone),
+                "{row}"
+            );
+            assert!(request.models.is_empty() || request.models.contains(host.model), "{row}");
+            let so_far = scenario
+                .events
+                .iter()
+                .filter(|event| event.node == id && event.time <= time.parse().unwrap());
+            assert!(
+                so_far
+                    .max_by_key(|event| event.time)
+                    .is_none_or(|last| !matches!(last.event, "drain" | "lost")),
+                "{row} is on a closed node"
+            );
+        }
+    }
+    assert_eq!(last_event.len(), scenario.requests.len());
+    assert!(!last_event.values().any(|event| *event == "evicted"));
+    last_event.values().filter(|event| **event == "unplaced").count()
+}

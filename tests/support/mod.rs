@@ -1,0 +1,43 @@
+//! What the tests share.
+
+pub mod build;
+pub mod model;
+mod sandbox;
+pub mod scenario;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use sandbox::{Ran, Running, Sandbox};
+
+/// The root of the checkout.
+pub fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+/// The directory of the public trace.
+pub fn trace() -> PathBuf {
+    std::env::var_os("BERTH_TRACE").expect("BERTH_TRACE names the trace's directory").into()
+}
+
+/// Polls until there is a value. The deadline only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = look() {
+            return value;
+        }
+        assert!(start.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10).max(start.elapsed() / 20));
+    }
+}
+
+/// The names in a directory, sorted. One that is not there has none.
+pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
+    let listed = std::fs::read_dir(directory).into_iter().flatten();
+    let mut names: Vec<_> =
+        listed.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
