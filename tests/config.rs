@@ -120,3 +120,12 @@ fn paths_start_at_the_config() {
     );
     sandbox.berth("run deep/down/berth.toml --policy mine").ok().prints(&["mine: 600 requests"]);
 }
+
+#[test]
+fn a_shadow_decides_nothing_and_the_summary_says_how_often_it_disagreed() {
+    let sandbox = Sandbox::small(
+        "policies.p.plugin = 'best-fit'\npolicies.s = { plugin = 'spread', shadow = true }",
+    );
+    assert_eq!(sandbox.nodes_chosen(""), "a a b");
+    sandbox.berth("run").ok().prints(&["p: 3 requests", "shadow s disagreed on 2 of 3 offers"]);
+}

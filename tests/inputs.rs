@@ -42,6 +42,7 @@ fn a_bad_row_names_its_file_line_and_column() {
             "column `gpus` looks like a misspelling of `gpu`\n --> requests.csv:1",
         ),
         ("name,cpu,CPU_milli\nr,1,1\n", "are both `cpu`"),
+        ("name,cpu,mem\nr,1,1Gi\n", "column `mem` looks like a misspelling of `memory`"),
         ("job,cpu\nr,1\n", "there is no column `name`"),
         ("name,queue\nr,\n", "there is no resource column"),
         ("", "the file is empty\n --> requests.csv"),
@@ -83,4 +84,16 @@ fn the_column_names_of_the_public_trace_are_known() {
         POLICY,
     );
     assert_eq!(sandbox.placements(""), Sandbox::with(NODES, REQUESTS, POLICY).placements(""));
+}
+
+#[test]
+fn requests_that_no_node_can_ever_take_are_pointed_out() {
+    let requests =
+        "name,cpu,selector,gpu_model\nbig,99,,\nbigger,100,,\npicky,1,zone=1,\nfussy,1,,H100\n";
+    let notes = [
+        "enough cpu for `big` and 1 more",
+        "the label `zone=1` for `picky`",
+        "the GPU model `H100` for `fussy`",
+    ];
+    Sandbox::with(NODES, requests, POLICY).berth("check").ok().says(&notes);
 }

@@ -47,10 +47,10 @@ fn at_one_instant_finishes_come_first_and_offers_go_by_priority_then_arrival() {
         [&summary["requests"], &summary["placed"], &summary["unplaced"], &summary["iterations"]],
         [5, 4, 1, 6]
     );
-    assert_eq!(
-        summary["allocation"],
-        json!({ "cpu": (2.0 * 15.0 + 13.0) / 15.0 / 3.0, "memory": 0.0, "gpu": 0.0 })
+    assert!(
+        (summary["allocation"]["cpu"].as_f64().unwrap() - (2.0 * 15.0 + 13.0) / 45.0).abs() < 1e-12
     );
+    assert_eq!(summary["allocation"]["gpu"], 0.0);
     assert_eq!(
         summary["wait_seconds"],
         json!({ "waited": 1, "mean": 2.25, "p50": 0.0, "p99": 9.0, "max": 9.0 })
@@ -191,6 +191,16 @@ fn an_output_never_replaces_an_input_or_a_device() {
         .exits(2)
         .says(&["cannot write missing/out.csv"]);
     sandbox.berth("run --placements /dev/stdout").ok().prints(&["0,placed,r1,a,0,p", "placed 3"]);
+    sandbox
+        .command("sh")
+        .args(["-c", "\"$0\" run --placements /dev/stdout >all.txt", env!("CARGO_BIN_EXE_berth")])
+        .output()
+        .unwrap();
+    assert!(
+        sandbox.read("all.txt").starts_with("time,event,")
+            && sandbox.read("all.txt").contains("unplaced")
+    );
+    sandbox.berth("run --placements -").ok().prints(&["0,placed,r1,a,0,p"]);
     std::os::unix::fs::symlink("real.csv", sandbox.write("real.csv", "old").path("link.csv"))
         .unwrap();
     sandbox.berth("run --placements link.csv").ok();

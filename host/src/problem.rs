@@ -125,12 +125,14 @@ pub fn suggest(unknown: &str, valid: impl IntoIterator<Item = impl AsRef<str>>) 
     let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
     let unknown = unknown.to_lowercase();
     let distance = |name: &&String| strsim::osa_distance(&unknown, &name.to_lowercase());
-    match valid.iter().min_by_key(distance) {
-        None => "there are none to choose from".to_owned(),
-        Some(nearest) if (2..=MOST_LISTED).contains(&valid.len()) => {
-            format!("the nearest is `{nearest}`; valid are {}", valid.join(", "))
-        }
-        Some(nearest) => format!("the nearest is `{nearest}`"),
+    let Some(nearest) = valid.iter().min_by_key(distance) else {
+        return "there are none to choose from".to_owned();
+    };
+    let is_near = 2 * distance(&nearest) <= unknown.len().max(nearest.len());
+    match (is_near, valid.len() <= MOST_LISTED) {
+        (true, true) => format!("the nearest is `{nearest}`; valid are {}", valid.join(", ")),
+        (false, true) => format!("valid are {}", valid.join(", ")),
+        (_, false) => format!("the nearest is `{nearest}`"),
     }
 }
 

@@ -6,7 +6,7 @@ mod run;
 mod scaffold;
 
 use std::fmt::Display;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,7 +18,7 @@ use crate::failure::{Doing, Failure, Result};
 use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
-use crate::process::{Output, Session, Supervisor, Task, work};
+use crate::process::{Output, Session, Supervisor, Task, to_stdout, work};
 use crate::replay::{Check, Replay};
 
 /// Places work on a cluster through plugins that are loaded as native libraries.
@@ -129,12 +129,8 @@ fn output(path: Option<&Path>, session: &Session) -> Result<Option<Output>, Prob
     path.map(|path| Output::new(path, session.config.files().chain(plugins))).transpose()
 }
 
-/// Writes a result. A reader that stops early, as `head` does, is no failure.
 fn print(result: impl Display) -> Result {
-    match std::io::stdout().write_all(result.to_string().as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.doing("write the result"),
-    }
+    to_stdout(&mut result.to_string().as_bytes())
 }
 
 fn print_as(json: bool, result: &(impl Display + Serialize)) -> Result {

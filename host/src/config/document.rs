@@ -23,6 +23,7 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self, Problem> {
+        let path = &if path.is_dir() { path.join("berth.toml") } else { path.to_owned() };
         match read_text(path, MAX_CONFIG_MIB) {
             Ok(text) => Ok(Self { path: path.to_owned(), text }),
             Err(problem) if !path.exists() => {
@@ -36,6 +37,12 @@ impl ConfigFile {
     pub fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
+}
+
+/// A path from a config, which starts at `base`, or at the home directory after `~`.
+pub fn resolve_path(base: &Path, path: &Path) -> PathBuf {
+    let from_home = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    from_home.unwrap_or_else(|| base.join(path))
 }
 
 /// A JSON Pointer to a value of the config, such as `/policies/pack/plugin`.
@@ -88,7 +95,7 @@ impl Document {
             let located = syntax
                 .into_iter()
                 .map(|(span, message)| Problem::new(message).at_span(&file.path, &text, span));
-            return Err(located.take(20).collect());
+            return Err(located.take(5).collect());
         }
         let mut document = Self { file, spans: HashMap::new() };
         let root = document.table(&Pointer::default(), table.get_ref(), problems);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-pub use document::{ConfigFile, Document, Pointer};
+pub use document::{ConfigFile, Document, Pointer, resolve_path};
 pub use inputs::{ColumnMapping, Mode, TableFile, Workload};
 pub use plugins::{InterceptorConfig, OnFailure, PluginConfig, PolicyConfig, Sorting};
 use section::Section;
@@ -104,11 +104,12 @@ impl Config {
     /// the cause.
     pub fn missing_default(&self) -> Option<Problem> {
         let is_stated = self.document.has(&Pointer::default().child("default_policy"));
-        (self.default_policy.is_none() && !is_stated && !self.policies.is_empty()).then(|| {
+        let example = self.policies.iter().find(|policy| !policy.shadow)?;
+        (self.default_policy.is_none() && !is_stated).then(|| {
             Problem::new("`default_policy` is needed, unless exactly one policy decides")
                 .help(format!(
                     "add a first line such as default_policy = \"{}\"",
-                    self.policies[0].plugin.name
+                    example.plugin.name
                 ))
                 .in_file(&self.document.file.path)
         })
@@ -138,7 +139,8 @@ fn find_policy<'a>(
 ) -> Result<PolicyId, Problem> {
     let found = names.clone().position(|known| known == name);
     found.ok_or_else(|| {
-        Problem::new(format!("there is no policy `{name}`")).help(suggest(name, names))
+        Problem::new(format!("there is no policy `{name}`"))
+            .help(format!("{}; each policy is a [policies.NAME] table", suggest(name, names)))
     })
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Document, Pointer};
+use super::{Document, Pointer, resolve_path};
 use crate::cluster::Time;
 use crate::problem::{Problem, suggest};
 use crate::units::{self, DecimalMark};
@@ -123,7 +123,7 @@ impl<'a> Section<'a> {
 
     /// A path, which starts at the config's directory.
     pub fn path(&mut self, key: &str) -> Option<PathBuf> {
-        self.get(key).map(|path: PathBuf| self.document.file.directory().join(path))
+        self.get(key).map(|path: PathBuf| resolve_path(self.document.file.directory(), &path))
     }
 
     /// A table, which reads as empty if it is absent.
@@ -150,7 +150,13 @@ impl<'a> Section<'a> {
 impl Drop for Section<'_> {
     fn drop(&mut self) {
         for key in self.entries.keys() {
-            self.report(unknown_key(self.document, &self.at, key, &self.asked));
+            let mut problem = unknown_key(self.document, &self.at, key, &self.asked);
+            if let Some(help) =
+                problem.help.as_mut().filter(|_| self.asked.iter().any(|key| key == "config"))
+            {
+                help.push_str("; the plugin's own keys go under `config`");
+            }
+            self.report(problem);
         }
     }
 }

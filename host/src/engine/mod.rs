@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
 pub use mix::Mix;
-pub use policies::Policies;
+pub use policies::{Policies, Verdicts};
 pub use select::{Choice, Scope};
 pub use setup::{Casting, Plugins};
 
@@ -51,6 +51,8 @@ pub struct Engine {
 /// What the engine and its plugins have counted so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Readings {
+    /// By policy.
+    pub decisions: IndexMap<String, Verdicts>,
     /// `iteration`, `node_update`, and `INSTANCE.HOOK` or `INSTANCE.sort`.
     pub operations: IndexMap<String, Durations>,
     pub plugin_metrics: Vec<MetricReading>,
@@ -179,6 +181,11 @@ impl Engine {
             instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
         });
         Readings {
+            decisions: self
+                .policies
+                .seats()
+                .map(|(_, seat)| (seat.instance().name().to_owned(), seat.verdicts))
+                .collect(),
             operations: own.into_iter().chain(sorts).chain(hooks).collect(),
             plugin_metrics: self.instances().flat_map(Instance::metrics).collect(),
             faults: self.policies.faults.iter().chain(&self.interceptors.faults).cloned().collect(),

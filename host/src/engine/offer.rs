@@ -106,6 +106,7 @@ impl Engine {
                 break (by, answer);
             }
         };
+        self.policies.count(by.policy, choice, choice);
         let mut from = 0;
         while let Some(policy) = self.policies.next_shadow(from).filter(|_| choice != Choice::NoFit)
         {
@@ -113,6 +114,7 @@ impl Engine {
             if let Some((shadow_choice, devices)) =
                 self.policies.call(policy, &mut self.cluster, ask)?
             {
+                self.policies.count(policy, shadow_choice, choice);
                 let (kind, node) = match shadow_choice {
                     Choice::Node(node) => (DecisionKind::Placed, Some(node)),
                     Choice::Refused | Choice::NoFit => (DecisionKind::Unplaced, None),

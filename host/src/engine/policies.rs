@@ -1,8 +1,10 @@
 //! The policies of an application: who is in charge of a request, and what each one hears.
 
+use serde::{Deserialize, Serialize};
+
 use super::journal::Decider;
 use super::mix::Mix;
-use super::select::Selector;
+use super::select::{Choice, Selector};
 use crate::cluster::{Cluster, ClusterView, Job, PolicyId, Time};
 use crate::failure::Fault;
 use crate::plugin::{Instance, PolicyInstance};
@@ -17,6 +19,16 @@ pub struct Seat {
     pub expected_mix: Option<Mix>,
     pub is_ejected: bool,
     pub wake_at: Option<Time>,
+    pub verdicts: Verdicts,
+}
+
+/// How a policy has answered the offers that fit somewhere.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub placed: u64,
+    pub refused: u64,
+    /// For a shadow: how often its node, or its refusal, was not that of the policy in charge.
+    pub disagreed: Option<u64>,
 }
 
 impl Seat {
@@ -81,6 +93,14 @@ impl Policies {
             .first_working(assigned)
             .expect("a failure without a fallback ends the application");
         Decider { policy, is_fallback: policy != assigned, is_shadow: false }
+    }
+
+    /// Counts a policy's answer. `decided` is the answer that held.
+    pub fn count(&mut self, id: PolicyId, answer: Choice, decided: Choice) {
+        let verdicts = &mut self.seats[id].as_mut().expect("it has just answered").verdicts;
+        verdicts.placed += u64::from(matches!(answer, Choice::Node(_)));
+        verdicts.refused += u64::from(answer == Choice::Refused);
+        verdicts.disagreed = verdicts.disagreed.map(|count| count + u64::from(answer != decided));
     }
 
     pub fn is_forced(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::chain::Chain;
 use super::mix::Mix;
-use super::policies::{Policies, Seat};
+use super::policies::{Policies, Seat, Verdicts};
 use super::select::Selector;
 use crate::cluster::PolicyId;
 use crate::config::{Config, OnFailure, PolicyConfig, Sorting};
@@ -70,14 +70,16 @@ impl Plugins {
                 let instance = load_policy(policy, file, environment)
                     .map_err(|found| problems.extend(found))
                     .ok()?;
+                let is_shadow = policy.shadow && casting.forced.is_none();
                 has_part[id].then(|| Seat {
+                    verdicts: Verdicts { disagreed: is_shadow.then_some(0), ..Verdicts::default() },
                     selector: Selector::new(
                         instance,
                         policy.sorting,
                         casting.exhaustive,
                         environment.extended_metrics,
                     ),
-                    is_shadow: policy.shadow && casting.forced.is_none(),
+                    is_shadow,
                     expected_mix: casting.expected_mixes[id].take(),
                     is_ejected: false,
                     wake_at: None,

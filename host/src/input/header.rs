@@ -10,6 +10,13 @@ use crate::units::Measure;
 const MAX_TITLE_LINES: usize = 100;
 const MAX_COLUMNS: usize = 1000;
 const SEPARATORS: [u8; 4] = *b",;\t|";
+/// Squeezed headers that plainly mean one of our columns, and so are not safe to ignore.
+const SYNONYMS: [(&str, &[&str]); 4] = [
+    ("cpu", &["cores", "vcpu", "vcpus", "numcpu", "numcpus", "cpucount"]),
+    ("memory", &["mem", "ram", "memorygb", "memorygib", "memgb", "memmb"]),
+    ("gpu", &["gpucount", "numgpus", "ngpus"]),
+    ("gpu_model", &["gputype"]),
+];
 
 /// A column that Berth knows.
 pub struct Column {
@@ -230,12 +237,17 @@ impl Names<'_> {
             .flat_map(Column::headers)
             .map(|(known, _)| known)
             .find(|known| is_near(known, &written));
-        let meant = meant.or_else(|| {
+        let is_absent = |name: &str| {
+            self.schema.has_resources && !fields.iter().any(|field| field.column == name)
+        };
+        let synonym =
+            SYNONYMS.iter().find(|(name, others)| others.contains(&&*written) && is_absent(name));
+        let meant = meant.or(synonym.map(|(name, _)| *name)).or_else(|| {
             let prefix = written.split_once(':')?.0;
             (self.schema.has_resources && is_near("resource", prefix)).then_some("resource:NAME")
         })?;
         let help = format!(
-            "rename it to `{meant}`, or to something unlike that if Berth should ignore it"
+            "rename it to `{meant}` or map it in `columns`; to have it ignored, give it an unlike name"
         );
         Some(
             Problem::new(format!("column `{cell}` looks like a misspelling of `{meant}`"))

@@ -4,6 +4,7 @@ mod clock;
 mod common;
 mod events;
 mod header;
+mod hopeless;
 mod nodes;
 mod requests;
 mod table;
@@ -59,7 +60,7 @@ impl<'a> Reader<'a> {
             config.events.as_ref().map(|file| events::read(self, file, &index, &mut clock));
         let requests = requests.unwrap_or_default();
         if self.problems.is_empty() && !nodes.is_empty() {
-            self.note_names_without_nodes(&nodes);
+            self.notes.extend(hopeless::notes(&self.catalog, &nodes, &requests));
         }
         Inputs { nodes, requests, events: events.unwrap_or_default(), origin: clock.origin() }
     }
@@ -69,21 +70,5 @@ impl<'a> Reader<'a> {
         let columns = self.config.workload.requests.as_ref().map(|file| file.columns.clone());
         let file = TableFile { path: path.to_owned(), at, columns: columns.unwrap_or_default() };
         requests::read(self, &file, None, &mut Clock::default())
-    }
-
-    fn note_names_without_nodes(&mut self, nodes: &[NodeSpec]) {
-        let Catalog { resources, models, partitions } = &self.catalog;
-        // Nodes are read first, so every later id comes from a request.
-        let first_unused = |id: fn(&NodeSpec) -> usize| nodes.iter().map(id).max().unwrap_or(0) + 1;
-        for (what, names, first) in [
-            ("GPU model", models, first_unused(|node| node.model as usize)),
-            ("partition", partitions, first_unused(|node| node.partition as usize)),
-            ("resource", resources, first_unused(|node| node.capacity.len() - 1)),
-        ] {
-            let unused: Vec<_> = names.iter().skip(first).take(10).collect();
-            if !unused.is_empty() {
-                self.notes.push(format!("no node has the {what} `{}`", unused.join("`, `")));
-            }
-        }
     }
 }

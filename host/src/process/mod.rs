@@ -10,7 +10,7 @@ mod worker;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use output::Output;
+pub use output::{Output, to_stdout};
 pub use setup::{Session, Setup};
 pub use signals::is_stopping;
 pub use supervisor::Supervisor;

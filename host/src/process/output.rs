@@ -1,7 +1,8 @@
 //! An output file that appears whole or not at all.
 
+use std::fmt::Display;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,10 +11,17 @@ use crate::problem::Problem;
 
 /// It is written to a file without a name, so even `kill -9` leaves nothing behind.
 pub struct Output {
-    target: PathBuf,
-    /// A device or a pipe, such as /dev/stdout, is written to and never replaced.
-    is_stream: bool,
+    target: Target,
     pub file: File,
+}
+
+enum Target {
+    /// Replaced by rename.
+    File(PathBuf),
+    /// A device or a pipe, which is written to and never replaced.
+    Stream(PathBuf),
+    /// By any name. Opened a second time, it would overwrite the rest of the result.
+    Stdout,
 }
 
 impl Output {
@@ -22,51 +30,70 @@ impl Output {
         path: &Path,
         mut inputs: impl Iterator<Item = &'a Path>,
     ) -> Result<Self, Problem> {
-        let refuse = |why: &dyn std::fmt::Display| {
-            Problem::new(format!("cannot write {}: {why}", path.display()))
+        let refuse =
+            |why: &dyn Display| Problem::new(format!("cannot write {}: {why}", path.display()));
+        let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
+        let existing = rustix::fs::stat(path).ok().map(identity);
+        let is = |other: rustix::io::Result<_>| {
+            existing.is_some() && other.ok().map(identity) == existing
         };
-        let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(fs::Metadata::is_dir)
-            || path.as_os_str().as_encoded_bytes().ends_with(b"/")
-        {
-            return Err(refuse(&"it is a directory"));
-        }
-        let is_stream = existing.is_some_and(|metadata| !metadata.is_file())
-            || path.starts_with("/dev/stdout")
-            || path.starts_with("/dev/fd");
-        let target =
-            path.canonicalize().ok().filter(|_| !is_stream).unwrap_or_else(|| path.to_owned());
-        if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
-            return Err(refuse(&"it is an input of this command"));
-        }
-        let file = if is_stream {
-            tempfile::tempfile()
-        } else {
-            tempfile::tempfile_in(directory_of(&target))
+        let target = match () {
+            () if inputs.any(|input| is(rustix::fs::stat(input))) => {
+                return Err(refuse(&"it is an input of this command"));
+            }
+            () if path.is_dir() || path.to_string_lossy().ends_with('/') => {
+                return Err(refuse(&"it is a directory"));
+            }
+            () if path == "-" || is(rustix::fs::fstat(io::stdout())) => Target::Stdout,
+            () if existing.is_some() && !path.is_file() => Target::Stream(path.to_owned()),
+            () => Target::File(path.canonicalize().unwrap_or_else(|_| path.to_owned())),
         };
-        Ok(Self { file: file.map_err(|error| refuse(&error.kind()))?, target, is_stream })
+        let file = match &target {
+            Target::File(path) if !directory_of(path).is_dir() => {
+                return Err(refuse(&"its directory does not exist"));
+            }
+            Target::File(path) => tempfile::tempfile_in(directory_of(path)),
+            Target::Stream(_) | Target::Stdout => tempfile::tempfile(),
+        };
+        Ok(Self { file: file.map_err(|error| refuse(&error.kind()))?, target })
     }
 
     pub fn commit(mut self) -> Result {
-        self.publish().doing(format_args!("write {}", self.target.display()))
-    }
-
-    fn publish(&mut self) -> io::Result<()> {
-        self.file.rewind()?;
-        if self.is_stream {
-            return io::copy(&mut self.file, &mut File::options().append(true).open(&self.target)?)
-                .map(drop);
+        self.file.rewind().doing("read an output back")?;
+        match &self.target {
+            Target::File(path) => {
+                replace(path, &mut self.file).doing(format_args!("write {}", path.display()))
+            }
+            Target::Stream(path) => {
+                let copied = File::options()
+                    .append(true)
+                    .open(path)
+                    .and_then(|mut stream| io::copy(&mut self.file, &mut stream));
+                copied.map(drop).doing(format_args!("write {}", path.display()))
+            }
+            Target::Stdout => to_stdout(&mut self.file),
         }
-        let permissions = fs::metadata(&self.target)
-            .map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        let mut named = tempfile::Builder::new()
-            .prefix(".berth-")
-            .permissions(permissions)
-            .tempfile_in(directory_of(&self.target))?;
-        io::copy(&mut self.file, named.as_file_mut())?;
-        named.persist(&self.target)?;
-        Ok(())
     }
+}
+
+/// Writes a result. A reader that stops early, as `head` does, is no failure.
+pub fn to_stdout(result: &mut impl Read) -> Result {
+    match io::copy(result, &mut io::stdout()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map(drop).doing("write the result"),
+    }
+}
+
+fn replace(path: &Path, content: &mut File) -> io::Result<()> {
+    let permissions =
+        fs::metadata(path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    let mut named = tempfile::Builder::new()
+        .prefix(".berth-")
+        .permissions(permissions)
+        .tempfile_in(directory_of(path))?;
+    io::copy(content, named.as_file_mut())?;
+    named.persist(path)?;
+    Ok(())
 }
 
 fn directory_of(file: &Path) -> &Path {

@@ -93,6 +93,9 @@ fn resample(inputs: &mut Inputs, ratio: f64, random: &mut Rng) -> Result<(), Str
             is_kept[victim] = false;
             demand -= demand_of(&requests[victim]);
         }
+        if !is_kept.contains(&true) {
+            return Err("it is below the demand of a single request, so none is left".into());
+        }
         let mut is_kept = is_kept.into_iter();
         requests.retain(|_| is_kept.next().unwrap_or(true));
         return Ok(());

@@ -11,7 +11,7 @@ use crate::replay::Summary;
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}: {}\n", printable(&self.policy), scenario(self))?;
+        writeln!(f, "{}: {}\n", printable(&deciders(self)), scenario(self))?;
         writeln!(f, "{}", outcomes(self))?;
         writeln!(f, "{}", allocation(self))?;
         write!(f, "{}", operations(&self.readings))?;
@@ -24,6 +24,16 @@ impl Display for Summary {
             .iter()
             .try_for_each(|fault| writeln!(f, "\nfault: {}", printable(&fault.to_string())))
     }
+}
+
+/// The policies that decided anything.
+pub fn deciders(summary: &Summary) -> String {
+    let decisions = summary.readings.decisions.iter();
+    let active = decisions.filter(|(_, verdicts)| {
+        verdicts.disagreed.is_none() && verdicts.placed + verdicts.refused > 0
+    });
+    let names: Vec<&str> = active.map(|(name, _)| &**name).collect();
+    if names.is_empty() { summary.policy.clone() } else { names.join(", ") }
 }
 
 pub fn scenario(summary: &Summary) -> String {
@@ -47,11 +57,11 @@ fn outcomes(summary: &Summary) -> Table {
         let waits = &summary.wait_seconds;
         let [mean, p50, p99] = [waits.mean, waits.p50, waits.p99].map(seconds);
         let detail = if waits.waited > 0 {
-            format!(" (over all: mean {mean}, p50 {p50}, p99 {p99})")
+            format!(" (wait of all placed: mean {mean}, p50 {p50}, p99 {p99})")
         } else {
             String::new()
         };
-        table.row(["had to wait", &format!("{}{detail}", count(waits.waited))]);
+        table.row(["placed late", &format!("{}{detail}", count(waits.waited))]);
         let lost = &summary.lost_work;
         let [time, cores, gpus] = [
             seconds(lost.seconds),
@@ -66,6 +76,15 @@ fn outcomes(summary: &Summary) -> Table {
         table.row(["evictions", &format!("{}{detail}", count(summary.evictions))]);
     }
     table.row(["nodes in use", &figure(summary.nodes_in_use)]);
+    for (name, verdicts) in &summary.readings.decisions {
+        if let Some(disagreed) = verdicts.disagreed {
+            let offers = counted(verdicts.placed + verdicts.refused, "offer");
+            table.row([
+                format!("shadow {name}"),
+                format!("disagreed on {} of {offers}", count(disagreed)),
+            ]);
+        }
+    }
     table
 }
 

@@ -46,7 +46,7 @@ pub fn real_parent(parent: &Path, is_named: bool) -> Result<PathBuf, String> {
         if others_can_swap_entries(&metadata) {
             return Err(cause(
                 parent,
-                format_args!("{} is open to other users", ancestor.display()),
+                format_args!("{} is open to other users, who can write to it", ancestor.display()),
             ));
         }
     }
@@ -74,7 +74,10 @@ pub fn check_private(path: &Path) -> Result<(), String> {
         // The group that a set-group-id parent hands down gets no access from these bits.
         () if metadata.mode() & 0o077 != 0 => Err(cause(
             path,
-            format_args!("it is open to other users (mode {:o}, not 700)", metadata.mode() & 0o777),
+            format_args!(
+                "it is open to other users (mode {:o}; chmod 700 mends that)",
+                metadata.mode() & 0o777
+            ),
         )),
         () => Ok(()),
     }

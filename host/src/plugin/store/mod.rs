@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::binary::Binary;
-use crate::config::HostConfig;
+use crate::config::{HostConfig, resolve_path};
 use crate::failure::{Failure, Result};
 use crate::problem::{Problem, suggest};
 use cache::{Cache, Lease};
@@ -156,7 +156,7 @@ impl Store {
         let (name, version) =
             source.split_once('@').map_or((source, None), |(name, version)| (name, Some(version)));
         if !is_plugin_name(name) || source.contains('/') || source.ends_with(DLL_SUFFIX) {
-            return Package::read(&base.join(source));
+            return Package::read(&resolve_path(base, Path::new(source)));
         }
         let Some(plugin) = bundled::ALL.iter().find(|plugin| plugin.name == name) else {
             let help = suggest(name, bundled::ALL.iter().map(|plugin| plugin.name));
