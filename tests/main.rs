@@ -5,10 +5,13 @@
 mod support;
 
 mod config;
+mod draining;
 mod extraction;
 mod faults;
 mod inputs;
 mod interceptors;
+mod observability;
 mod properties;
 mod replay;
+mod sorted;
 mod study;

@@ -90,7 +90,12 @@ fn a_policy_with_a_label_in_its_shape_follows_the_model() {
 }
 
 /// Policies that the model does not have.
-const OTHERS: &[&str] = &["plugin = 'random'"];
+const OTHERS: &[&str] = &[
+    "plugin = 'random'",
+    "plugin = 'multi-comparator'",
+    "plugin = 'multi-comparator'\nsorting_interval = 7\nprefer_ratio = 0.3\nignore_ratio = 0.2",
+    "plugin = 'multi-comparator'\nsorting_interval = 20\nconfig.comparators = 'UNALLOCATED_RESOURCE'",
+];
 
 #[test]
 fn every_policy_keeps_the_invariants_and_repeats_itself() {

@@ -39,6 +39,11 @@ impl Error {
     pub fn unused() -> Self {
         Self(Cause::Unused)
     }
+
+    /// With `?`, turns a hook off for good unless it is wanted.
+    pub fn unused_unless(is_wanted: bool) -> Result {
+        if is_wanted { Ok(()) } else { Err(Self::unused()) }
+    }
 }
 
 impl<E: std::error::Error> From<E> for Error {

@@ -11,7 +11,7 @@ use crate::problem::Problem;
 
 /// The most policies, and the most interceptors, in one config.
 const MAX_INSTANCES: usize = 100;
-const SYSTEM_INTERCEPTORS: [&str; 1] = ["timer"];
+const SYSTEM_INTERCEPTORS: [&str; 2] = ["timer", "resources"];
 
 /// One instance of a plugin.
 #[derive(Clone)]
@@ -82,6 +82,9 @@ pub(super) fn policies(mut section: Section) -> Vec<PolicyConfig> {
     refuse_excess(&mut tables, "policies");
     let mut policies: Vec<_> =
         names.into_iter().zip(&mut tables).map(|(name, table)| policy(name, table)).collect();
+    if !policies.is_empty() && policies.iter().all(|policy| policy.shadow) {
+        tables[0].refuse("shadow", Problem::new("every policy is a shadow, so none would decide"));
+    }
 
     for (id, table) in tables.iter_mut().enumerate() {
         policies[id].fallback = table.checked("fallback", |name: String| {

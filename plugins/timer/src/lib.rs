@@ -19,13 +19,13 @@ impl Interceptor for Timer {
     }
 
     fn pre_iteration(&mut self, _: &Context) -> Result {
-        only_for_debug()?;
+        Error::unused_unless(tracing::enabled!(tracing::Level::DEBUG))?;
         self.iteration_start = Instant::now();
         Ok(())
     }
 
     fn post_iteration(&mut self, context: &Context) -> Result {
-        only_for_debug()?;
+        Error::unused_unless(tracing::enabled!(tracing::Level::DEBUG))?;
         debug!("iteration {} took {:.1?}", context.iteration(), self.iteration_start.elapsed());
         Ok(())
     }
@@ -40,10 +40,6 @@ impl Interceptor for Timer {
         info!("{application} {ending} after {} iterations in {elapsed:.1?}", context.iteration());
         Ok(())
     }
-}
-
-fn only_for_debug() -> Result {
-    if tracing::event_enabled!(tracing::Level::DEBUG) { Ok(()) } else { Err(Error::unused()) }
 }
 
 export_interceptor!(Timer);
