@@ -95,6 +95,7 @@ fn a_bad_event_names_its_line() {
     for (events, complaint) in [
         ("1,c,drain,\n", "there is no node `c`"),
         ("1,a,drane,\n", "the nearest is `drain`"),
+        ("1,a,decommission,\n", "the nearest is `drain`"),
         ("1,a,lost,5\n", "applies only to a drain"),
         ("1,a,drain,-5\n", "is negative"),
         (",a,drain,\n", "is empty"),
@@ -110,4 +111,12 @@ fn the_rolling_drain_example_evicts_and_still_places_everything() {
         .json();
     assert!(summary["evictions"].as_u64().unwrap() > 0);
     assert_eq!(summary["unplaced"], 0);
+}
+
+#[test]
+fn a_join_that_was_meant_to_end_a_drain_is_pointed_out() {
+    with_events("10,a,drain,5\n20,a,join,\n")
+        .berth("check")
+        .ok()
+        .says(&["node `a` is absent until its `join`"]);
 }

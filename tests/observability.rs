@@ -41,6 +41,9 @@ fn a_profiler_that_cannot_start_says_why_and_the_run_goes_on() {
     sandbox.configure("policies.p.plugin = 'spread'\ninterceptors = [{ plugin = 'profiler' }, { plugin = 'profiler' }]");
     sandbox.berth("run").ok().says(&["[profiler-2] not profiling", "[profiler] wrote"]);
     assert!(sandbox.read("profile.svg").contains("<svg"));
+    sandbox.configure("policies.p.plugin = 'spread'\ninterceptors = [{ plugin = 'profiler', config.output = 'nodes.csv' }]");
+    sandbox.berth("run").ok().says(&["something other than an SVG file is there"]);
+    assert!(sandbox.read("nodes.csv").starts_with("name,"));
 }
 
 /// The number after `label` in a line of `resources`.

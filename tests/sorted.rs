@@ -148,3 +148,18 @@ fn bad_sorting_keys_are_errors_on_their_line() {
         .exits(2)
         .says(&["only to a sorted policy", "berth.toml:3"]);
 }
+
+#[test]
+fn the_ratios_count_only_nodes_that_still_take_work() {
+    for (keys, drained, expected) in
+        [("prefer_ratio = 0.5", "a", "a c b c b c"), ("ignore_ratio = 0.75", "a", "a b b b b b")]
+    {
+        let sandbox = emptiest(&format!("sorting_interval = '1h'\n{keys}"));
+        sandbox.write(
+            "berth.toml",
+            format!("cluster.events = 'events.csv'\n{}", sandbox.read("berth.toml")),
+        );
+        sandbox.write("events.csv", format!("time,node,event,timeout\n1,{drained},drain,never\n"));
+        assert_eq!(sandbox.nodes_chosen(""), expected, "{keys}");
+    }
+}

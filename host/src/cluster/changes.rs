@@ -48,6 +48,11 @@ impl ChangeLog {
         self.dropped + self.entries.len() as u64
     }
 
+    /// That of a reader who has seen everything.
+    pub fn cursor(&self) -> Cursor {
+        Cursor(Some(self.end()))
+    }
+
     /// Fills `changed` with the nodes that changed since `cursor`, each once, and moves the cursor
     /// to the end. Returns false if any node may have changed.
     pub fn read(&self, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {

@@ -52,6 +52,8 @@ pub struct Cluster {
     total_capacity: Vec<i128>,
     total_used: Vec<i128>,
     nodes_in_use: usize,
+    /// How often a node has left service.
+    closures: u64,
     device_free: Lists<i64>,
     /// The largest GPU demand that fits: all idle devices, or else the most that is free on one.
     gpu_room: Vec<i64>,
@@ -81,6 +83,7 @@ impl Cluster {
             total_capacity: Vec::new(),
             total_used: Vec::new(),
             nodes_in_use: 0,
+            closures: 0,
             device_free: Lists::default(),
             gpu_room: Vec::new(),
             model: Vec::new(),
@@ -170,6 +173,7 @@ impl Cluster {
 
     pub fn set_state(&mut self, node: NodeId, state: NodeState) {
         let previous = std::mem::replace(&mut self.state[node as usize], state);
+        self.closures += u64::from(previous == NodeState::Running);
         let is_larger =
             |resource: usize| self.capacity[resource][node as usize] > self.largest[resource];
         if previous == NodeState::Absent && (0..self.largest.len()).any(is_larger) {
@@ -277,6 +281,10 @@ impl Cluster {
 
     pub fn residents(&self, node: NodeId) -> &[Rc<Placement>] {
         &self.residents[node as usize]
+    }
+
+    pub fn closures(&self) -> u64 {
+        self.closures
     }
 
     pub fn nodes_in_use(&self) -> usize {

@@ -152,6 +152,12 @@ impl Engine {
 
     fn announce(&mut self, change: NodeChange) -> Result {
         self.board.set_request("");
+        tracing::debug!(
+            "at {} s, node `{}` is {:?}",
+            self.now / SECOND,
+            self.cluster.name(change.node),
+            change.to
+        );
         self.journal.push(Entry::NodeChanged(change));
         let view = change.view(self.now);
         self.policies.tell_all(&mut self.cluster, self.now, |policy, cluster| {

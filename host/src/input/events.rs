@@ -1,5 +1,7 @@
 //! The table of node events.
 
+use foldhash::HashSet;
+
 use super::clock::Clock;
 use super::header::{Column, Schema};
 use super::table::Table;
@@ -60,11 +62,15 @@ pub fn read(
             .find(|(name, _)| name.eq_ignore_ascii_case(word))
             .map(|(_, action)| *action);
         match action {
-            None => row.refuse(
-                event,
-                Problem::new(format!("unknown event `{word}`"))
-                    .help(suggest(word, actions.map(|(name, _)| name))),
-            ),
+            None => {
+                // YARN's and Spark's word is nearest to its own opposite.
+                let meant = if word.eq_ignore_ascii_case("decommission") { "drain" } else { word };
+                row.refuse(
+                    event,
+                    Problem::new(format!("unknown event `{word}`"))
+                        .help(suggest(meant, actions.map(|(name, _)| name))),
+                );
+            }
             Some(NodeAction::Drain(_)) => {}
             Some(_) if limit.is_some() => row.complain(timeout, "applies only to a drain"),
             Some(_) => {}
@@ -76,5 +82,25 @@ pub fn read(
         }
     });
     reader.problems.extend(table.into_problems());
+    events.sort_by_key(|event| event.time);
+    if let Some(node) = drained_before_joining(&events) {
+        let name = nodes.name(node);
+        reader.notes.push(format!("node `{name}` is absent until its `join`, so its earlier drain does nothing; to end a drain, use `recommission`"));
+    }
     events
+}
+
+fn drained_before_joining(events: &[NodeEvent]) -> Option<NodeId> {
+    let (mut drained, mut was_there) = (HashSet::default(), HashSet::default());
+    for NodeEvent { node, action, .. } in events {
+        match action {
+            NodeAction::Drain(_) => drained.insert(*node),
+            NodeAction::Join if drained.contains(node) && !was_there.contains(node) => {
+                return Some(*node);
+            }
+            NodeAction::Join | NodeAction::Lose => was_there.insert(*node),
+            NodeAction::Recommission => continue,
+        };
+    }
+    None
 }

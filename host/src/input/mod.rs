@@ -20,7 +20,7 @@ pub use events::NodeEvent;
 use nodes::NodeIndex;
 pub use requests::MAX_REQUESTS;
 
-/// All that a replay reads, in file order.
+/// All that a replay reads: nodes and requests in file order, and events in the order of their times.
 #[derive(Default)]
 pub struct Inputs {
     pub nodes: Vec<NodeSpec>,

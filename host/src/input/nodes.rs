@@ -73,6 +73,10 @@ impl<'a> NodeIndex<'a> {
         Self { nodes, is_whole, ids: OnceCell::new() }
     }
 
+    pub fn name(&self, node: NodeId) -> &str {
+        &self.nodes[node as usize].name
+    }
+
     pub fn find(&self, row: &Row, field: Option<&Field>, name: &str) -> Option<NodeId> {
         let names = self.nodes.iter().map(|node| &*node.name);
         let found = self.ids.get_or_init(|| names.clone().zip(0..).collect()).get(name).copied();

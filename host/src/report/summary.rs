@@ -77,12 +77,17 @@ fn outcomes(summary: &Summary) -> Table {
     }
     table.row(["nodes in use", &figure(summary.nodes_in_use)]);
     for (name, verdicts) in &summary.readings.decisions {
-        if let Some(disagreed) = verdicts.disagreed {
-            let offers = counted(verdicts.placed + verdicts.refused, "offer");
-            table.row([
+        let offers = counted(verdicts.placed + verdicts.refused, "offer");
+        match verdicts.disagreed {
+            Some(disagreed) => table.row([
                 format!("shadow {name}"),
                 format!("disagreed on {} of {offers}", count(disagreed)),
-            ]);
+            ]),
+            None if verdicts.refused > 0 => table.row([
+                format!("policy {name}"),
+                format!("refused {} of {offers}", count(verdicts.refused)),
+            ]),
+            None => {}
         }
     }
     table

@@ -1,7 +1,7 @@
 mod stacks;
 
-use std::fs::Permissions;
-use std::io::{BufWriter, Write};
+use std::fs::{File, Permissions};
+use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -48,15 +48,29 @@ impl Profiler {
 
     fn begin(&self, path: &Path) -> Result<ProfilerGuard<'static>> {
         // Better now than after the run.
-        if path.exists() && !path.is_file() {
-            return Err(Error::new("it is not a file"));
+        if path.exists() && !is_replaceable(path)? {
+            return Err(Error::new("something other than an SVG file is there"));
         }
         tempfile::tempfile_in(path.parent().unwrap_or(path))?;
-        Ok(ProfilerGuardBuilder::default()
+        match ProfilerGuardBuilder::default()
             .frequency(self.frequency.into())
             .blocklist(UNSAMPLED)
-            .build()?)
+            .build()
+        {
+            Err(pprof::Error::Running) => Err(Error::new("another profiler is running")),
+            built => Ok(built?),
+        }
     }
+}
+
+/// A slip in the config must not cost the user an input.
+fn is_replaceable(path: &Path) -> Result<bool> {
+    let mut start = Vec::new();
+    Ok(path.is_file()
+        && File::open(path)?
+            .take(5)
+            .read_to_end(&mut start)
+            .map(|_| b"<?xml".starts_with(&start))?)
 }
 
 /// Returns the number of samples.
@@ -105,6 +119,9 @@ impl Interceptor for Profiler {
             .take()
             .map(|sampling| write_graph(sampling, context.application_id(), &path))
         {
+            Some(Ok(samples @ ..20)) => {
+                warn!("wrote {} from only {samples} samples; profile a longer run", path.display())
+            }
             Some(Ok(samples)) => info!("wrote {} from {samples} samples", path.display()),
             Some(Err(why)) => warn!("cannot write {}: {why}", path.display()),
             None => {}

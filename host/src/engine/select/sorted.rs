@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::rank::{Fit, REFUSED, Rank, Ranker};
 use super::{Choice, Result, Scope};
-use crate::cluster::{Cluster, Cursor, NodeId, Nodes, Shape, Time};
+use crate::cluster::{Cluster, Cursor, NodeId, NodeState, Nodes, Shape, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
 
@@ -28,6 +28,8 @@ struct List {
     order: Vec<NodeId>,
     cursor: Cursor,
     sorted_at: Option<Time>,
+    /// The cluster's count of closures when the list was last rid of closed nodes.
+    closures: u64,
     /// Offers since the sort that found a node.
     offers: usize,
 }
@@ -77,6 +79,12 @@ impl SortedLists {
             (list.sorted_at, list.offers) = (Some(now), 0);
         }
 
+        // However stale the order, the head and the tail are counted over nodes that take work.
+        if std::mem::replace(&mut list.closures, cluster.closures()) != list.closures
+            && list.cursor != cluster.changes.cursor()
+        {
+            list.order.retain(|node| cluster.state(*node) == NodeState::Running);
+        }
         let is_open = |node: &NodeId| {
             vetted
                 .as_ref()
