@@ -36,6 +36,7 @@ mod logging;
 mod metrics;
 mod policy;
 mod start;
+pub mod testing;
 mod view;
 
 pub use error::{Error, Result};

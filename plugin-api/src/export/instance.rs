@@ -50,7 +50,7 @@ pub(super) unsafe fn create<T: DeserializeOwned>(
     })
 }
 
-fn parse_config<T: DeserializeOwned>(config: Value) -> Result<T> {
+pub(crate) fn parse_config<T: DeserializeOwned>(config: Value) -> Result<T> {
     let is_empty = config.as_object().is_some_and(|table| table.is_empty());
     // A unit struct reads null, where the host always sends an object.
     if is_empty && let Ok(unit) = T::deserialize(Value::Null) {

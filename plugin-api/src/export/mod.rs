@@ -15,6 +15,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 pub use abi_stable::library::LibHeader;
+pub(crate) use instance::parse_config;
 pub use interceptor::interceptor_table;
 pub use policy::policy_table;
 
