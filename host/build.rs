@@ -1,5 +1,5 @@
-//! Builds every plugin under `plugins/` and embeds the libraries, since `cargo install` copies only
-//! the binary.
+//! Embeds what the binary must carry, since `cargo install` copies nothing else: the bundled plugins,
+//! which it builds, and the source of the SDK.
 
 use std::env;
 use std::fmt::Write;
@@ -15,6 +15,23 @@ fn main() {
     for input in ["plugins", "plugin-api", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
+    embed_plugins(&workspace, &out_dir);
+    embed_sdk(&workspace.join("plugin-api"), &out_dir);
+}
+
+fn embed_sdk(sdk: &Path, out_dir: &Path) {
+    let sources = walkdir::WalkDir::new(sdk.join("src")).sort_by_file_name().into_iter().flatten();
+    let files = sources
+        .map(walkdir::DirEntry::into_path)
+        .filter(|path| path.is_file())
+        .chain([sdk.join("Cargo.toml")]);
+    let list: String = files
+        .map(|path| format!("({:?}, include_str!({path:?})),\n", path.strip_prefix(sdk).unwrap()))
+        .collect();
+    fs::write(out_dir.join("sdk.rs"), format!("&[\n{list}]")).expect("OUT_DIR is writable");
+}
+
+fn embed_plugins(workspace: &Path, out_dir: &Path) {
     let entries = fs::read_dir(workspace.join("plugins")).expect("the workspace has plugins");
     let is_plugin = |manifest: String| manifest.contains("cdylib");
     let crates = entries
@@ -24,7 +41,7 @@ fn main() {
         crates.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     names.sort();
 
-    let built = build_plugins(&workspace, &out_dir, &names);
+    let built = build_plugins(workspace, out_dir, &names);
     let suffix = if variable("CARGO_CFG_TARGET_OS") == "macos" { "dylib" } else { "so" };
     let mut list = String::from("&[\n");
     for name in &names {

@@ -19,6 +19,8 @@ pub enum Failure {
         how: String,
         suspects: Vec<Culprit>,
     },
+    /// Plugins failed in some of a command's applications, and its result says how.
+    Plugins(String),
     Interrupted,
     Other(String),
 }
@@ -27,7 +29,7 @@ impl Failure {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::Refused(_) => 2,
-            Self::Plugin(_) | Self::Suspected { .. } => 3,
+            Self::Plugin(_) | Self::Plugins(_) | Self::Suspected { .. } => 3,
             Self::Interrupted | Self::Other(_) => 1,
         }
     }
@@ -54,7 +56,7 @@ impl Display for Failure {
                 )
             }
             Self::Interrupted => f.write_str("interrupted"),
-            Self::Other(message) => f.write_str(message),
+            Self::Plugins(message) | Self::Other(message) => f.write_str(message),
         }
     }
 }

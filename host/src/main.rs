@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod config;
+mod conformance;
 mod engine;
 mod failure;
 mod input;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::checkout;
+use super::{Sandbox, checkout};
 
 /// Where every plugin that a test builds with cargo goes, so that dependencies are built once.
 pub fn target_dir() -> PathBuf {
@@ -55,4 +55,58 @@ pub fn puppet() -> String {
 pub fn witness() -> String {
     LazyLock::force(&FIXTURES);
     built("witness")
+}
+
+/// Builds a crate outside the workspace, and returns its library.
+pub fn outside_crate(directory: &Path, name: &str) -> String {
+    succeed(&mut cargo(directory, &["build", "--release"]));
+    built(name)
+}
+
+/// One of `examples/plugins`, in Rust.
+pub fn example(name: &str) -> String {
+    outside_crate(&checkout().join("examples/plugins").join(name), name)
+}
+
+impl Sandbox {
+    /// Compiles a C file of the checkout to a library here. The first `-I` of `options` wins.
+    pub fn compile(&self, library: &str, source: &str, options: &[&str]) -> &Self {
+        let mut command = self.command("cc");
+        command
+            .args(["-shared", "-fPIC", "-o", library])
+            .arg(checkout().join(source))
+            .args(options);
+        succeed(command.arg("-I").arg(checkout().join("plugin-api/include")));
+        self
+    }
+
+    /// Compiles `faulty.c`.
+    pub fn faulty(&self, library: &str, options: &[&str]) -> &Self {
+        self.compile(library, "tests/fixtures/faulty.c", options)
+    }
+
+    /// Compiles `libdependency.so`, whose function returns `value`.
+    pub fn dependency(&self, value: i32) -> &Self {
+        self.write("dependency.c", format!("int from_a_dependency(void) {{ return {value}; }}"));
+        self.compile("libdependency.so", self.path("dependency.c").to_str().unwrap(), &[])
+    }
+}
+
+pub fn sha256(file: impl AsRef<Path>) -> String {
+    hex::encode(<sha2::Sha256 as sha2::Digest>::digest(std::fs::read(file).unwrap()))
+}
+
+impl Sandbox {
+    /// Runs `berth plugin new` and builds the result. Returns its library, by a path from here.
+    pub fn scaffold(&self, name: &str, kind: &str, lang: &str) -> String {
+        self.berth(&format!("plugin new {name} --kind {kind} --lang {lang}")).ok();
+        let file_name = format!("lib{}{DLL_SUFFIX}", name.replace('-', "_"));
+        if lang == "c" {
+            succeed(self.command("make").args(["-C", name]));
+            return format!("{name}/./{file_name}");
+        }
+        let library = format!("{name}/target/release/{file_name}");
+        self.write(&library, std::fs::read(outside_crate(&self.path(name), name)).unwrap());
+        library
+    }
 }

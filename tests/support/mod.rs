@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod build;
+pub mod copy;
 pub mod model;
 mod sandbox;
 pub mod scenario;

@@ -2,6 +2,7 @@
 
 mod check;
 mod init;
+mod plugin;
 mod run;
 mod scaffold;
 
@@ -14,6 +15,7 @@ use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config::HostConfig;
+use crate::conformance::Trial;
 use crate::failure::{Doing, Failure, Result};
 use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
@@ -58,6 +60,8 @@ enum Command {
     Check(ConfigArg),
     /// Replay the workload
     Run(run::Run),
+    /// Write, check, ship and manage plugins
+    Plugin(plugin::Plugin),
     /// One supervised application
     #[command(hide = true)]
     Worker { task: String },
@@ -72,7 +76,10 @@ pub fn main() -> ExitCode {
         Command::Init(init) => init.execute(),
         Command::Check(ConfigArg { config }) => check::execute(&config, global),
         Command::Run(run) => run.execute(global),
+        Command::Plugin(plugin) => plugin.execute(global),
         Command::Worker { task } => match &*task {
+            plugin::Describe::NAME => work::<plugin::Describe>(),
+            Trial::NAME => work::<Trial>(),
             Check::NAME => work::<Check>(),
             Replay::NAME => work::<Replay>(),
             _ => Err(Problem::new(format!("there is no task `{task}`")).into()),

@@ -95,7 +95,12 @@ impl Chain {
             match (self.call(index, hook, || with_events(context(scene, code, &error))), &outcome) {
                 (Ok(_), _) => {}
                 (Err(failure), Ok(())) => outcome = Err(failure),
-                (Err(failure), Err(_)) => tracing::warn!("{failure}"),
+                (Err(failure), Err(_)) => {
+                    tracing::warn!("{failure}");
+                    if let Failure::Plugin(fault) = failure {
+                        self.faults.push(*fault);
+                    }
+                }
             }
         }
         outcome

@@ -17,10 +17,12 @@ pub fn this_target() -> String {
 /// What a library's file says of it.
 pub struct Binary {
     pub target: String,
+    /// The oldest version of glibc that it runs on, if it needs any.
+    pub glibc: Option<Vec<u32>>,
 }
 
 impl Binary {
-    /// Checks that the bytes are a whole Berth plugin, for any target.
+    /// Checks that the bytes are a whole shared library, for any target.
     pub fn examine(bytes: &[u8]) -> Result<Self, Problem> {
         const REBUILD: &str = "name the built .so or .dylib; for Rust, that is in target/release";
         const COPY_AGAIN: &str = "copy or build it again";
@@ -59,7 +61,7 @@ impl Binary {
             ))
             .help(COPY_AGAIN));
         }
-        Ok(Self { target })
+        Ok(Self { target, glibc: needed_glibc(&file) })
     }
 
     /// The same, for a plugin that this machine is to load.
@@ -67,6 +69,22 @@ impl Binary {
         let binary = Self::examine(bytes)?;
         if binary.target == this_target() { Ok(binary) } else { Err(wrong_target(&binary.target)) }
     }
+}
+
+fn needed_glibc(file: &object::File) -> Option<Vec<u32>> {
+    let object::File::Elf64(elf) = file else { return None };
+    let (endian, sections) = (elf.endian(), elf.elf_section_table());
+    let (needs, names) = sections.gnu_verneed(endian, elf.data()).ok()??;
+    let names = sections.strings(endian, elf.data(), names).ok()?;
+    let versions =
+        needs.map_while(Result::ok).flat_map(|(_, versions)| versions.map_while(Result::ok));
+    let numbered = versions.filter_map(|version| {
+        match str::from_utf8(version.name(endian, names).ok()?).ok()? {
+            "GLIBC_ABI_DT_RELR" => Some(vec![2, 36]),
+            name => name.strip_prefix("GLIBC_")?.split('.').map(|part| part.parse().ok()).collect(),
+        }
+    });
+    numbered.max()
 }
 
 fn wrong_target(target: &str) -> Problem {

@@ -49,8 +49,7 @@ impl Library {
             instance: extracted.source.clone(),
             plugin: extracted.source.clone(),
         };
-        let opened =
-            board.during(board.enroll(&culprit), Hook::Load, || Self::open(&extracted.library));
+        let opened = board.during(board.enroll(&culprit), Hook::Load, || Self::open(extracted));
         opened.map_err(|problem| extracted.refusal(problem))
     }
 }
@@ -72,9 +71,8 @@ impl Instance {
         };
         let slot = board.enroll(&culprit);
 
-        let library = board
-            .during(slot, Hook::Load, || Library::open(&extracted.library))
-            .map_err(refused)?;
+        let library =
+            board.during(slot, Hook::Load, || Library::open(extracted)).map_err(refused)?;
         match (kind, library.description.kind) {
             (Kind::Policy, Kind::Interceptor) => {
                 Err(Problem::new("it is an interceptor, not a policy")
@@ -126,7 +124,7 @@ impl Instance {
         let config_json = config.config.to_string();
         let config_dir =
             std::path::absolute(Path::new(".").join(document.file.directory())).unwrap_or_default();
-        let data_dir = extracted.data_dir.as_deref().unwrap_or(Path::new(""));
+        let data_dir = extracted.bundle.as_ref().map_or(Path::new(""), |bundle| &bundle.data_dir);
         let (config_dir, data_dir) = (config_dir.to_string_lossy(), data_dir.to_string_lossy());
         let start = abi::Start {
             struct_size: size_of::<abi::Start>(),

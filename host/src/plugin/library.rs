@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::binary::ENTRY;
 use super::layout;
+use super::store::Extracted;
 use crate::problem::Problem;
 
 /// The sizes of the tables in ABI 1.0, below which none is valid.
@@ -55,8 +56,9 @@ pub struct Library {
 }
 
 impl Library {
-    /// Runs the library's constructors and its entry. `path` must be a private copy.
-    pub(super) fn open(path: &Path) -> Result<Self, Problem> {
+    /// Runs the library's constructors and its entry.
+    pub(super) fn open(extracted: &Extracted) -> Result<Self, Problem> {
+        let path = &extracted.library;
         // SAFETY: a plugin is trusted code, and only a worker, whose crash is contained, gets here.
         let library =
             unsafe { libloading::os::unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
@@ -90,7 +92,19 @@ impl Library {
         }
         layout::check(library, minor)?;
         // SAFETY: the plugin returned this table, and its major version is ours.
-        unsafe { Self::from_table(table) }
+        let library = unsafe { Self::from_table(table) }?;
+        let is = format!("{}@{}", library.description.name, library.description.version);
+        match extracted
+            .bundle
+            .as_ref()
+            .and_then(|bundle| bundle.claims.as_ref())
+            .filter(|claims| **claims != is)
+        {
+            Some(claims) => {
+                Err(broken(format!("its manifest says {claims}, but its library is {is}")))
+            }
+            None => Ok(library),
+        }
     }
 
     /// # Safety
@@ -210,7 +224,7 @@ fn explain_loader(complaint: &str, path: &Path) -> Problem {
     } else if says(&["cannot open shared object file", "Library not loaded"]) {
         (
             "a library that it depends on is missing",
-            "install that library, or ship it in a bundle with `berth plugin pack --lib`",
+            "install that library, or link the plugin with the run path $ORIGIN and ship both with `berth plugin pack --lib`",
         )
     } else if says(&["undefined symbol", "symbol not found", "Symbol not found"]) {
         (

@@ -15,6 +15,7 @@ mod policy;
 mod schema;
 pub mod store;
 
+pub use binary::{Binary, this_target};
 pub use board::{Board, Call, Page};
 pub use callbacks::{MetricKind, MetricReading, Wishes};
 pub use hook::Hook;

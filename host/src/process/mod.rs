@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 pub use output::{Output, to_stdout};
 pub use setup::{Session, Setup};
-pub use signals::is_stopping;
+pub use signals::{catch_stop_signals, is_stopping};
 pub use supervisor::Supervisor;
 pub use worker::{Worker, work};
 

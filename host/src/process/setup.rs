@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, ConfigFile};
 use crate::failure::Result;
-use crate::plugin::store::{Extracted, Store};
+use crate::plugin::store::{Extracted, Package, Store};
 use crate::problem::Problem;
 
 /// All that a worker needs to see the same config and code, whatever happens to their files.
@@ -46,10 +46,16 @@ impl Session {
         let (document, mut store) = (&config.document, Store::open(&config.host)?);
         let mut extracted = Vec::new();
         for plugin in config.plugins() {
-            let copy = plugin.source.as_ref().map(|source| {
-                store.extract(source, document.file.directory(), plugin.sha256.as_deref())
-            });
-            extracted.push(copy.transpose()?.and_then(|copy| {
+            let find = |source: &String| {
+                Package::find(source, document.file.directory(), config.host.plugin_dir.as_deref())?
+                    .check_pin(plugin.sha256.as_deref())
+            };
+            let copy = match plugin.source.as_ref().map(find) {
+                Some(Ok(package)) => Some(store.extract(&package)?),
+                Some(Err(problem)) => Some(Err(problem)),
+                None => None,
+            };
+            extracted.push(copy.and_then(|copy| {
                 copy.map_err(|problem| problems.push(plugin.locate(document, problem))).ok()
             }));
         }

@@ -3,12 +3,15 @@
 
 use fastrand::Rng;
 
-use crate::cluster::{CPU, GPU, NodeId, Request, SECOND, Time};
+use crate::cluster::{
+    CPU, Catalog, Cluster, GPU, NodeAction, NodeId, NodeOrder, NodeSpec, NodeState, Request,
+    SECOND, Time,
+};
 use crate::config::{Config, Mode, Pointer};
-use crate::input::{Inputs, MAX_REQUESTS};
+use crate::input::{Inputs, MAX_REQUESTS, NodeEvent};
 use crate::problem::Problem;
 
-/// Leaves the requests in the order of their arrival, and the events in the order of their times.
+/// Leaves the requests in the order of their arrival.
 pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Problem> {
     let (workload, mut random) = (&config.workload, Rng::with_seed(seed));
     if workload.shuffle {
@@ -16,7 +19,6 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
     }
     match workload.mode {
         Mode::Timed => {
-            inputs.events.sort_by_key(|event| event.time);
             inputs.requests.sort_by_key(|request| request.arrival);
             if let (Some(scale), Some(first)) =
                 (workload.arrival_scale, inputs.requests.first().map(|request| request.arrival))
@@ -50,6 +52,21 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
         }
     }
     Ok(())
+}
+
+/// The cluster before the first event. A node is absent until it joins, unless it is lost before that.
+pub fn build_cluster(catalog: Catalog, nodes: Vec<NodeSpec>, events: &[NodeEvent]) -> Cluster {
+    let mut states = vec![NodeState::Running; nodes.len()];
+    for event in events.iter().rev() {
+        match event.action {
+            NodeAction::Join => states[event.node as usize] = NodeState::Absent,
+            NodeAction::Lose => states[event.node as usize] = NodeState::Running,
+            NodeAction::Drain(_) | NodeAction::Recommission => {}
+        }
+    }
+    let mut cluster = Cluster::new(catalog, NodeOrder::AsAdded);
+    cluster.add_nodes(nodes.into_iter().zip(states));
+    cluster
 }
 
 fn shuffle_nodes(inputs: &mut Inputs, random: &mut Rng) {

@@ -6,5 +6,7 @@ mod placements;
 mod tally;
 mod tasks;
 
+pub use arrange::build_cluster;
+pub use modes::timed;
 pub use tally::{Allocation, Summary, Waits};
 pub use tasks::{Check, Checked, Replay, missing_inputs};

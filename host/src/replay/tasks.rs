@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::arrange::arrange;
+use super::arrange::{arrange, build_cluster};
 use super::modes;
 use super::placements::PlacementLog;
 use super::tally::{Summary, Tally};
-use crate::cluster::{Catalog, Cluster, NodeAction, NodeOrder, NodeState};
+use crate::cluster::Catalog;
 use crate::config::{Config, Mode};
 use crate::engine::{Casting, Engine, Mix, Plugins};
 use crate::failure::{Doing, Failure, Result};
@@ -83,21 +83,7 @@ impl Task for Replay {
             prepare(&self.setup, &config, worker, self.seed, casting, !self.is_compared)?;
         let Inputs { nodes, requests, events, origin } = inputs;
 
-        // A node is absent at first only if it joins before anything else happens to it.
-        let mut states = vec![NodeState::Running; nodes.len()];
-        for event in events
-            .iter()
-            .rev()
-            .filter(|event| matches!(event.action, NodeAction::Join | NodeAction::Lose))
-        {
-            states[event.node as usize] = if event.action == NodeAction::Join {
-                NodeState::Absent
-            } else {
-                NodeState::Running
-            };
-        }
-        let mut cluster = Cluster::new(catalog, NodeOrder::AsAdded);
-        cluster.add_nodes(nodes.into_iter().zip(states));
+        let cluster = build_cluster(catalog, nodes, &events);
 
         let policy =
             &config.policies[self.policy.or(config.default_policy).unwrap_or(0)].plugin.name;

@@ -10,3 +10,7 @@ pub struct Bundled {
 }
 
 pub static ALL: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
+
+pub fn find(name: &str) -> Option<&'static Bundled> {
+    ALL.iter().find(|plugin| plugin.name == name)
+}

@@ -36,17 +36,49 @@ impl Cache {
         &self.entries
     }
 
+    fn start_writing(&self) -> io::Result<File> {
+        let lock = File::open(&self.staging)?;
+        lock.lock_shared().map(|()| lock)
+    }
+
     /// Starts to verify, and where needed to fill, the entry of one hash.
     pub fn entry(&self, sha256: &str) -> io::Result<Entry<'_>> {
-        let writing = File::open(&self.staging)?;
-        writing.lock_shared()?;
         Ok(Entry {
             cache: self,
             path: self.entries.join(sha256),
             staged: Vec::new(),
-            _writing: writing,
+            _writing: self.start_writing()?,
         })
     }
+
+    /// A file to write and then rename, and the lock to hold until then.
+    pub fn scratch_file(&self) -> io::Result<(NamedTempFile, File)> {
+        let lock = self.start_writing()?;
+        Ok((NamedTempFile::new_in(&self.staging)?, lock))
+    }
+
+    /// Removes each entry that nobody has a lease on. It waits for those who are about to take one.
+    pub fn prune(&self) -> io::Result<Pruned> {
+        let no_writers = File::open(&self.staging)?;
+        no_writers.lock()?;
+        let mut pruned = Pruned::default();
+        for entry in fs::read_dir(&self.entries)? {
+            let path = entry?.path();
+            if path.is_dir() && File::open(&path)?.try_lock().is_err() {
+                pruned.in_use += 1;
+            } else {
+                remove(&path)?;
+                pruned.removed += 1;
+            }
+        }
+        Ok(pruned)
+    }
+}
+
+#[derive(Default)]
+pub struct Pruned {
+    pub removed: u64,
+    pub in_use: u64,
 }
 
 /// An entry under construction. Dropping it leaves the cache as it was.
@@ -73,7 +105,7 @@ impl Entry<'_> {
     }
 
     /// Writes a file aside, and returns the hash of what was written.
-    pub fn stage(&mut self, name: &Path, content: &mut impl Read) -> io::Result<String> {
+    pub fn stage(&mut self, name: &Path, content: &mut dyn Read) -> io::Result<String> {
         let mut file = NamedTempFile::new_in(&self.cache.staging)?;
         let sha256 = copy_hashing(content, &mut file)?;
         file.as_file().set_permissions(Permissions::from_mode(0o500))?;
@@ -125,7 +157,7 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-fn copy_hashing(from: &mut impl Read, to: &mut impl Write) -> io::Result<String> {
+pub fn copy_hashing(from: &mut dyn Read, to: &mut impl Write) -> io::Result<String> {
     let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
     loop {
         let length = from.read(&mut buffer)?;

@@ -18,17 +18,29 @@ pub fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+fn lasting_parent(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
+    let parent = plugin_dir.map(Path::to_owned).or_else(dirs::data_dir);
+    parent.ok_or_else(|| "there is no applications directory, since there is no home".into())
+}
+
 /// Berth's own directory inside `plugin_dir` or the OS's applications directory, made if need be.
 pub fn lasting(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
-    let parent = plugin_dir.map(Path::to_owned).or_else(dirs::data_dir);
-    let parent = parent.ok_or("there is no applications directory, since there is no home")?;
-    let root = real_parent(&parent, plugin_dir.is_some())?.join("berth");
+    let root = real_parent(&lasting_parent(plugin_dir)?, plugin_dir.is_some())?.join("berth");
     if fs::symlink_metadata(&root).is_err() {
         create_private(&root).map_err(|error| cause(&root, error))?;
     }
     check_private(&root)?;
     check_usable(&root)?;
     Ok(root)
+}
+
+/// The same directory, for reading only: it may be absent, read-only or noexec.
+pub fn trusted(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
+    let parent = lasting_parent(plugin_dir)?;
+    if fs::symlink_metadata(parent.join("berth")).is_ok() {
+        check_private(&real_parent(&parent, plugin_dir.is_some())?.join("berth"))?;
+    }
+    Ok(parent.join("berth"))
 }
 
 /// Makes `parent` if need be, and resolves its links. Unless the operator named it, nobody else may

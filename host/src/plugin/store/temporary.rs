@@ -43,7 +43,7 @@ impl Temporary {
 }
 
 /// Removes the fallback directories of ours that no process holds. What resists is left for later.
-fn sweep(parent: &Path) {
+pub fn sweep(parent: &Path) {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     for path in entries
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))

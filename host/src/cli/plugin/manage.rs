@@ -1,0 +1,95 @@
+//! `berth plugin install`, `list`, `remove` and `prune`.
+
+use clap::Args;
+
+use super::Workshop;
+use crate::cli::print;
+use crate::failure::{Doing, Result};
+use crate::plugin::store::{Package, Shelf, as_name, bundled};
+use crate::problem::Problem;
+use crate::report::Table;
+use crate::report::format::counted;
+
+#[derive(Args)]
+pub struct Install {
+    /// The path of a bundle or a library
+    plugin: String,
+    /// Replace another file that is installed with the same name and version
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Install {
+    pub(super) fn execute(self, workshop: &Workshop) -> Result {
+        let package = workshop.find(&self.plugin)?;
+        let plugin = workshop.load(&package)?.description;
+        if bundled::find(&plugin.name).is_some() {
+            let problem = Problem::new(format!(
+                "cannot install `{}`: `{}` is the name of a bundled plugin",
+                self.plugin, plugin.name
+            ));
+            return Err(problem.help("rename it, or list it by path").into());
+        }
+        let is_new =
+            Shelf::for_writing(workshop.plugin_dir())?.install(&package, &plugin, self.replace)?;
+        let verb = if is_new { "installed" } else { "already installed:" };
+        print(format_args!(
+            "{verb} {} {}@{}\nsha256 {}\n",
+            plugin.kind.name(),
+            plugin.name,
+            plugin.version,
+            package.sha256
+        ))
+    }
+}
+
+pub(super) fn list(workshop: &Workshop) -> Result {
+    let shelf = Shelf::for_reading(workshop.plugin_dir())?;
+    let mut table = Table::new(["name", "version", "from", "sha256"], 4);
+    for plugin in bundled::ALL {
+        table.row([plugin.name, bundled::VERSION, "bundled", plugin.sha256]);
+    }
+    for plugin in shelf.list() {
+        let sha256 = Package::read(&plugin.path)
+            .map_or_else(|problem| problem.message, |package| package.sha256);
+        table.row([&plugin.name, &plugin.version.to_string(), "installed", &sha256]);
+    }
+    print(format_args!("{table}\nstore: {}\n", shelf.root().display()))
+}
+
+pub(super) fn remove(source: &str, workshop: &Workshop) -> Result {
+    let refusal = |problem: Problem| {
+        problem.clone().reworded(format!("cannot remove `{source}`: {}", problem.message))
+    };
+    let (name, version) =
+        as_name(source).ok_or_else(|| refusal(Problem::new("it is not NAME or NAME@VERSION")))?;
+    if bundled::find(name).is_some() {
+        return Err(refusal(Problem::new("it is bundled, and part of the binary")).into());
+    }
+    match &Shelf::for_reading(workshop.plugin_dir())?.matching(name, version).map_err(refusal)?[..]
+    {
+        [plugin] => {
+            std::fs::remove_file(&plugin.path)
+                .doing(format_args!("remove {}", plugin.path.display()))?;
+            print(format_args!("removed {name}@{}\n", plugin.version))
+        }
+        several => {
+            let names: Vec<_> =
+                several.iter().map(|plugin| format!("{name}@{}", plugin.version)).collect();
+            Err(refusal(
+                Problem::new("several versions are installed")
+                    .help(format!("name one of {}", names.join(", "))),
+            )
+            .into())
+        }
+    }
+}
+
+pub(super) fn prune(workshop: &Workshop) -> Result {
+    let pruned = Shelf::for_writing(workshop.plugin_dir())?.prune()?;
+    print(format_args!(
+        "removed {}, and kept {} in use\n",
+        counted(pruned.removed, "extracted plugin"),
+        pruned.in_use
+    ))
+}

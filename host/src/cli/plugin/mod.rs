@@ -1,0 +1,103 @@
+//! `berth plugin`.
+
+mod inspect;
+mod manage;
+mod new;
+mod pack;
+mod test;
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+
+pub use inspect::Describe;
+
+use super::Global;
+use crate::config::HostConfig;
+use crate::failure::Result;
+use crate::plugin::Description;
+use crate::plugin::store::{Extracted, Package, Store};
+use crate::process::catch_stop_signals;
+
+#[derive(Args)]
+pub struct Plugin {
+    #[command(subcommand)]
+    command: Command,
+    /// Use the store in this directory, as `[host] plugin_dir` does
+    #[arg(long, global = true, value_name = "DIR")]
+    plugin_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Scaffold a plugin, with a test and a config that runs it
+    New(new::New),
+    /// Describe a plugin and its config keys
+    Inspect(inspect::Inspect),
+    /// Put a plugin through the conformance suite
+    Test(test::Test),
+    /// Make a bundle of libraries and data files
+    Pack(pack::Pack),
+    /// Add a bundle or a library to the store
+    Install(manage::Install),
+    /// Show the bundled and installed plugins
+    List,
+    /// Take an installed plugin out of the store
+    Remove {
+        /// NAME, or NAME@VERSION
+        plugin: String,
+    },
+    /// Delete extracted copies that no running command uses; installed plugins stay
+    Prune,
+}
+
+/// What every one of these commands works with.
+struct Workshop {
+    global: Global,
+    host: HostConfig,
+}
+
+/// A plugin that a worker has loaded, in a store that leaves nothing behind.
+struct Loaded {
+    store: Store,
+    extracted: Extracted,
+    description: Description,
+}
+
+impl Plugin {
+    pub fn execute(self, global: Global) -> Result {
+        let workshop = Workshop {
+            global,
+            host: HostConfig { plugin_dir: self.plugin_dir, ..HostConfig::default() },
+        };
+        match self.command {
+            Command::New(new) => new.execute(),
+            Command::Inspect(inspect) => inspect.execute(&workshop),
+            Command::Test(test) => test.execute(&workshop),
+            Command::Pack(pack) => pack.execute(&workshop),
+            Command::Install(install) => install.execute(&workshop),
+            Command::List => manage::list(&workshop),
+            Command::Remove { plugin } => manage::remove(&plugin, &workshop),
+            Command::Prune => manage::prune(&workshop),
+        }
+    }
+}
+
+impl Workshop {
+    fn plugin_dir(&self) -> Option<&Path> {
+        self.host.plugin_dir.as_deref()
+    }
+
+    fn find(&self, source: &str) -> Result<Package> {
+        Ok(Package::find(source, Path::new(""), self.plugin_dir())?)
+    }
+
+    fn load(&self, package: &Package) -> Result<Loaded> {
+        catch_stop_signals();
+        let mut store = Store::scratch(&self.host)?;
+        let extracted = store.extract(package)??;
+        let description =
+            self.global.supervisor(&self.host, &store).run(Describe(extracted.clone()), &[])?;
+        Ok(Loaded { store, extracted, description })
+    }
+}

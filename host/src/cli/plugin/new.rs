@@ -1,0 +1,129 @@
+//! `berth plugin new`.
+
+use std::env::consts::DLL_SUFFIX;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use crate::cli::{init, print, scaffold};
+use crate::failure::Result;
+use crate::plugin::Kind;
+use crate::plugin::store::{bundled, is_plugin_name};
+use crate::problem::Problem;
+
+/// The SDK is on no registry, so the binary carries it: each file's path and text.
+static SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
+const HEADER: &str = include_str!("../../../../plugin-api/include/berth.h");
+/// Gives a new plugin the versions that we test with. Cargo drops the entries that it has no use for.
+const LOCK_FILE: &str = include_str!("../../../../Cargo.lock");
+
+macro_rules! template {
+    ($name:literal) => {
+        include_str!(concat!("../../../templates/", $name))
+    };
+}
+
+#[derive(Args)]
+pub struct New {
+    /// The plugin's name, and the directory to make
+    name: PathBuf,
+    #[arg(long, default_value = "policy")]
+    kind: Kind,
+    #[arg(long, default_value = "rust")]
+    lang: Language,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Language {
+    Rust,
+    C,
+}
+
+impl New {
+    pub(super) fn execute(self) -> Result {
+        let name = &*self.name.file_name().unwrap_or_default().to_string_lossy();
+        check_name(name)?;
+        let crate_name = name.replace('-', "_");
+        let by_kind =
+            |policy, interceptor| if self.kind == Kind::Policy { policy } else { interceptor };
+        let (build, directory, mut templates) = match self.lang {
+            Language::Rust => (
+                "cargo build --release",
+                "target/release",
+                vec![
+                    ("Cargo.toml", template!("rust/Cargo.toml.in")),
+                    (
+                        "src/lib.rs",
+                        by_kind(template!("rust/policy.rs"), template!("rust/interceptor.rs")),
+                    ),
+                    (".gitignore", "/target\n*.berth\n"),
+                ],
+            ),
+            Language::C => (
+                "make",
+                ".",
+                vec![
+                    ("Makefile", template!("c/Makefile")),
+                    ("plugin.c", by_kind(template!("c/policy.c"), template!("c/interceptor.c"))),
+                    (
+                        "test.c",
+                        by_kind(template!("c/policy-test.c"), template!("c/interceptor-test.c")),
+                    ),
+                    (".gitignore", "/lib{{crate}}.*\n/run-tests\n*.berth\n"),
+                ],
+            ),
+        };
+        templates
+            .push(("berth.toml", by_kind(template!("policy.toml"), template!("interceptor.toml"))));
+
+        let library = format!("{directory}/lib{crate_name}{DLL_SUFFIX}");
+        let words = name
+            .split(['-', '_'])
+            .filter(|word| !word.is_empty())
+            .map(|word| word[..1].to_uppercase() + &word[1..]);
+        // With the kind, so that it cannot be a name of the prelude.
+        let type_name = words.collect::<String>() + by_kind("Policy", "Interceptor");
+        let blanks = [
+            ("{{name}}", name),
+            ("{{crate}}", &crate_name),
+            ("{{type}}", &type_name),
+            ("{{library}}", &library),
+            ("{{build}}", build),
+        ];
+        let fill_in = |text: &str| {
+            blanks.iter().fold(text.to_owned(), |text, (blank, value)| text.replace(blank, value))
+        };
+
+        let mut files: Vec<(String, String)> =
+            templates.into_iter().map(|(path, text)| (path.into(), fill_in(text))).collect();
+        files.extend([init::NODES, init::REQUESTS].map(|(path, text)| (path.into(), text.into())));
+        match self.lang {
+            Language::Rust => {
+                files.push(("Cargo.lock".into(), LOCK_FILE.into()));
+                files.extend(
+                    SDK.iter().map(|(path, text)| (format!("sdk/{path}"), text.to_string())),
+                );
+            }
+            Language::C => files.push(("berth.h".into(), HEADER.into())),
+        }
+        scaffold::write_new(&self.name, &files)?;
+        let (kind, place) = (self.kind.name(), self.name.display());
+        print(format_args!(
+            "wrote the {kind} {name}. Next:\n  cd {place}\n  {build}\n  berth run\n  berth plugin test {library}\n"
+        ))
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Problem> {
+    /// Crates that a plugin's own would clash with, and the other policy of its config.
+    const TAKEN: [&str; 8] =
+        ["serde", "schemars", "tracing", "berth-plugin-api", "std", "core", "test", "baseline"];
+    let why = if !is_plugin_name(name) || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        "a name is a letter, then up to 63 letters, digits, - and _"
+    } else if bundled::find(name).is_some() || TAKEN.contains(&name) {
+        "that name is taken"
+    } else {
+        return Ok(());
+    };
+    Err(Problem::new(format!("cannot call a plugin `{name}`: {why}")))
+}

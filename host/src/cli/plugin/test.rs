@@ -1,0 +1,101 @@
+//! `berth plugin test`.
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+
+use super::Workshop;
+use crate::cli::print;
+use crate::conformance::{CHECKS, Subject};
+use crate::failure::{Failure, Result};
+use crate::logging::{LogLevel, LogOptions};
+use crate::plugin::Kind;
+use crate::problem::printable;
+use crate::process::Supervisor;
+
+#[derive(Args)]
+pub struct Test {
+    /// A bundled or installed name, NAME@VERSION, or the path of a library or bundle
+    plugin: String,
+    /// A line of the plugin's config, as TOML: --set 'reserve = 2'
+    #[arg(long = "set", value_name = "KEY = VALUE")]
+    settings: Vec<String>,
+    /// Makes the clusters and workloads
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// Run only this check
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(CHECKS.map(|check| check.name)))]
+    check: Option<String>,
+}
+
+impl Test {
+    pub(super) fn execute(self, workshop: &Workshop) -> Result {
+        let mut loaded = workshop.load(&workshop.find(&self.plugin)?)?;
+        let bystander = match loaded.description.kind {
+            Kind::Policy => None,
+            Kind::Interceptor => Some(loaded.store.extract(&workshop.find("spread")?)??),
+        };
+        let supervisor = workshop.global.supervisor(&workshop.host, &loaded.store);
+        // Dozens of applications would bury the results under a plugin's ordinary lines.
+        let log_level = if supervisor.log.log_level == LogLevel::Info && self.check.is_none() {
+            LogLevel::Error
+        } else {
+            supervisor.log.log_level
+        };
+        let supervisor =
+            Supervisor { log: LogOptions { log_level, ..supervisor.log }, ..supervisor };
+        let subject = Subject::new(
+            supervisor,
+            &loaded.extracted,
+            &loaded.description,
+            bystander,
+            &self.settings,
+            self.seed,
+        )?;
+
+        let plugin = &loaded.description;
+        print(format_args!(
+            "{} {}@{}, seed {}\n",
+            plugin.kind.name(),
+            plugin.name,
+            plugin.version,
+            self.seed
+        ))?;
+        let mut failed = Vec::new();
+        for check in
+            CHECKS.iter().filter(|check| self.check.as_ref().is_none_or(|only| only == check.name))
+        {
+            match (check.run)(&subject) {
+                Ok(remark) => print(format_args!("  ok    {:<15} {remark}\n", check.name))?,
+                Err(Failure::Interrupted) => return Err(Failure::Interrupted),
+                Err(failure) => {
+                    let (why, command) =
+                        (printable(&failure.to_string()), self.command_for(check.name, workshop));
+                    print(format_args!(
+                        "  FAIL  {:<15} {why}\n        to repeat it: {command}\n",
+                        check.name
+                    ))?;
+                    failed.push(check.name);
+                }
+            }
+        }
+        if failed.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::Plugins(format!(
+                "`{}` failed the checks {}",
+                self.plugin,
+                failed.join(", ")
+            )))
+        }
+    }
+
+    fn command_for(&self, check: &str, workshop: &Workshop) -> String {
+        let (seed, plugin_dir) =
+            (self.seed.to_string(), workshop.plugin_dir().map(|path| path.to_string_lossy()));
+        let mut words =
+            vec!["berth", "plugin", "test", &self.plugin, "--seed", &seed, "--check", check];
+        words.extend(self.settings.iter().flat_map(|setting| ["--set", setting]));
+        words.extend(plugin_dir.iter().flat_map(|path| ["--plugin-dir", path]));
+        shlex::try_join(words).expect("an argument holds no NUL")
+    }
+}

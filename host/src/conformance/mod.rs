@@ -1,0 +1,220 @@
+//! The conformance suite: seeded applications, each in a worker, that any plugin should survive.
+
+mod scenario;
+mod trial;
+mod variations;
+
+use std::path::{Path, PathBuf};
+
+use toml::Table;
+
+pub use trial::Trial;
+
+use crate::config::ConfigFile;
+use crate::failure::{Doing, Failure, Result};
+use crate::plugin::store::Extracted;
+use crate::plugin::{Dependence, Description, Kind};
+use crate::problem::Problem;
+use crate::process::{Setup, Supervisor};
+use crate::report::format::{count, nanos};
+use scenario::Scenario;
+use trial::{Ending, Record};
+
+pub struct Check {
+    pub name: &'static str,
+    /// Gives a remark on what passed.
+    pub run: fn(&Subject) -> Result<String>,
+}
+
+pub const CHECKS: [Check; 10] = [
+    Check { name: "empty", run: |subject| subject.survives(Scenario::Empty) },
+    Check { name: "tiny", run: |subject| subject.survives(Scenario::Tiny) },
+    Check { name: "zero-capacity", run: |subject| subject.survives(Scenario::ZeroCapacity) },
+    Check { name: "finite-scores", run: |subject| subject.survives(Scenario::Extreme) },
+    Check { name: "huge", run: huge },
+    Check { name: "hook-order", run: hook_order },
+    Check { name: "determinism", run: determinism },
+    Check { name: "declaration", run: declaration },
+    Check { name: "instances", run: instances },
+    Check { name: "bad-config", run: bad_config },
+];
+
+/// The plugin under test.
+pub struct Subject<'a> {
+    supervisor: Supervisor<'a>,
+    plugin: &'a Extracted,
+    description: &'a Description,
+    config: Table,
+    seed: u64,
+    /// The policy that an interceptor watches.
+    bystander: Option<Extracted>,
+    /// An interceptor's outputs go here, and not over the user's files.
+    config_dir: PathBuf,
+}
+
+impl<'a> Subject<'a> {
+    /// Fails if the plugin refuses the config that `settings`, which are lines of TOML, make up.
+    pub fn new(
+        supervisor: Supervisor<'a>,
+        plugin: &'a Extracted,
+        description: &'a Description,
+        bystander: Option<Extracted>,
+        settings: &[String],
+        seed: u64,
+    ) -> Result<Self> {
+        let config = settings.join("\n").parse().map_err(|error: toml::de::Error| {
+            Problem::new(format!("--set is not TOML: {}", error.message()))
+                .help("write --set 'reserve = 2', or --set 'name = \"text\"'")
+        })?;
+        let config_dir = supervisor
+            .temporary_dir
+            .filter(|_| bystander.is_some())
+            .unwrap_or(Path::new(""))
+            .to_owned();
+        let subject = Self { supervisor, plugin, description, config, seed, bystander, config_dir };
+        match subject.run(Trial {
+            ending: Ending::NeverStarted,
+            ..subject.trial(Scenario::Empty, &[&subject.config])?
+        }) {
+            Err(Failure::Refused(problems)) => {
+                let help = "give it a config with --set 'KEY = VALUE'; `berth plugin inspect` lists the keys";
+                Err(problems
+                    .into_iter()
+                    .map(|problem| {
+                        Problem::new(problem.message).help(problem.help.as_deref().unwrap_or(help))
+                    })
+                    .collect::<Vec<_>>()
+                    .into())
+            }
+            other => other.map(|_| subject),
+        }
+    }
+
+    /// An application with an instance for each config. The first is in charge.
+    fn trial(&self, scenario: Scenario, configs: &[&Table]) -> Result<Trial> {
+        let instance = |config: &Table| toml::toml! { plugin = (self.plugin.source.as_str()) config = (config.clone()) };
+        let mut root = toml::toml! { [host] system_interceptors = [] };
+        let mut extracted = vec![Some(self.plugin.clone()); configs.len()];
+        match &self.bystander {
+            None => {
+                let named = ["subject", "twin"].into_iter().zip(configs).map(|(name, config)| {
+                    let mut table = instance(config);
+                    table.insert("shadow".into(), (name == "twin").into());
+                    (name.to_owned(), table.into())
+                });
+                root.insert("policies".into(), named.collect::<Table>().into());
+            }
+            Some(bystander) => {
+                root.insert(
+                    "policies".into(),
+                    toml::toml! { [bystander] plugin = "spread" }.into(),
+                );
+                root.insert(
+                    "interceptors".into(),
+                    configs.iter().map(|config| instance(config)).collect::<Vec<_>>().into(),
+                );
+                extracted.insert(0, Some(bystander.clone()));
+            }
+        }
+        let file = ConfigFile {
+            path: self.config_dir.join("conformance.toml"),
+            text: toml::to_string(&root).doing("write a config")?,
+        };
+        let setup = Setup { file, extracted, needs_default: false };
+        Ok(Trial { setup, scenario, seed: self.seed, exhaustive: false, ending: Ending::Finished })
+    }
+
+    fn usual(&self, scenario: Scenario) -> Result<Trial> {
+        self.trial(scenario, &[&self.config])
+    }
+
+    fn run(&self, trial: Trial) -> Result<Record> {
+        self.supervisor.run(trial, &[])
+    }
+
+    fn survives(&self, scenario: Scenario) -> Result<String> {
+        let record = self.run(self.usual(scenario)?)?;
+        Ok(format!("{}; placed {} of {}", scenario.description(), record.placed(), record.requests))
+    }
+}
+
+fn huge(subject: &Subject) -> Result<String> {
+    let record = subject.run(Trial { exhaustive: true, ..subject.usual(Scenario::Huge)? })?;
+    let nodes = count(record.nodes as u64);
+    Ok(match subject.description.kind {
+        // Every request fits on every node, and is offered once.
+        Kind::Policy => format!(
+            "{nodes} nodes; {} a node scored",
+            nanos(Some(record.scoring_ns / (record.nodes * record.requests) as f64))
+        ),
+        Kind::Interceptor => format!("{nodes} nodes"),
+    })
+}
+
+fn hook_order(subject: &Subject) -> Result<String> {
+    for ending in [Ending::NoIteration, Ending::Failed, Ending::Interrupted, Ending::Finished] {
+        subject.run(Trial { ending, ..subject.usual(Scenario::Busy)? })?;
+    }
+    Ok("work already there, nodes that change, and every way to end".into())
+}
+
+/// Fails, blaming `cause`, unless the two applications decided alike.
+fn compare(first: &Record, second: &Record, cause: &str) -> Result<String> {
+    match first.decisions.iter().zip(&second.decisions).find(|(one, other)| one != other) {
+        Some((one, other)) => Err(Failure::Other(format!("{cause}: {one}, against {other}"))),
+        None => Ok(format!("the same {} decisions", first.decisions.len())),
+    }
+}
+
+fn determinism(subject: &Subject) -> Result<String> {
+    let [first, second] = [(); 2].map(|()| subject.run(subject.usual(Scenario::Busy)?));
+    compare(
+        &first?,
+        &second?,
+        "two runs with one seed differ, so it reads a clock, an unseeded generator or a hash map's order",
+    )
+}
+
+fn declaration(subject: &Subject) -> Result<String> {
+    let kept = subject.run(subject.usual(Scenario::Busy)?)?;
+    if kept.dependence == Dependence::Anything || subject.description.kind == Kind::Interceptor {
+        return Ok("it has no score kept".into());
+    }
+    let afresh = subject.run(Trial { exhaustive: true, ..subject.usual(Scenario::Busy)? })?;
+    compare(
+        &kept,
+        &afresh,
+        "kept scores and --exhaustive differ, so its scores depend on more than it declares, and it does not drop them",
+    )
+}
+
+fn instances(subject: &Subject) -> Result<String> {
+    let alone = subject.run(subject.usual(Scenario::Busy)?)?;
+    let beside =
+        |twin: &Table| subject.run(subject.trial(Scenario::Busy, &[&subject.config, twin])?);
+    // Another config also shows a config that is kept in a global. The plugin may refuse our guess.
+    let together =
+        beside(&variations::another(&subject.description.config_schema, &subject.config))
+            .or_else(|_| beside(&subject.config))?;
+    compare(&alone, &together, "a second instance changes its decisions, so they share state")
+}
+
+fn bad_config(subject: &Subject) -> Result<String> {
+    let configs = variations::awkward(&subject.description.config_schema, &subject.config);
+    let trials = configs.iter().map(|(_, config)| {
+        Ok(Trial { ending: Ending::NeverStarted, ..subject.trial(Scenario::Empty, &[config])? })
+    });
+    let mut refused = 0;
+    for ((change, _), outcome) in
+        configs.iter().zip(subject.supervisor.run_all(trials.collect::<Result<_>>()?)?)
+    {
+        match outcome {
+            Ok(_) => {}
+            Err(failure @ Failure::Refused(_)) if !failure.to_string().contains(": panicked") => {
+                refused += 1
+            }
+            Err(failure) => return Err(Failure::Other(format!("with {change}, {failure}"))),
+        }
+    }
+    Ok(format!("{refused} of {} awkward configs were refused, and none did harm", configs.len()))
+}

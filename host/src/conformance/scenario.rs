@@ -1,0 +1,140 @@
+//! The clusters and workloads of the suite.
+
+use std::rc::Rc;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{
+    Amounts, Catalog, Labels, NodeAction, NodeSpec, Request, SECOND, Shape, Tags, Timeout,
+};
+use crate::input::{Inputs, NodeEvent};
+use crate::units::MAX_AMOUNT;
+
+const GIB: i64 = 1 << 30;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Scenario {
+    Empty,
+    Tiny,
+    ZeroCapacity,
+    Extreme,
+    Huge,
+    /// Loaded enough that requests wait, with node events and pinned work.
+    Busy,
+}
+
+/// CPU, memory and GPU.
+type Size = [i64; 3];
+
+const USUAL_NODES: &[Size] =
+    &[[16_000, 64 * GIB, 0], [32_000, 128 * GIB, 2000], [64_000, 512 * GIB, 8000]];
+const USUAL_REQUESTS: &[Size] = &[
+    [500, GIB, 0],
+    [4000, 8 * GIB, 0],
+    [2000, 4 * GIB, 250],
+    [3000, 12 * GIB, 600],
+    [6000, 24 * GIB, 1000],
+    [12_000, 60 * GIB, 2000],
+    [24_000, 200 * GIB, 4000],
+];
+
+impl Scenario {
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Empty => "no node",
+            Self::Tiny => "one node",
+            Self::ZeroCapacity => "nodes and requests with nothing of a resource",
+            Self::Extreme => "the least and the most that can be counted",
+            Self::Huge | Self::Busy => "many nodes",
+        }
+    }
+
+    /// How many nodes and requests, and the sizes that each is drawn from.
+    fn recipe(self) -> (usize, &'static [Size], usize, &'static [Size]) {
+        match self {
+            Self::Empty => (0, USUAL_NODES, 5, USUAL_REQUESTS),
+            Self::Tiny => (1, &USUAL_NODES[2..], 40, USUAL_REQUESTS),
+            Self::ZeroCapacity => (
+                12,
+                &[[0, 0, 0], [4000, 0, 0], [0, GIB, 0], [0, 0, 1000]],
+                60,
+                &[[0, 0, 0], [1000, 0, 0], [0, GIB, 0], [0, 0, 500]],
+            ),
+            Self::Extreme => (
+                9,
+                &[[1, 1, 1000], [MAX_AMOUNT, MAX_AMOUNT, 1_024_000], [1000, GIB, 0]],
+                60,
+                &[[1, 1, 1], [MAX_AMOUNT, MAX_AMOUNT, 1_024_000], [1000, GIB, 0], [0, 0, 999]],
+            ),
+            Self::Huge => (100_000, &USUAL_NODES[1..], 5, &USUAL_REQUESTS[..5]),
+            Self::Busy => (40, USUAL_NODES, 800, USUAL_REQUESTS),
+        }
+    }
+
+    /// Requests have the usual labels, and those of `label_keys`.
+    pub fn generate(self, seed: u64, label_keys: &[String], catalog: &mut Catalog) -> Inputs {
+        let (node_count, node_sizes, request_count, request_sizes) = self.recipe();
+        let (random, is_busy) = (&mut Rng::with_seed(seed), self == Self::Busy);
+        let amounts = |[cpu, memory, gpu]: Size| Amounts::new(cpu, memory, gpu);
+        let models = ["small", "large"].map(|name| catalog.models.intern(name));
+
+        let nodes = (0..node_count).map(|index| {
+            let size = node_sizes
+                [if index < node_sizes.len() { index } else { random.usize(..node_sizes.len()) }];
+            // Some have no labels at all.
+            let labels = labels(["rack", "zone"].into_iter().filter(|_| index % 10 != 9), random);
+            let model = if size[2] > 0 { models[random.usize(..2)] } else { 0 };
+            NodeSpec {
+                name: format!("node-{}", node_count - index).into(),
+                capacity: amounts(size),
+                model,
+                partition: 0,
+                labels,
+            }
+        });
+        let nodes: Vec<_> = nodes.collect();
+
+        let keys = || ["team", "app"].into_iter().chain(label_keys.iter().map(String::as_str));
+        let requests = (0..request_count).map(|index| {
+            let size = request_sizes[random.usize(..request_sizes.len())];
+            let is_picky = is_busy && size[2] == 1000 && random.bool();
+            let shape = Shape {
+                demand: amounts(size),
+                models: models[..usize::from(is_picky)].into(),
+                ..Shape::default()
+            };
+            Request {
+                id: index as u64,
+                name: format!("request-{index}").into(),
+                shape: Rc::new(shape),
+                tags: Rc::new(Tags {
+                    labels: labels(keys().filter(|_| index % 10 != 9), random),
+                    ..Tags::default()
+                }),
+                priority: random.i32(0..2),
+                arrival: if self == Self::Huge { 0 } else { index as i64 * 60 * SECOND },
+                duration: (self != Self::Huge).then(|| random.i64(0..5 * 3600) * SECOND),
+                pinned_to: (is_busy && index % 40 == 5).then(|| random.u32(..node_count as u32)),
+            }
+        });
+        let requests: Vec<_> = requests.collect();
+
+        let actions = [
+            NodeAction::Drain(Some(Timeout::After(600 * SECOND))),
+            NodeAction::Lose,
+            NodeAction::Recommission,
+            NodeAction::Join,
+        ];
+        let events = (0..if is_busy { 60 } else { 0 }).map(|index| NodeEvent {
+            time: (index + 1) * 777 * SECOND,
+            node: random.u32(..10),
+            action: actions[random.usize(..4)],
+        });
+        Inputs { nodes, requests, events: events.collect(), origin: 0 }
+    }
+}
+
+fn labels<'a>(keys: impl Iterator<Item = &'a str>, random: &mut Rng) -> Labels {
+    keys.map(|key| (key, ["a", "b", "c", "d"][random.usize(..4)])).collect()
+}

@@ -1,0 +1,129 @@
+//! A plugin's file, found by name or path and read once. All that follows works on these bytes, so
+//! the file is free to change.
+
+use std::borrow::Cow;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::{Shelf, bundled, cache};
+use crate::config::resolve_path;
+use crate::problem::Problem;
+
+/// The largest library or bundle file.
+pub const MAX_FILE_MIB: u64 = 512;
+
+pub fn is_plugin_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+}
+
+/// Reads `NAME` or `NAME@VERSION`. Anything else is a path.
+pub fn as_name(source: &str) -> Option<(&str, Option<&str>)> {
+    let (name, version) =
+        source.split_once('@').map_or((source, None), |(name, version)| (name, Some(version)));
+    let is_path = source.contains('/')
+        || [".so", ".dylib", ".berth"].iter().any(|ending| source.ends_with(ending));
+    (is_plugin_name(name) && !is_path).then_some((name, version))
+}
+
+pub struct Package {
+    /// The name or path, as the user wrote it.
+    pub source: String,
+    /// Absent for what is not on disk.
+    pub file: Option<PathBuf>,
+    /// What to call the copy, if it is a bare library.
+    pub file_name: String,
+    pub bytes: Cow<'static, [u8]>,
+    pub sha256: String,
+}
+
+impl Package {
+    /// A path starts at `base`. A name without a version is the newest that is installed.
+    pub fn find(source: &str, base: &Path, plugin_dir: Option<&Path>) -> Result<Self, Problem> {
+        let found = match as_name(source) {
+            None => Self::read(&resolve_path(base, Path::new(source))),
+            Some((name, version)) => Self::named(name, version, plugin_dir),
+        };
+        found
+            .map(|package| Self { source: source.to_owned(), ..package })
+            .map_err(|problem| super::refusal(source, problem))
+    }
+
+    fn named(
+        name: &str,
+        version: Option<&str>,
+        plugin_dir: Option<&Path>,
+    ) -> Result<Self, Problem> {
+        match bundled::find(name) {
+            Some(_) if version.is_some_and(|version| version != bundled::VERSION) => {
+                Err(Problem::new(format!("the bundled version is {}", bundled::VERSION))
+                    .help("leave out the version"))
+            }
+            Some(plugin) => Ok(Self {
+                source: name.into(),
+                file: None,
+                file_name: plugin.file_name.into(),
+                bytes: plugin.bytes.into(),
+                sha256: plugin.sha256.into(),
+            }),
+            None => {
+                let newest = Shelf::for_reading(plugin_dir)?
+                    .matching(name, version)?
+                    .pop()
+                    .expect("a match is not empty");
+                Ok(Self {
+                    file_name: format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"),
+                    ..Self::read(&newest.path)?
+                })
+            }
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        let unreadable = |error: io::Error| {
+            Problem::new(format!("cannot read {}: {error}", path.display()))
+                .help("check the path, and that the plugin is built")
+        };
+        let metadata = std::fs::metadata(path).map_err(unreadable)?;
+        if !metadata.is_file() {
+            return Err(Problem::new(format!("{} is not a file", path.display()))
+                .help("name the built library or bundle"));
+        }
+        if metadata.len() > MAX_FILE_MIB << 20 {
+            return Err(Problem::new(format!("the file is over the limit of {MAX_FILE_MIB} MiB"))
+                .help("strip it, or keep large data outside it"));
+        }
+        let mut bytes = Vec::with_capacity(metadata.len() as usize);
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_MIB << 20).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
+        Ok(Self { file: Some(path.to_owned()), ..Self::of(path, bytes) })
+    }
+
+    /// Bytes that go by the name of `path`.
+    pub fn of(path: &Path, bytes: Vec<u8>) -> Self {
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self {
+            source: path.display().to_string(),
+            file: None,
+            file_name,
+            sha256: cache::sha256(&bytes),
+            bytes: bytes.into(),
+        }
+    }
+
+    pub fn check_pin(self, pin: Option<&str>) -> Result<Self, Problem> {
+        match pin.filter(|pin| *pin != self.sha256) {
+            None => Ok(self),
+            Some(pin) => {
+                let problem =
+                    Problem::new(format!("its SHA-256 is {}, not the pinned {pin}", self.sha256));
+                Err(super::refusal(
+                    &self.source,
+                    problem.help("if you trust this file, put its hash in `sha256`"),
+                ))
+            }
+        }
+    }
+}
