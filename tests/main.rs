@@ -4,14 +4,21 @@
 
 mod support;
 
+mod abi;
+mod authoring;
 mod config;
+mod containment;
 mod draining;
+mod examples;
 mod extraction;
 mod faults;
+mod header;
 mod inputs;
 mod interceptors;
 mod observability;
 mod properties;
+mod refusals;
 mod replay;
+mod shipping;
 mod sorted;
 mod study;

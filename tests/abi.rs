@@ -1,0 +1,234 @@
+//! A plugin keeps loading: ABI 1.0 as frozen, and a test-only 1.1 that has grown by appending.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use crate::support::copy::Tree;
+use crate::support::{Ran, Running, Sandbox, build, checkout};
+
+const THIS_HOST: &str = env!("CARGO_BIN_EXE_berth");
+
+fn run_on(host: impl AsRef<Path>, sandbox: &Sandbox) -> Ran {
+    Running::start(sandbox.command(host.as_ref()).arg("run")).wait().ok()
+}
+
+/// The frozen policy and interceptor, in Rust and then in C.
+fn frozen(sandbox: &Sandbox) -> [[String; 2]; 2] {
+    let frozen = checkout().join("tests/abi-1.0");
+    let rust =
+        ["frozen-policy", "frozen-interceptor"].map(|name| build::outside_crate(&frozen, name));
+    let c = [1, 2].map(|kind| {
+        let (library, include) =
+            (format!("./libfrozen{kind}.so"), format!("-I{}/vendor", frozen.display()));
+        sandbox.compile(&library, "tests/abi-1.0/probe.c", &[&include, &format!("-DKIND={kind}")]);
+        library
+    });
+    [rust, c]
+}
+
+/// Has the frozen probes report every field of a replay in which each one has a value.
+fn assert_frozen_plugins_work(host: impl AsRef<Path>) {
+    let nodes = "name,cpu,memory,gpu,gpu_model,partition,labels,resource:fpga\nc,16,9B,2,T4,p,zone=x,3\na,4,9B,2,T4,p,zone=x,3\nb,8,9B,2,T4,p,zone=x,3\n";
+    let requests = "name,cpu,memory,gpu,gpu_model,partition,selector,resource:fpga,labels,queue,priority,arrival,duration,namespace,owner\n\
+                    r,1,2B,0.25,T4,p,zone=x,1,team=red,q,7,5,3,ns,Job/j\n";
+    let sandbox = Sandbox::with(nodes, requests, "");
+    sandbox.write("events.csv", "time,node,event\n8,a,lost\n");
+    for [policy, interceptor] in frozen(&sandbox) {
+        sandbox.configure(&format!(
+            "seed = 3\ncluster.events = 'events.csv'\nqueues.q = {{}}\ninterceptors = [{{ name = 'i', plugin = '{interceptor}' }}]\n\
+             policies.p = {{ plugin = '{policy}', config = {{ word = 'hi', number = 2.5 }} }}"
+        ));
+        let expected = [
+            "p start p hi 2.5 seed=3 live=0",
+            "i context replay-p-3 0 5000000 0",
+            "p changed 0 0 1 5000000",
+            "p changed 1 0 1 5000000",
+            "p changed 2 0 1 5000000",
+            "i context replay-p-3 1 5000000 0",
+            "p wake 5000000",
+            "p mix 1000 1",
+            "p demand 1000 2 250 1 T4 x p",
+            "p request 0 r q 7 5000000 ns Job/j",
+            "p node b 1 T4 p x 1",
+            "p room 8000 7 2 750 16000",
+            "p placed 1 5000000 5000000 3",
+            "i context replay-p-3 1 5000000 0",
+            "i decision 0 r 2 1 p 64",
+            "i context replay-p-3 2 8000000 0",
+            "p released r 0",
+            "p changed 1 1 4 8000000",
+            "i context replay-p-3 2 8000000 0",
+            "i release 0",
+            "i change 4",
+            "i context replay-p-3 2 8000000 0",
+        ];
+        assert_eq!(
+            run_on(&host, &sandbox).prints(&["p.placements 1"]).logged("probe"),
+            expected,
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn plugins_built_from_frozen_abi_1_0_see_every_field() {
+    assert_frozen_plugins_work(THIS_HOST);
+}
+
+/// Today's tree, with a hook, a node column, a request field, an output field and a callback
+/// appended, and a host that provides them.
+static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let parts = [
+        "Cargo.toml",
+        "Cargo.lock",
+        "host",
+        "plugin-api",
+        "plugins/best-fit",
+        "plugins/weights",
+        "examples/quickstart",
+    ];
+    let mut tree = Tree::of(&parts);
+    tree.replace("Cargo.toml", ", \"tests/fixtures/puppet\", \"tests/fixtures/witness\"", "")
+        .replace("host/build.rs", "\"--locked\"", "\"--offline\"")
+        .replace("host/src/config", "[&str; 2] = [\"timer\", \"resources\"]", "[&str; 0] = []")
+        .replace("plugin-api/Cargo.toml", "version = \"1.0.0\"", "version = \"1.1.0\"")
+        .replace("plugin-api", "ABI_MINOR: u32 = 0", "ABI_MINOR: u32 = 1")
+        .replace("plugin-api", "BERTH_ABI_MINOR 0", "BERTH_ABI_MINOR 1");
+    let rust_and_c = [
+        (
+            "Policy",
+            "pub wake: Option<unsafe extern \"C\" fn(instance: Instance, cluster: Ptr<Cluster>) -> Status>,",
+            "greet: Option<unsafe extern \"C\" fn(instance: Instance) -> Status>",
+            "BerthStatus (*greet)(BerthInstance)",
+            "greet: None",
+        ),
+        (
+            "Cluster",
+            "pub residents: *const Slice<Ptr<Placement>>,",
+            "racks: *const u32",
+            "const uint32_t *racks",
+            "racks: (&[4u32, 5]).as_ptr()",
+        ),
+        (
+            "Request",
+            "pub owner: Str,",
+            "deadline: *const i64",
+            "const int64_t *deadline",
+            "deadline: &7",
+        ),
+        (
+            "Scores",
+            "pub refused: *mut u8,",
+            "remark: *mut u8",
+            "uint8_t *remark",
+            "remark: &mut remark",
+        ),
+        (
+            "Host",
+            "pub drop_all_scores: Option<unsafe extern \"C\" fn(host: Ptr<Host>)>,",
+            "twice: Option<extern \"C\" fn(number: u32) -> u32>",
+            "uint32_t (*twice)(uint32_t)",
+            "twice: { extern \"C\" fn twice(number: u32) -> u32 { 2 * number } Some(twice) }",
+        ),
+    ];
+    for (name, last_field, rust, c, value) in rust_and_c {
+        tree.append("plugin-api/src/abi", last_field, &format!(" pub {rust},"))
+            .replace(
+                "plugin-api/include",
+                &format!("}} Berth{name};"),
+                &format!("{c}; }} Berth{name};"),
+            )
+            .append("", &format!("struct_size: size_of::<abi::{name}>(),"), &format!(" {value},"));
+    }
+    let (calls, after_score) = ("host/src/plugin/policy.rs", "match (used, self.take_wishes()) {");
+    let greeting = "if let Some(greet) = instance.library.policy.greet { instance.call(Hook::Declare, |state| unsafe { greet(state) })?; }";
+    tree.replace(calls, "let mut scores = abi::Scores", "let mut remark = 0; let mut scores = abi::Scores")
+        .replace(calls, after_score, &format!("tracing::info!(instance = self.instance.name(), \"newer remark {{remark}}\"); {after_score}"))
+        .append(calls, "pub fn declare(mut instance: Instance) -> Result<Self> {", greeting)
+        .add_plugin("newer", "tests/fixtures/abi-1.1/newer.rs")
+        .replace("Cargo.toml", "exclude = [", "exclude = [\"newer\", ")
+        .write("abi-1.1")
+});
+
+/// The policy of ABI 1.1, in Rust and in C.
+fn newer(sandbox: &Sandbox) -> [String; 2] {
+    sandbox.compile(
+        "libnewer.so",
+        "tests/fixtures/abi-1.1/newer.c",
+        &[&format!("-I{}/plugin-api/include", NEXT.display())],
+    );
+    [build::outside_crate(&NEXT.join("newer"), "newer"), "./libnewer.so".into()]
+}
+
+/// Runs an old and a new plugin in one process, loaded in either order.
+fn assert_old_and_new_work_together(host: impl AsRef<Path>, expected: &[&str]) {
+    // With all that the old probe reads.
+    let nodes =
+        "name,cpu,gpu,gpu_model,labels,resource:fpga\na,4,2,T4,zone=x,1\nb,4,2,T4,zone=x,1\n";
+    let requests = "name,gpu,gpu_model,selector,resource:fpga,labels,policy\nr,1,T4,zone=x,1,team=red,new\ns,1,T4,zone=x,1,team=red,old\n";
+    let sandbox = Sandbox::with(nodes, requests, "");
+    for (new, [old, _]) in newer(&sandbox).into_iter().zip(frozen(&sandbox)) {
+        let mut tables = [
+            format!("policies.new.plugin = '{new}'\n"),
+            format!(
+                "policies.old = {{ plugin = '{old}', config = {{ word = '', number = 0 }} }}\n"
+            ),
+        ];
+        for _ in 0..2 {
+            tables.reverse();
+            let ran = run_on(&host, sandbox.configure(&tables.concat())).prints(&["placed 2"]);
+            assert_eq!(ran.logged("newer"), expected, "{new}");
+        }
+    }
+}
+
+#[test]
+fn a_newer_plugin_works_on_this_host_beside_an_old_one() {
+    assert_old_and_new_work_together(THIS_HOST, &["new sees 0 0 0"]);
+}
+
+#[test]
+#[ignore = "builds a second host, which takes minutes"]
+fn old_plugins_work_on_a_newer_host_beside_a_new_one() {
+    let target = NEXT.join("target");
+    build::succeed(
+        build::cargo(&NEXT, &["build", "--package=berth-host"]).env("CARGO_TARGET_DIR", &target),
+    );
+    let host = target.join("debug/berth");
+    assert_frozen_plugins_work(&host);
+    assert_old_and_new_work_together(
+        &host,
+        &["new greeted", "new sees 5 7 42", "new remark 9", "old remark 0"],
+    );
+}
+
+#[test]
+fn a_changed_layout_is_refused_in_a_few_lines() {
+    for (name, old, new, difference) in [
+        (
+            "swapped",
+            "    pub name: Str,\n    pub queue: Str,",
+            "    pub queue: Str,\n    pub name: Str,",
+            "it has the field `queue`, where Berth has `name`",
+        ),
+        (
+            "retyped",
+            "    pub consecutive: u32,",
+            "    pub consecutive: i32,",
+            "consecutive` it has the type `i32`, where Berth has `u32`",
+        ),
+        ("unchecked", "CheckTypeLayout::Yes", "CheckTypeLayout::No", "without a type layout"),
+    ] {
+        let root = Tree::of(&["plugin-api"])
+            .replace("plugin-api/src", old, new)
+            .add_plugin(name, "examples/plugins/roomiest/src/lib.rs")
+            .write(name);
+        let library = build::outside_crate(&root.join(name), name);
+        let ran = Sandbox::new().berth(&format!("plugin inspect {library}")).exits(2).says(&[
+            &library,
+            difference,
+            "rebuild it",
+        ]);
+        assert!(ran.stderr.lines().count() <= 4, "{}", ran.stderr);
+    }
+}
