@@ -105,6 +105,13 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
     let (sandbox, puppet) = (Sandbox::new(), build::puppet());
     sandbox.faulty("libshared.so", &["-DSCORE=sign * node"]);
     sandbox.faulty("libratio.so", &["-DSCORE=1.0 / batch->cluster->capacity[BERTH_GPU][node]"]);
+    sandbox.faulty(
+        "libblind.so",
+        &[
+            "-DSCORE=(double)node * batch->request->priority",
+            "-DDECLARES=BERTH_DEPENDS_ON_SHAPE_AND_NODE",
+        ],
+    );
     sandbox.faulty("libtouchy.so", &["-DCREATE=if (sign == 0) abort()"]);
     for (arguments, check, why) in [
         (
@@ -123,9 +130,10 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
                 "{} --set silent=true --set mischief={{hook='post_application',does='panic'}}",
                 build::witness()
             ),
-            "hook-order",
+            "empty",
             "a staged panic",
         ),
+        ("libblind.so".into(), "declaration", "depend on more than it declares"),
         ("libshared.so".into(), "instances", "they share state"),
         ("libratio.so".into(), "zero-capacity", "the score inf"),
         ("libtouchy.so".into(), "bad-config", "with sign = 0, policy `subject`"),

@@ -21,6 +21,8 @@ static BerthStatus create(const BerthStart *start, BerthInstance *made) {
   if (HOST->config_text(HOST, berth_str("/word"), &word) && HOST->config_number(HOST, berth_str("/number"), &number)) {
     SAY("start %.*s %.*s %g seed=%" PRIu64 " live=%u", TEXT(start->instance_name), TEXT(word), number, start->seed, start->mode);
     HOST->wake_at(HOST, INT64_MIN);
+    if (HOST->config_len(HOST, berth_str("")) != 2 || !HOST->config_key(HOST, berth_str(""), 1, &word)) return BERTH_FAILED;
+    if (!berth_str_equal(word, berth_str("number"))) return BERTH_FAILED;
   }
   return BERTH_OK;
 }
@@ -39,7 +41,7 @@ static BerthStatus score(BerthInstance instance, const BerthBatch *batch, BerthS
     uint32_t node = batch->consecutive ? batch->nodes.ptr[0] + (uint32_t)i : batch->nodes.ptr[i];
     if (!batch->fits[i]) continue;
     scores->refused[i] = !team || berth_str_equal(batch->cluster->name[node], berth_str("c"));
-    scores->keys[2 * i] = 0;
+    scores->keys[scores->key_count * i] = 0;
     scores->keys[2 * i + 1] = (double)batch->cluster->free[BERTH_CPU][node];
   }
   return BERTH_OK;
@@ -61,7 +63,7 @@ static BerthStatus placed(BerthInstance instance, const BerthCluster *c, const B
   const BerthRequest *r = placement->request;
   const int64_t *demand = r->demand.ptr;
   uint32_t n = placement->node;
-  if (!berth_str_equal(c->resource_names.ptr[3], berth_str("fpga")) || c->state[n] != BERTH_NODE_RUNNING) return BERTH_FAILED;
+  if (berth_demand(r, berth_resource(c, "fpga")) != 1 || c->state[n] != BERTH_NODE_RUNNING) return BERTH_FAILED;
   SAY("demand " I " " I " " I " " I " %.*s %.*s %.*s", demand[0], demand[1], demand[2], demand[3],
       TEXT(c->model_names.ptr[r->models.ptr[0]]), TEXT(*berth_label(r->selector, "zone")), TEXT(c->partition_names.ptr[r->partition]));
   SAY("request %" PRIu64 " %.*s %.*s %d " I " %.*s %.*s", r->id, TEXT(r->name), TEXT(r->queue), r->priority, r->arrival,

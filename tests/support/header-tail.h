@@ -28,3 +28,16 @@ static inline const BerthStr *berth_label(BerthLabelSlice labels, const char *ke
   }
   return NULL;
 }
+
+/* The id of the resource of this name, or -1 if no node or request has named it yet. */
+static inline int berth_resource(const BerthCluster *cluster, const char *name) {
+  for (size_t id = 0; id < cluster->resource_names.len; id++) {
+    if (berth_str_equal(cluster->resource_names.ptr[id], berth_str(name))) return (int)id;
+  }
+  return -1;
+}
+
+/* What a request asks for of any resource. */
+static inline int64_t berth_demand(const BerthRequest *request, int resource) {
+  return resource >= 0 && (size_t)resource < request->demand.len ? request->demand.ptr[resource] : 0;
+}

@@ -77,11 +77,17 @@ impl<'a> Subject<'a> {
             ..subject.trial(Scenario::Empty, &[&subject.config])?
         }) {
             Err(Failure::Refused(problems)) => {
-                let help = "give it a config with --set 'KEY = VALUE'; `berth plugin inspect` lists the keys";
+                let help = "if it needs a config, add --set 'KEY = VALUE'; if it needs data files, test its bundle";
                 Err(problems
                     .into_iter()
                     .map(|problem| {
-                        Problem::new(problem.message).help(problem.help.as_deref().unwrap_or(help))
+                        Problem::new(
+                            problem
+                                .message
+                                .replace("policies.subject.config.", "")
+                                .replace("interceptors.0.config.", ""),
+                        )
+                        .help(problem.help.as_deref().unwrap_or(help))
                     })
                     .collect::<Vec<_>>()
                     .into())
@@ -121,7 +127,13 @@ impl<'a> Subject<'a> {
             text: toml::to_string(&root).doing("write a config")?,
         };
         let setup = Setup { file, extracted, needs_default: false };
-        Ok(Trial { setup, scenario, seed: self.seed, exhaustive: false, ending: Ending::Finished })
+        Ok(Trial {
+            setup,
+            scenario,
+            seed: self.seed,
+            ignores_declaration: false,
+            ending: Ending::Finished,
+        })
     }
 
     fn usual(&self, scenario: Scenario) -> Result<Trial> {
@@ -139,7 +151,8 @@ impl<'a> Subject<'a> {
 }
 
 fn huge(subject: &Subject) -> Result<String> {
-    let record = subject.run(Trial { exhaustive: true, ..subject.usual(Scenario::Huge)? })?;
+    let record =
+        subject.run(Trial { ignores_declaration: true, ..subject.usual(Scenario::Huge)? })?;
     let nodes = count(record.nodes as u64);
     Ok(match subject.description.kind {
         // Every request fits on every node, and is offered once.
@@ -161,7 +174,7 @@ fn hook_order(subject: &Subject) -> Result<String> {
 /// Fails, blaming `cause`, unless the two applications decided alike.
 fn compare(first: &Record, second: &Record, cause: &str) -> Result<String> {
     match first.decisions.iter().zip(&second.decisions).find(|(one, other)| one != other) {
-        Some((one, other)) => Err(Failure::Other(format!("{cause}: {one}, against {other}"))),
+        Some((one, other)) => Err(Failure::Other(format!("{cause}: {one}, then {other}"))),
         None => Ok(format!("the same {} decisions", first.decisions.len())),
     }
 }
@@ -180,11 +193,12 @@ fn declaration(subject: &Subject) -> Result<String> {
     if kept.dependence == Dependence::Anything || subject.description.kind == Kind::Interceptor {
         return Ok("it has no score kept".into());
     }
-    let afresh = subject.run(Trial { exhaustive: true, ..subject.usual(Scenario::Busy)? })?;
+    let afresh =
+        subject.run(Trial { ignores_declaration: true, ..subject.usual(Scenario::Busy)? })?;
     compare(
         &kept,
         &afresh,
-        "kept scores and --exhaustive differ, so its scores depend on more than it declares, and it does not drop them",
+        "its scores depend on more than it declares; declare more, or call drop_scores. With kept scores, then with all scored afresh",
     )
 }
 

@@ -15,7 +15,8 @@ pub struct Trial {
     pub setup: Setup,
     pub scenario: Scenario,
     pub seed: u64,
-    pub exhaustive: bool,
+    /// Scores every node for every request, and hides nothing from `score`.
+    pub ignores_declaration: bool,
     pub ending: Ending,
 }
 
@@ -55,7 +56,8 @@ impl Task for Trial {
 
     fn perform(self, worker: &mut Worker) -> Result<Record> {
         let (config, mut problems) = (self.setup.config()?, Vec::new());
-        let casting = Casting { exhaustive: self.exhaustive, ..Casting::default() };
+        let casting =
+            Casting { ignore_declarations: self.ignores_declaration, ..Casting::default() };
         let plugins = Plugins::load(
             &config,
             &self.setup.extracted,

@@ -69,6 +69,8 @@ impl Callbacks {
             reject_config: Some(reject_config),
             config_number: Some(config_number),
             config_text: Some(config_text),
+            config_len: Some(config_len),
+            config_key: Some(config_key),
             open_metric: Some(open_metric),
             record_metric: Some(record_metric),
             wake_at: Some(wake_at),
@@ -139,21 +141,52 @@ unsafe extern "C" fn reject_config(host: Ptr<abi::Host>, pointer: Str, message: 
 
 /// # Safety
 /// The arguments must be those of a `config_` callback.
+unsafe fn config_at(host: Ptr<abi::Host>, pointer: Str) -> Option<&'static Value> {
+    // SAFETY: the plugin passes its table, and text that lasts for the call.
+    let (callbacks, pointer) = unsafe { (Callbacks::of(host), copy_text(pointer)) };
+    if !pointer.is_empty() && !pointer.starts_with('/') {
+        tracing::warn!(
+            instance = &*callbacks.instance,
+            "it asked for the config at `{pointer}`, but a JSON Pointer starts with /"
+        );
+    }
+    callbacks.config.pointer(&pointer)
+}
+
+/// # Safety
+/// As for [`config_at`], and `out` must be a place to write to.
 unsafe fn read_config<T>(
     host: Ptr<abi::Host>,
     pointer: Str,
     out: *mut T,
-    read: fn(&'static Value) -> Option<T>,
+    read: impl FnOnce(&'static Value) -> Option<T>,
 ) -> u32 {
-    // SAFETY: the plugin passes its table, text that lasts for the call, and a place to write to.
+    // SAFETY: the caller's promise.
     unsafe {
-        Callbacks::of(host)
-            .config
-            .pointer(&copy_text(pointer))
-            .and_then(read)
-            .map(|value| out.write(value))
-            .is_some()
-            .into()
+        config_at(host, pointer).and_then(read).map(|value| out.write(value)).is_some().into()
+    }
+}
+
+unsafe extern "C" fn config_len(host: Ptr<abi::Host>, pointer: Str) -> usize {
+    // SAFETY: these are the callback's own arguments.
+    match unsafe { config_at(host, pointer) } {
+        Some(Value::Array(list)) => list.len(),
+        Some(Value::Object(table)) => table.len(),
+        _ => 0,
+    }
+}
+
+unsafe extern "C" fn config_key(
+    host: Ptr<abi::Host>,
+    pointer: Str,
+    index: usize,
+    key: *mut Str,
+) -> u32 {
+    // SAFETY: these are the callback's own arguments.
+    unsafe {
+        read_config(host, pointer, key, |found| {
+            Some(Str::new(found.as_object()?.keys().nth(index)?))
+        })
     }
 }
 

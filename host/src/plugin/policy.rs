@@ -91,6 +91,7 @@ impl PolicyInstance {
         };
         let mut scores = abi::Scores {
             struct_size: size_of::<abi::Scores>(),
+            key_count: self.key_count,
             keys: out.keys.as_mut_ptr(),
             refused: out.refused.as_mut_ptr(),
         };

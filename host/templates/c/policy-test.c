@@ -1,4 +1,5 @@
-/* Calls the plugin as Berth would, on two made-up nodes. Run it with: make test */
+/* Calls the plugin as Berth would, on two made-up nodes. Run it with: make test
+ * Only the columns and callbacks that the plugin uses are filled in: add others as you need them. */
 #include <assert.h>
 #include <stdio.h>
 
@@ -29,7 +30,8 @@ int main(void) {
                       .nodes = {nodes, 2}, .fits = fits};
   double keys[2];
   uint8_t refused[2] = {0, 0};
-  BerthScores scores = {.struct_size = sizeof scores, .keys = keys, .refused = refused};
+  BerthScores scores = {.struct_size = sizeof scores, .key_count = 1, .keys = keys,
+                        .refused = refused};
 
   assert(plugin->policy->score(instance, &batch, &scores) == BERTH_OK);
   assert(refused[0] && !refused[1] && keys[1] == 4);

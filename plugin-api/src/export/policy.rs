@@ -67,7 +67,6 @@ unsafe extern "C" fn declare<P: Policy>(instance: Instance, out: Out<abi::Declar
                 DependsOn::Node => (abi::DEPENDS_ON_NODE, Vec::new()),
             };
             let key_count = u32::try_from(this.plugin.tie_breakers().saturating_add(1))?;
-            this.key_count = key_count as usize;
             (*out.0).depends_on = depends_on;
             (*out.0).key_count = key_count;
             (*out.0).label_keys = abi::Slice::new(this.lend(label_keys));

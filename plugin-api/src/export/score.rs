@@ -23,11 +23,11 @@ pub(super) unsafe extern "C" fn score<P: Policy>(
     unsafe {
         enter::<P>(instance, |this| {
             let (cluster, request) = (Cluster::new(cluster), Request::new(request));
+            let key_count = (*scores.0).key_count;
             let fits = std::slice::from_raw_parts(fits, nodes.len());
             let refused = std::slice::from_raw_parts_mut((*scores.0).refused, nodes.len());
-            let keys =
-                std::slice::from_raw_parts_mut((*scores.0).keys, nodes.len() * this.key_count);
-            if consecutive && this.key_count == 1 {
+            let keys = std::slice::from_raw_parts_mut((*scores.0).keys, nodes.len() * key_count);
+            if consecutive && key_count == 1 {
                 score_run(&this.plugin, &request, &cluster, first as usize, fits, keys, refused);
             } else {
                 score_list(&this.plugin, &request, &cluster, nodes, fits, keys, refused);

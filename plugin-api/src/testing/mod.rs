@@ -15,6 +15,9 @@
 //! assert_eq!(bench.score(&request, "b"), Some(6.0));
 //! assert_eq!(bench.place(&request)?, Some("b"));
 //! assert_eq!(bench.place(&request)?, Some("a"));
+//! bench.finish("r")?;
+//! assert_eq!(bench.score(&request, "b"), Some(6.0));
+//! bench.show_mix(&[(request, 10)])?;
 //! # Ok::<(), Error>(())
 //! ```
 //!
@@ -163,6 +166,31 @@ impl<P: Policy> Bench<P> {
             optional(self.policy.choose_devices(request, node, &mut devices))?;
         }
         Ok(Some((node.id(), devices)))
+    }
+
+    /// Ends the oldest placement of the request of this name, and calls `released`.
+    ///
+    /// # Panics
+    /// If there is none.
+    pub fn finish(&mut self, request: &str) -> Result {
+        let oldest = self
+            .machines
+            .iter()
+            .flat_map(Machine::residents)
+            .filter(|placed| placed.request().name() == request);
+        let oldest = oldest
+            .min_by_key(|placed| placed.request().id())
+            .unwrap_or_else(|| panic!("`{request}` is not placed"));
+        let release = self.machines[oldest.node_id() as usize].release(oldest);
+        optional(self.policy.released(&Scene::new(&self.machines, self.now).host(), release))
+    }
+
+    /// Calls `mix_changed` with the shapes of these requests, and how often each occurs.
+    pub fn show_mix(&mut self, requests: &[(TestRequest, u64)]) -> Result {
+        optional(
+            self.policy
+                .mix_changed(&Scene::new(&self.machines, self.now).host(), views::mix(requests)),
+        )
     }
 
     /// The free thousandths of each device of the node of this name.

@@ -6,7 +6,9 @@ use super::{TestNode, TestRequest};
 use crate::abi::{self, Ptr, Slice, Str};
 use crate::host::Callbacks;
 use crate::view::View;
-use crate::{Amounts, Cluster, Host, NodeChange, Placement, Request, Start, Time, WHOLE_DEVICE};
+use crate::{
+    Amounts, Cluster, Host, Mix, NodeChange, Placement, Release, Request, Start, Time, WHOLE_DEVICE,
+};
 
 // SAFETY: zero is a table in which every callback is null, and the SDK skips those.
 static NO_CALLBACKS: abi::Host = unsafe { std::mem::zeroed() };
@@ -67,6 +69,17 @@ pub fn request(request: &TestRequest, id: u64, now: Time) -> (Request<'static>, 
     (Request::new(view(raw)), Ptr(raw))
 }
 
+pub fn mix(requests: &[(TestRequest, u64)]) -> Mix<'static> {
+    let (shapes, counts): (Vec<_>, Vec<u64>) =
+        requests.iter().map(|(shape, count)| (request(shape, 0, Time::default()).1, count)).unzip();
+    let raw = abi::Mix {
+        struct_size: size_of::<abi::Mix>(),
+        shapes: Slice::new(shapes.leak()),
+        counts: counts.leak().as_ptr(),
+    };
+    Mix(view(Box::leak(Box::new(raw))))
+}
+
 pub struct Machine {
     pub spec: TestNode,
     pub device_free: Vec<i64>,
@@ -114,6 +127,27 @@ impl Machine {
         }));
         self.residents.push(Ptr(placement));
         Placement(view(placement))
+    }
+
+    pub fn residents(&self) -> impl Iterator<Item = Placement<'static>> {
+        // SAFETY: `admit` leaked each of them.
+        self.residents.iter().map(|resident| Placement(unsafe { View::new(resident.0) }))
+    }
+
+    pub fn release(&mut self, placement: Placement<'static>) -> Release<'static> {
+        let (request, raw) = (placement.request(), Ptr(placement.0.0));
+        self.residents.retain(|resident| resident.0 != raw.0);
+        self.free = self.free + request.demand();
+        placement
+            .devices()
+            .iter()
+            .for_each(|device| self.device_free[*device as usize] += request.per_device());
+        let release = abi::Release {
+            struct_size: size_of::<abi::Release>(),
+            reason: abi::RELEASE_FINISHED,
+            placement: raw,
+        };
+        Release(view(Box::leak(Box::new(release))))
     }
 }
 

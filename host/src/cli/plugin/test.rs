@@ -7,10 +7,12 @@ use super::Workshop;
 use crate::cli::print;
 use crate::conformance::{CHECKS, Subject};
 use crate::failure::{Failure, Result};
-use crate::logging::{LogLevel, LogOptions};
+use crate::logging::LogLevel;
 use crate::plugin::Kind;
 use crate::problem::printable;
-use crate::process::Supervisor;
+
+/// One flaw tends to fail every check, and a hang costs ten seconds in each.
+const MOST_FAILURES: usize = 3;
 
 #[derive(Args)]
 pub struct Test {
@@ -35,14 +37,8 @@ impl Test {
             Kind::Interceptor => Some(loaded.store.extract(&workshop.find("spread")?)??),
         };
         let supervisor = workshop.global.supervisor(&workshop.host, &loaded.store);
-        // Dozens of applications would bury the results under a plugin's ordinary lines.
-        let log_level = if supervisor.log.log_level == LogLevel::Info && self.check.is_none() {
-            LogLevel::Error
-        } else {
-            supervisor.log.log_level
-        };
         let supervisor =
-            Supervisor { log: LogOptions { log_level, ..supervisor.log }, ..supervisor };
+            if self.check.is_none() { supervisor.quietly(LogLevel::Error) } else { supervisor };
         let subject = Subject::new(
             supervisor,
             &loaded.extracted,
@@ -75,6 +71,10 @@ impl Test {
                         check.name
                     ))?;
                     failed.push(check.name);
+                    if failed.len() == MOST_FAILURES {
+                        print("  The other checks were not run.\n")?;
+                        break;
+                    }
                 }
             }
         }

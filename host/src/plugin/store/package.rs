@@ -43,7 +43,12 @@ impl Package {
     pub fn find(source: &str, base: &Path, plugin_dir: Option<&Path>) -> Result<Self, Problem> {
         let found = match as_name(source) {
             None => Self::read(&resolve_path(base, Path::new(source))),
-            Some((name, version)) => Self::named(name, version, plugin_dir),
+            Some((name, version)) => Self::named(name, version, plugin_dir).map_err(|problem| {
+                match base.join(source).is_file() {
+                    true => problem.help(format!("for the file, write ./{source}")),
+                    false => problem,
+                }
+            }),
         };
         found
             .map(|package| Self { source: source.to_owned(), ..package })
