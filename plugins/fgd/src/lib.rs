@@ -1,0 +1,125 @@
+mod coverage;
+
+use berth_plugin_api::prelude::*;
+use coverage::{Coverage, Typical};
+
+/// Fragmentation gradient descent (Weng et al., USENIX ATC 2023): prefers the node where a request
+/// adds the least GPU that the usual requests could not use.
+#[derive(Deserialize, JsonSchema)]
+struct Fgd {
+    #[serde(skip)]
+    typical: Typical,
+}
+
+/// A node's fragmentation is its free GPU, less the part that a typical request could use. This is
+/// that part, in thousandths, for a node that has `cpu` free.
+struct Usable<'a> {
+    single: &'a [f64],
+    several: &'a [f64],
+    coverage: &'a Coverage,
+}
+
+impl<'a> Usable<'a> {
+    #[inline]
+    fn with(coverage: &'a Coverage, cpu: i64) -> Self {
+        let (single, several) = coverage.with_cpu(cpu);
+        Self { single, several, coverage }
+    }
+
+    /// By requests for one device or less.
+    #[inline]
+    fn of_device(&self, free: i64) -> f64 {
+        free as f64 * self.single[self.coverage.share_level(free)]
+    }
+
+    /// By requests for several devices.
+    #[inline]
+    fn of_idle(&self, idle: usize) -> f64 {
+        (idle as i64 * WHOLE_DEVICE) as f64 * self.several[self.coverage.count_level(idle)]
+    }
+}
+
+/// How a node's fragmentation falls when a request lands on it.
+struct Descent<'a> {
+    after: Usable<'a>,
+    idle: usize,
+    /// The fall, were the request to take its CPU and leave every device as it is.
+    before_devices: f64,
+}
+
+impl Fgd {
+    #[inline]
+    fn descent(&self, request: &Request, node: Node) -> Descent<'_> {
+        let (coverage, cpu) = (self.typical.for_model(node.model_id()), node.free().cpu);
+        let (before, after) =
+            (Usable::with(coverage, cpu), Usable::with(coverage, cpu - request.demand().cpu));
+        let (mut idle, mut lost) = (0, 0.0);
+        for &free in node.device_free() {
+            idle += usize::from(free == WHOLE_DEVICE);
+            lost += before.of_device(free) - after.of_device(free);
+        }
+        Descent {
+            before_devices: request.demand().gpu as f64 - lost - before.of_idle(idle),
+            after,
+            idle,
+        }
+    }
+}
+
+impl Descent<'_> {
+    /// When `each` is taken from `count` devices that have `free`.
+    #[inline]
+    fn taking(&self, each: i64, count: usize, free: i64) -> f64 {
+        let idle = self.idle.saturating_sub(if free == WHOLE_DEVICE { count } else { 0 });
+        self.before_devices
+            + count as f64 * (self.after.of_device(free - each) - self.after.of_device(free))
+            + self.after.of_idle(idle)
+    }
+}
+
+/// The paper's score. Its rounding is part of the method: the ties that it makes go to the earliest
+/// node, which packs.
+#[inline]
+fn rounded(fall: f64) -> f64 {
+    // The slack keeps a fall of nothing at 50, where float error would leave it just below.
+    (100.0 / (1.0 + (-fall / 1000.0).exp()) + 1e-9) as u32 as f64
+}
+
+impl Policy for Fgd {
+    fn depends_on(&self) -> DependsOn {
+        DependsOn::ShapeAndNode
+    }
+
+    #[inline]
+    fn score(&self, request: &Request, node: Node) -> Option<f64> {
+        let (descent, each) = (self.descent(request, node), request.per_device());
+        Some(rounded(match each {
+            1..WHOLE_DEVICE => {
+                let fitting = node.device_free().iter().filter(|free| **free >= each);
+                fitting.map(|free| descent.taking(each, 1, *free)).fold(f64::MIN, f64::max)
+            }
+            _ => descent.taking(each, request.device_count(), WHOLE_DEVICE),
+        }))
+    }
+
+    fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {
+        let (descent, each) = (self.descent(request, node), request.per_device());
+        if each < WHOLE_DEVICE {
+            let score = |device: &u32| {
+                rounded(descent.taking(each, 1, node.device_free()[*device as usize])) as i64
+            };
+            devices[0] = request
+                .devices_that_fit(node)
+                .min_by_key(|device| -score(device))
+                .unwrap_or(devices[0]);
+        }
+        Ok(())
+    }
+
+    fn mix_changed(&mut self, _: &Host, mix: Mix) -> Result {
+        self.typical = Typical::of(mix);
+        Ok(())
+    }
+}
+
+export_policy!(Fgd);
