@@ -43,6 +43,8 @@ fn a_bad_row_names_its_file_line_and_column() {
         ),
         ("name,cpu,CPU_milli\nr,1,1\n", "are both `cpu`"),
         ("name,cpu,mem\nr,1,1Gi\n", "column `mem` looks like a misspelling of `memory`"),
+        ("name,cpu\nr,1\ns,2\nTotal,3\n", "looks like a row of totals\n --> requests.csv:4"),
+        ("name,cpu,arrival\nr,1,45365.395833\n", "a spreadsheet's day numbers"),
         ("job,cpu\nr,1\n", "there is no column `name`"),
         ("name,queue\nr,\n", "there is no resource column"),
         ("", "the file is empty\n --> requests.csv"),
@@ -96,4 +98,115 @@ fn requests_that_no_node_can_ever_take_are_pointed_out() {
         "the GPU model `H100` for `fussy`",
     ];
     Sandbox::with(NODES, requests, POLICY).berth("check").ok().says(&notes);
+}
+
+fn gzipped(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_placements() {
+    let expected = Sandbox::with(NODES, REQUESTS, POLICY).placements("");
+    type Save = fn(&str) -> Vec<u8>;
+    let ways: [(&str, Save); 12] = [
+        ("byte order mark", |text| format!("\u{feff}{text}").into()),
+        ("UTF-16", |text| {
+            format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        }),
+        ("CRLF", |text| text.replace('\n', "\r\n").into()),
+        ("CR", |text| text.replace('\n', "\r").into()),
+        ("semicolons and decimal commas", |text| text.replace(',', ";").replace('.', ",").into()),
+        ("tabs", |text| text.replace(',', "\t").into()),
+        ("pipes, with one at the end", |text| text.replace(',', "|").replace('\n', "|\n").into()),
+        ("spaces", |text| text.replace(',', " , ").into()),
+        ("headers", |text| {
+            text.replacen("name,cpu,memory,gpu,gpu_model", "Name, CPU ,Memory,GPU,GPU Model", 1)
+                .into()
+        }),
+        ("empty rows", |text| text.replace('\n', "\n\n,,,,\n").into()),
+        ("a title", |text| format!("Export of 3 May, by name\n\n{text}").into()),
+        ("nan", |text| text.replace(",0,\n", ",0,nan\n").replace(",1,,", ",1,NaN,").into()),
+    ];
+    for (way, save) in ways {
+        let sandbox = Sandbox::with("", "", POLICY);
+        assert_eq!(
+            sandbox
+                .write("nodes.csv", save(NODES))
+                .write("requests.csv", save(REQUESTS))
+                .placements(""),
+            expected,
+            "{way}"
+        );
+    }
+    let sandbox = Sandbox::with(NODES, "", POLICY);
+    let config =
+        sandbox.read("berth.toml").replace("requests.csv", "requests.csv.gz").replace('\n', "\r\n");
+    assert_eq!(
+        sandbox
+            .write("berth.toml", format!("\u{feff}{config}"))
+            .write("requests.csv.gz", gzipped(REQUESTS))
+            .placements(""),
+        expected
+    );
+}
+
+#[test]
+fn timestamps_in_any_order_and_spelling_count_from_the_earliest() {
+    let expected = ["0,placed,early,b,,p", "1036800,placed,late,b,,p"];
+    for [late, early] in [
+        ["2024-02-13T12:00:00+01:00", "2024-02-01T11:00:00Z"],
+        ["13.02.2024 11:00", "01.02.2024 11:00"],
+        ["02/13/2024 11:00", "02/01/2024 11:00"],
+    ] {
+        assert_eq!(
+            Sandbox::with(
+                NODES,
+                &format!("name,cpu,arrival\nlate,1,{late}\nearly,1,{early}\n"),
+                POLICY
+            )
+            .placements(""),
+            expected,
+            "{late}"
+        );
+    }
+    let settled_later = "name,cpu,arrival\nearly,1,01/02/2024 11:00\nlate,1,13/02/2024 11:00\n";
+    assert_eq!(Sandbox::with(NODES, settled_later, POLICY).placements(""), expected);
+}
+
+#[test]
+fn columns_map_a_users_own_headers_and_units() {
+    let requests = "JobID,ReqCPUS,ReqMem,GPUs,gpu_model,arrival,Elapsed (m),cpu\nr1,0.5,1024,0.46,T4,0,1.5,x\nr2,6,1.5Gi,0,,60,,x\nr3,4,1024,1,,75.5,0.5,x\n";
+    let columns = "workload.columns = { name = 'jobid', cpu = 'ReqCPUS', memory = { from = 'ReqMem', unit = 'Mi' }, gpu = 'GPUs', duration = 'Elapsed (m)' }\n";
+    let sandbox = Sandbox::with(NODES, requests, &format!("{columns}{POLICY}"));
+    assert_eq!(sandbox.placements(""), Sandbox::with(NODES, REQUESTS, POLICY).placements(""));
+    for (right, wrong, complaint) in [
+        ("ReqCPUS", "ReqCPU", "no column `ReqCPU`"),
+        ("cpu =", "cpus =", "no column `cpus`"),
+        ("'Mi'", "'parsecs'", "unknown unit"),
+    ] {
+        sandbox
+            .configure(&format!("{}{POLICY}", columns.replace(right, wrong)))
+            .berth("check")
+            .exits(2)
+            .says(&[complaint, "berth.toml:3"]);
+    }
+}
+
+#[test]
+fn input_past_a_limit_or_not_text_is_refused() {
+    let sandbox = Sandbox::with(NODES, "", POLICY);
+    sandbox
+        .write("requests.csv", b"name,cpu\nr,1\ncaf\xe9,1\n")
+        .berth("check")
+        .exits(2)
+        .says(&["not UTF-8\n --> requests.csv:3"]);
+    std::fs::File::create(sandbox.path("requests.csv")).unwrap().set_len(2 << 30).unwrap();
+    sandbox.berth("check").exits(2).says(&["over the limit of 1024 MiB"]);
+    sandbox
+        .write("berth.toml", format!("a = {}", "[".repeat(100_000)))
+        .berth("check")
+        .exits(2)
+        .says(&["berth.toml:1"]);
 }

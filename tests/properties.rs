@@ -92,6 +92,9 @@ fn a_policy_with_a_label_in_its_shape_follows_the_model() {
 /// Policies that the model does not have.
 const OTHERS: &[&str] = &[
     "plugin = 'random'",
+    "plugin = 'fgd'",
+    "plugin = 'balance'",
+    "plugin = 'kube-default'",
     "plugin = 'multi-comparator'",
     "plugin = 'multi-comparator'\nsorting_interval = 7\nprefer_ratio = 0.3\nignore_ratio = 0.2",
     "plugin = 'multi-comparator'\nsorting_interval = 20\nconfig.comparators = 'UNALLOCATED_RESOURCE'",

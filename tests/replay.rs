@@ -10,7 +10,10 @@ const BEST_FIT: &str = "policies.p.plugin = 'best-fit'";
 fn init_writes_an_example_on_which_policies_differ_and_overwrites_nothing() {
     let sandbox = Sandbox::new();
     sandbox.berth("init").ok();
-    sandbox.berth("check").ok().prints(&["pack policy best-fit@", "ok: 20 nodes, 600 requests"]);
+    sandbox
+        .berth("check")
+        .ok()
+        .prints(&["pack cached policy best-fit@", "ok: 20 nodes, 600 requests"]);
     sandbox.berth("run").ok().prints(&["placed 600", "gpu 80 GPUs"]);
     let wait = |policy| {
         sandbox.berth(&format!("run --json --policy {policy}")).json()["wait_seconds"]["mean"]

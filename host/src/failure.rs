@@ -51,7 +51,7 @@ impl Display for Failure {
                 let suspects: Vec<_> = suspects.iter().map(Culprit::to_string).collect();
                 write!(
                     f,
-                    "the worker {how} between calls; suspect a thread of {}",
+                    "the worker {how} between calls; suspect a thread or a stray write of {}",
                     suspects.join(", or ")
                 )
             }

@@ -75,6 +75,7 @@ impl Problem {
 
     /// The long form, with the offending line, for a terminal.
     pub fn render(&self, colour: bool) -> String {
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         let mut group = Group::with_title(Level::ERROR.primary_title(&self.message));
         match self.place.as_deref() {
             Some(Place { file, line: Some(line), excerpt: Some((text, span)) }) => {
@@ -86,12 +87,18 @@ impl Problem {
                 group = group.element(Origin::path(file).line(*line));
             }
             Some(Place { file, .. }) => group = group.element(Origin::path(file)),
-            None => {}
+            None => {
+                let help = self
+                    .help
+                    .as_ref()
+                    .map(|help| Group::with_title(Level::HELP.primary_title(help)));
+                return renderer.render(&[group].into_iter().chain(help).collect::<Vec<_>>());
+            }
         }
         if let Some(help) = &self.help {
             group = group.element(Level::HELP.message(printable(help)));
         }
-        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+        renderer.render(&[group])
     }
 }
 
@@ -128,7 +135,7 @@ pub fn suggest(unknown: &str, valid: impl IntoIterator<Item = impl AsRef<str>>) 
     let Some(nearest) = valid.iter().min_by_key(distance) else {
         return "there are none to choose from".to_owned();
     };
-    let is_near = 2 * distance(&nearest) <= unknown.len().max(nearest.len());
+    let is_near = 2 * distance(&nearest) <= unknown.chars().count().max(nearest.chars().count());
     match (is_near, valid.len() <= MOST_LISTED) {
         (true, true) => format!("the nearest is `{nearest}`; valid are {}", valid.join(", ")),
         (false, true) => format!("valid are {}", valid.join(", ")),

@@ -1,8 +1,6 @@
-//! Amounts, durations and times as people write them.
+//! Amounts and durations as people write them.
 
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
+use jiff::{Span, SpanRelativeTo};
 
 use crate::cluster::{SECOND, Time, WHOLE_DEVICE};
 
@@ -78,9 +76,10 @@ pub fn amount(
 ) -> Result<i64, Complaint> {
     let unit_start = text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
     let (digits, unit) = text.split_at(unit_start);
-    // In a column of the inner unit or of MiB, "12,288" is no fraction.
-    let whole_only =
-        unit.is_empty() && bare.is_some_and(|scale| scale == 1.0 || scale == 1048576.0);
+    // In a column of counts, of the inner unit or of MiB, "12,288" is no fraction.
+    let is_fine_grained =
+        bare.map_or(measure == Measure::Count, |scale| scale == 1.0 || scale == 1048576.0);
+    let whole_only = unit.is_empty() && is_fine_grained;
     let value = number(digits.trim_end(), mark, whole_only)?;
     if value == 0.0 && unit.is_empty() {
         return Ok(0);
@@ -184,52 +183,6 @@ fn span_micros(text: &str) -> Option<i128> {
     Some(span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_micros())
 }
 
-/// Reads a date and time, in UTC unless it names a zone. `None` means that it looks like no date.
-pub fn timestamp(text: &str) -> Option<Result<Time, Complaint>> {
-    // Eight digits are a date to ISO 8601, but seconds to us.
-    let looks_like_date = text.matches(['-', '/', '.', ' ']).count() >= 2 && text.len() >= 6;
-    if !looks_like_date {
-        return None;
-    }
-    let text = text.strip_suffix("UTC").or(text.strip_suffix("GMT")).map_or(text, str::trim_end);
-    let in_utc = |civil: DateTime| TimeZone::UTC.to_timestamp(civil).ok();
-    let iso = |text: &str| {
-        let zoned = || text.parse::<ZonedDateTime>().ok().map(|zoned| zoned.timestamp());
-        text.parse::<Timestamp>().ok().or_else(zoned).or_else(|| in_utc(text.parse().ok()?))
-    };
-    let spelled = |dates: &[&str]| {
-        const TIMES: [&str; 6] =
-            [" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f %z", ""];
-        let mut formats = dates.iter().flat_map(|date| TIMES.map(|time| format!("{date}{time}")));
-        formats.find_map(|format| {
-            let parts = jiff::fmt::strtime::parse(format, text)
-                .ok()
-                .filter(|parts| parts.year() > Some(1000))?;
-            parts.to_timestamp().ok().or_else(|| in_utc(parts.to_datetime().ok()?))
-        })
-    };
-    let unambiguous = [
-        "%Y-%m-%d",
-        "%Y/%m/%d",
-        "%Y.%m.%d",
-        "%d.%m.%Y",
-        "%d %b %Y",
-        "%d-%b-%Y",
-        "%d %B %Y",
-        "%b %d, %Y",
-        "%B %d, %Y",
-    ];
-    let known = iso(text)
-        .or_else(|| spelled(&unambiguous))
-        .or_else(|| jiff::fmt::rfc2822::parse(text).ok().map(|zoned| zoned.timestamp()));
-    if let Some(timestamp) = known {
-        return Some(Ok(timestamp.as_microsecond()));
-    }
-    spelled(&["%m/%d/%Y", "%d/%m/%Y", "%m-%d-%Y", "%d-%m-%Y"]).map(|_| {
-        Err("could have the day or the month first; write it as 2024-01-31 13:00:00".into())
-    })
-}
-
 /// Seconds, with as many decimals as they need.
 pub fn seconds_text(time: Time, out: &mut String) {
     out.push_str(itoa::Buffer::new().format(time / SECOND));
@@ -294,23 +247,5 @@ mod tests {
             assert_eq!(duration(text, None, Point), Ok(seconds * SECOND), "{text}");
         }
         assert_eq!(duration("-1s", None, Point), Err("is negative".into()));
-    }
-
-    #[test]
-    fn timestamps() {
-        for text in [
-            "2024-01-31T13:00:00Z",
-            "2024-01-31 13:00",
-            "2024-01-31T14:00:00+01:00",
-            "2024-01-31 14:00:00 +0100",
-            "2024-01-31 13:00:00 UTC",
-            "2024/01/31 13:00:00",
-            "31.01.2024 13:00",
-            "Jan 31, 2024 1:00 PM",
-        ] {
-            assert_eq!(timestamp(text), Some(Ok(1_706_706_000 * SECOND)), "{text}");
-        }
-        assert!(matches!(timestamp("01/02/2024 13:00"), Some(Err(_))));
-        assert_eq!(timestamp("20240131"), None);
     }
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::{Global, print};
 use crate::failure::{Failure, Result};
+use crate::plugin::Dependence;
 use crate::process::Session;
-use crate::replay::{Check, Checked, missing_inputs};
+use crate::replay::{Check, Checked, CheckedInstance, missing_inputs};
 use crate::report::Table;
 use crate::report::format::counted;
 
@@ -13,12 +14,17 @@ pub fn execute(config: &Path, global: Global) -> Result {
     let session = open_for_replay(config)?;
     let checked = check(&session, global)?;
     let mut table = Table::new(["instance", "kind", "plugin", "loaded from"], 4);
-    for (name, plugin, copy) in &checked.instances {
+    for CheckedInstance { name, plugin, dependence, loaded_from } in &checked.instances {
+        let kind = match dependence {
+            Some(Dependence::ShapeAndNode) => "cached policy",
+            Some(Dependence::Node) => "sorted policy",
+            _ => plugin.kind.name(),
+        };
         table.row([
             name,
-            plugin.kind.name(),
+            kind,
             &format!("{}@{}", plugin.name, plugin.version),
-            &copy.display().to_string(),
+            &loaded_from.display().to_string(),
         ]);
     }
     let [nodes, requests, events] =

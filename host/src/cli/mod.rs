@@ -1,6 +1,8 @@
 //! The command line. Results go to stdout; logs, progress and errors to stderr.
 
 mod check;
+mod compare;
+mod explain;
 mod init;
 mod plugin;
 mod run;
@@ -21,7 +23,8 @@ use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
 use crate::process::{Output, Session, Supervisor, Task, to_stdout, work};
-use crate::replay::{Check, Replay};
+use crate::replay::{Check, Comparison, Explain, Replay};
+use crate::report::html;
 
 /// Places work on a cluster through plugins that are loaded as native libraries.
 #[derive(Parser)]
@@ -60,6 +63,10 @@ enum Command {
     Check(ConfigArg),
     /// Replay the workload
     Run(run::Run),
+    /// Replay once for each policy and seed, in parallel
+    Compare(compare::Compare),
+    /// Say why a request went where it did, or nowhere
+    Explain(explain::Explain),
     /// Write, check, ship and manage plugins
     Plugin(plugin::Plugin),
     /// One supervised application
@@ -76,11 +83,14 @@ pub fn main() -> ExitCode {
         Command::Init(init) => init.execute(),
         Command::Check(ConfigArg { config }) => check::execute(&config, global),
         Command::Run(run) => run.execute(global),
+        Command::Compare(compare) => compare.execute(global),
+        Command::Explain(explain) => explain.execute(global),
         Command::Plugin(plugin) => plugin.execute(global),
         Command::Worker { task } => match &*task {
             plugin::Describe::NAME => work::<plugin::Describe>(),
             Trial::NAME => work::<Trial>(),
             Check::NAME => work::<Check>(),
+            Explain::NAME => work::<Explain>(),
             Replay::NAME => work::<Replay>(),
             _ => Err(Problem::new(format!("there is no task `{task}`")).into()),
         },
@@ -134,6 +144,15 @@ impl Global {
 fn output(path: Option<&Path>, session: &Session) -> Result<Option<Output>, Problem> {
     let plugins = session.setup.extracted.iter().flatten().filter_map(|copy| copy.file.as_deref());
     path.map(|path| Output::new(path, session.config.files().chain(plugins))).transpose()
+}
+
+fn write_report(output: Option<Output>, comparison: &Comparison) -> Result {
+    let Some(mut output) = output else { return Ok(()) };
+    output
+        .file
+        .write_all(html::page(comparison).doing("draw the report")?.as_bytes())
+        .doing("write the report")?;
+    output.commit()
 }
 
 fn print(result: impl Display) -> Result {

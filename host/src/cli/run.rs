@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::check::{open_for_replay, stop_if_refused};
-use super::{ConfigArg, Global, output, print_as};
+use super::{ConfigArg, Global, output, print_as, write_report};
 use crate::failure::Result;
+use crate::problem::Problem;
 use crate::process::{Output, Session};
-use crate::replay::Replay;
+use crate::replay::{Comparison, Contender, Replay, Summary};
+use crate::report::summary::deciders;
 
 #[derive(Args)]
 pub struct Run {
@@ -20,6 +22,9 @@ pub struct Run {
     /// Write what happened to each request, as CSV
     #[arg(long, value_name = "FILE")]
     placements: Option<PathBuf>,
+    /// Write a page with charts
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     /// Score every feasible node afresh for each request, and keep no score
     #[arg(long)]
     exhaustive: bool,
@@ -47,13 +52,7 @@ impl WhichReplay {
             policy.and_then(|found| found.map_err(|problem| session.problems.push(problem)).ok());
         stop_if_refused(&session, global)?;
         let seed = self.seed.unwrap_or(session.config.seed);
-        let replay = Replay {
-            setup: session.setup.clone(),
-            seed,
-            policy,
-            exhaustive: false,
-            is_compared: false,
-        };
+        let replay = Replay { policy, ..Replay::new(&session.setup, seed) };
         Ok((session, replay))
     }
 }
@@ -62,11 +61,21 @@ impl Run {
     pub fn execute(self, global: Global) -> Result {
         let (session, replay) = self.which.open(global)?;
         let placements = output(self.placements.as_deref(), &session)?;
+        let report = output(self.report.as_deref(), &session)?;
+        if self.report.is_some() && self.report == self.placements {
+            return Err(Problem::new("--report and --placements name the same file").into());
+        }
         let files: Vec<_> = placements.iter().map(|output| &output.file).collect();
-        let summary = global
-            .supervisor_of(&session)
-            .run(Replay { exhaustive: self.exhaustive, ..replay }, &files)?;
+        let replay =
+            Replay { exhaustive: self.exhaustive, wants_portrait: report.is_some(), ..replay };
+        let summary = global.supervisor_of(&session).run(replay, &files)?;
+
+        let policies = vec![Contender::of(&deciders(&summary), Ok(vec![summary.clone()]))];
+        write_report(
+            report,
+            &Comparison { mode: summary.mode, seeds: vec![summary.seed], policies },
+        )?;
         placements.map(Output::commit).transpose()?;
-        print_as(self.json, &summary)
+        print_as(self.json, &Summary { portrait: None, ..summary })
     }
 }

@@ -63,7 +63,7 @@ impl Need {
 }
 
 /// What is not asked for is not checked, so a request fits a node that is overfull of it.
-fn least_free(demand: i64) -> i64 {
+pub(super) fn least_free(demand: i64) -> i64 {
     if demand > 0 { demand } else { i64::MIN }
 }
 
@@ -128,7 +128,7 @@ impl Cluster {
     }
 
     #[inline]
-    fn has_model(&self, shape: &Shape, node: NodeId) -> bool {
+    pub(super) fn has_model(&self, shape: &Shape, node: NodeId) -> bool {
         shape.models.is_empty() || shape.models.contains(&self.model[node as usize])
     }
 

@@ -9,6 +9,7 @@ mod fit;
 mod labels;
 mod lists;
 mod node;
+mod obstacle;
 mod request;
 mod view;
 
@@ -24,6 +25,7 @@ pub use fit::{Need, Nodes};
 pub use labels::Labels;
 use lists::Lists;
 pub use node::{Amounts, MAX_DEVICES, NodeAction, NodeId, NodeSpec, NodeState, Timeout};
+pub use obstacle::Obstacle;
 pub use request::{Job, Placement, PolicyId, Request, Shape, Tags};
 pub use view::ClusterView;
 
@@ -251,11 +253,16 @@ impl Cluster {
         self.names.get(node)
     }
 
+    /// Its position when all names are sorted.
+    pub fn name_order(&self, node: NodeId) -> u32 {
+        self.name_order[node as usize]
+    }
+
     /// Of two nodes with equal scores, the one with the lower precedence wins.
     pub fn precedence(&self, node: NodeId) -> u32 {
         match self.order {
             NodeOrder::AsAdded => node,
-            NodeOrder::ByName => self.name_order[node as usize],
+            NodeOrder::ByName => self.name_order(node),
         }
     }
 

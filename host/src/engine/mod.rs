@@ -3,6 +3,7 @@
 //! It does no I/O, reads no clock but to time itself, and does not know which driver it serves.
 
 mod chain;
+mod explain;
 mod journal;
 mod lifecycle;
 mod mix;
@@ -17,6 +18,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+pub use explain::{Moment, Outcome};
 pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
 pub use mix::Mix;
 pub use policies::{Policies, Verdicts};
@@ -28,6 +30,7 @@ use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
 use crate::plugin::{Instance, MetricReading, Page};
 use chain::{Chain, Scene, Span};
+use explain::Inquiry;
 use lifecycle::Lifecycle;
 use waiting::Waiting;
 
@@ -44,6 +47,7 @@ pub struct Engine {
     placed: Vec<Rc<Placement>>,
     waiting: Waiting,
     lifecycle: Lifecycle,
+    inquiry: Inquiry,
     iterations: Operation,
     node_updates: Operation,
 }
@@ -53,7 +57,7 @@ pub struct Engine {
 pub struct Readings {
     /// By policy.
     pub decisions: IndexMap<String, Verdicts>,
-    /// `iteration`, `node_update`, and `INSTANCE.HOOK` or `INSTANCE.sort`.
+    /// `iteration`, `node_update`, and `INSTANCE.` with `decision`, `sort` or a hook.
     pub operations: IndexMap<String, Durations>,
     pub plugin_metrics: Vec<MetricReading>,
     pub faults: Vec<Fault>,
@@ -73,6 +77,7 @@ impl Engine {
             placed: Vec::new(),
             waiting: Waiting::default(),
             lifecycle: Lifecycle::default(),
+            inquiry: Inquiry::default(),
             iterations: Operation::new(plugins.extended_metrics),
             node_updates: Operation::new(plugins.extended_metrics),
         }
@@ -174,8 +179,10 @@ impl Engine {
     pub fn readings(&self) -> Readings {
         let own = [("iteration", &self.iterations), ("node_update", &self.node_updates)];
         let own = own.map(|(name, operation)| (name.to_owned(), operation.read()));
-        let sorts = self.policies.seats().filter_map(|(_, seat)| {
-            Some((format!("{}.sort", seat.instance().name()), seat.selector.sorts()?.read()))
+        let selections = self.policies.seats().flat_map(|(_, seat)| {
+            seat.selector.operations().map(|(name, operation)| {
+                (format!("{}.{name}", seat.instance().name()), operation.read())
+            })
         });
         let hooks = self.instances().flat_map(|instance| {
             instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
@@ -186,7 +193,7 @@ impl Engine {
                 .seats()
                 .map(|(_, seat)| (seat.instance().name().to_owned(), seat.verdicts))
                 .collect(),
-            operations: own.into_iter().chain(sorts).chain(hooks).collect(),
+            operations: own.into_iter().chain(selections).chain(hooks).collect(),
             plugin_metrics: self.instances().flat_map(Instance::metrics).collect(),
             faults: self.policies.faults.iter().chain(&self.interceptors.faults).cloned().collect(),
         }

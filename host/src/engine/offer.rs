@@ -14,6 +14,9 @@ impl Engine {
     pub fn arrive(&mut self, request: Request) -> Rc<Job> {
         let job = Job::new(request);
         self.policies.learn_from(&job);
+        if self.inquiry.request == Some(job.id) {
+            self.inquiry.job = Some(Rc::clone(&job));
+        }
         job
     }
 
@@ -39,6 +42,7 @@ impl Engine {
     pub fn pin(&mut self, job: Rc<Job>, node: NodeId) -> Result<Rc<Placement>> {
         self.board.set_request(&job.name);
         let devices = self.cluster.default_devices(&job.shape, node);
+        self.explain(&job, Choice::Node(node), &devices)?;
         self.place(job, node, devices, None)
     }
 
@@ -70,7 +74,7 @@ impl Engine {
         }
         waiting.end_round();
         self.waiting = waiting;
-        Ok(())
+        self.explain_waiting()
     }
 
     /// What the policy in charge can see of a job, unless it sees the job itself.
@@ -88,6 +92,7 @@ impl Engine {
     /// Asks the policy in charge, and places the job on the node that it chooses.
     pub fn offer(&mut self, job: &Rc<Job>, scope: Scope) -> Result<Choice> {
         let (choice, devices, by) = self.decide(job, scope)?;
+        self.explain(job, choice, &devices)?;
         if let Choice::Node(node) = choice {
             self.place(Rc::clone(job), node, devices, Some(by))?;
         }
@@ -97,8 +102,12 @@ impl Engine {
     fn decide(&mut self, job: &Rc<Job>, scope: Scope) -> Result<(Choice, Devices, Decider)> {
         self.board.set_request(&job.name);
         let now = self.now;
-        let ask =
-            |selector: &mut Selector, cluster: &Cluster| ask(selector, cluster, now, job, scope);
+        let ask = |selector: &mut Selector, cluster: &Cluster| {
+            let started = selector.decisions.start();
+            let answer = ask(selector, cluster, now, job, scope);
+            selector.decisions.stop(started);
+            answer
+        };
         // Each time round, a policy has failed and the next fallback is asked.
         let (by, (choice, devices)) = loop {
             let by = self.policies.in_charge(job);
@@ -154,7 +163,8 @@ impl Engine {
     }
 
     /// Declares a job unplaced.
-    pub fn give_up(&mut self, job: Rc<Job>) {
+    pub fn give_up(&mut self, job: Rc<Job>) -> Result {
+        self.explain_giving_up(&job)?;
         let by = job.pinned_to.is_none().then(|| self.policies.in_charge(&job));
         self.record(Decision {
             kind: DecisionKind::Unplaced,
@@ -163,12 +173,14 @@ impl Engine {
             devices: Devices::new(),
             by,
         });
+        Ok(())
     }
 
-    pub fn give_up_on_waiting(&mut self) {
-        for job in self.waiting.drain(self.lifecycle.take_held()) {
-            self.give_up(job);
-        }
+    pub fn give_up_on_waiting(&mut self) -> Result {
+        self.waiting
+            .drain(self.lifecycle.take_held())
+            .into_iter()
+            .try_for_each(|job| self.give_up(job))
     }
 
     /// Ends a placement. A draining node that it leaves empty is decommissioned.

@@ -19,6 +19,8 @@ pub struct Casting {
     /// The policies that requests name, where that is known. The rest then sit out.
     pub named: Option<Vec<PolicyId>>,
     pub exhaustive: bool,
+    /// Treats every policy as depending on anything, to show whether it reads more than it declares.
+    pub ignore_declarations: bool,
     /// By policy.
     pub expected_mixes: Vec<Option<Mix>>,
 }
@@ -67,9 +69,12 @@ impl Plugins {
             config.policies.iter().zip(policy_files).enumerate().map(|(id, (policy, file))| {
                 // A mistake in a policy that sits out is still reported, unless another was forced.
                 let file = file.as_ref().filter(|_| has_part[id] || casting.forced.is_none())?;
-                let instance = load_policy(policy, file, environment)
+                let mut instance = load_policy(policy, file, environment)
                     .map_err(|found| problems.extend(found))
                     .ok()?;
+                if casting.ignore_declarations {
+                    instance.dependence = Dependence::Anything;
+                }
                 let is_shadow = policy.shadow && casting.forced.is_none();
                 has_part[id].then(|| Seat {
                     verdicts: Verdicts { disagreed: is_shadow.then_some(0), ..Verdicts::default() },

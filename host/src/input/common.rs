@@ -96,14 +96,20 @@ pub fn labels(row: &Row, field: Option<&Field>) -> Labels {
     pairs.into_iter().collect()
 }
 
-/// Reports each name that an earlier row has. `offsets` holds where each row is.
-pub fn refuse_duplicates<'a>(
-    table: &Table,
-    names: impl Iterator<Item = &'a str>,
-    offsets: &[usize],
-) {
+/// Reports each name that an earlier row has, and a last row of totals. `offsets` holds where each row is.
+pub fn check_names<'a>(table: &Table, names: impl Iterator<Item = &'a str>, offsets: &[usize]) {
     let mut first_rows = HashMap::with_capacity(offsets.len());
     for (name, &offset) in names.zip(offsets).filter(|(name, _)| !name.is_empty()) {
+        let is_total = |word: &&str| word.eq_ignore_ascii_case(name.trim_end_matches(':'));
+        if Some(&offset) == offsets.last()
+            && ["total", "totals", "grand total", "sum"].iter().any(is_total)
+        {
+            table.refuse_at(
+                offset,
+                Problem::new(format!("the last row, `{name}`, looks like a row of totals"))
+                    .help("remove it, or rename it"),
+            );
+        }
         let first = *first_rows.entry(name).or_insert(offset);
         if first != offset && !table.is_hopeless() {
             let message =

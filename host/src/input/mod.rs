@@ -8,6 +8,7 @@ mod hopeless;
 mod nodes;
 mod requests;
 mod table;
+mod timestamp;
 
 use std::path::Path;
 

@@ -53,7 +53,7 @@ pub fn read(reader: &mut Reader, file: &TableFile) -> Vec<NodeSpec> {
             labels: common::labels(row, labels),
         });
     });
-    common::refuse_duplicates(&table, nodes.iter().map(|node| &*node.name), &offsets);
+    common::check_names(&table, nodes.iter().map(|node| &*node.name), &offsets);
     if nodes.is_empty() && !table.has_problems() {
         table.refuse_header(Problem::new("there is no node under the header"));
     }

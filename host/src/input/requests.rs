@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::clock::Clock;
+use super::clock::{Clock, look_like_spreadsheet_dates};
 use super::common::{self, Resources};
 use super::header::{Column, Field, Schema};
 use super::table::{Row, Table};
@@ -95,7 +95,15 @@ pub fn read(
         offsets.push(row.offset);
         requests.push(request);
     });
-    common::refuse_duplicates(&table, requests.iter().map(|request| &*request.name), &offsets);
+    if arrival.is_some_and(|field| field.scale.is_none()) && look_like_spreadsheet_dates(&requests)
+    {
+        let help = "say which with columns = { arrival = { unit = \"d\" } }, or \"s\" for seconds";
+        table.refuse_header(
+            Problem::new("the arrivals could be seconds, or a spreadsheet's day numbers")
+                .help(help),
+        );
+    }
+    common::check_names(&table, requests.iter().map(|request| &*request.name), &offsets);
     reader.problems.extend(table.into_problems());
     requests
 }
@@ -103,7 +111,10 @@ pub fn read(
 fn parse_priority(text: &str) -> Result<i32, String> {
     // A column with gaps is exported as floats.
     let whole = text.strip_suffix(".0").or(text.strip_suffix(",0")).unwrap_or(text);
-    whole.parse().map_err(|_| "is not a whole number within 32 bits".into())
+    whole
+        .replace('\u{2212}', "-")
+        .parse()
+        .map_err(|_| "is not a whole number within 32 bits".into())
 }
 
 fn lifetime(row: &Row, deletion: Option<&Field>, clock: &mut Clock, arrival: Time) -> Option<Time> {

@@ -160,6 +160,19 @@ impl<'a> Row<'a> {
         field.and_then(|field| self.cells.get(field.position)).unwrap_or_default().trim()
     }
 
+    /// Looks through every cell of a column, in all rows.
+    pub fn find_in_column<T>(
+        &self,
+        field: Option<&Field>,
+        find: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        let (header, position) = (&self.table.header, field?.position);
+        records(&self.table.text[header.offset..], header.separator)
+            .records()
+            .flatten()
+            .find_map(|cells| find(cells.get(position)?.trim()))
+    }
+
     /// An optional text, which an export may have left as `nan` or the like.
     pub fn text(&self, field: Option<&Field>) -> &'a str {
         let cell = self.cell(field);

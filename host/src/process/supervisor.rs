@@ -13,7 +13,7 @@ use super::signals::{catch_stop_signals, stop_requests};
 use super::worker::{Order, Report};
 use super::{Task, Worker};
 use crate::failure::{Doing, Failure, Result};
-use crate::logging::LogOptions;
+use crate::logging::{LogLevel, LogOptions};
 use crate::plugin::Board;
 
 /// How often workers are looked at.
@@ -47,6 +47,14 @@ impl Ticker {
 }
 
 impl Supervisor<'_> {
+    /// For many workers, whose ordinary lines would bury the result. A level that the user chose stays.
+    pub fn quietly(mut self, level: LogLevel) -> Self {
+        if self.log.log_level == LogLevel::Info {
+            self.log.log_level = level;
+        }
+        self
+    }
+
     pub fn run<T: Task>(self, task: T, files: &[&File]) -> Result<T::Output> {
         self.run_each(vec![task], files)?.pop().expect("each task has a result")
     }

@@ -1,12 +1,21 @@
 //! The driver that plays a trace through the engine.
 
 mod arrange;
+mod comparison;
+mod explain;
 mod modes;
 mod placements;
+mod portrait;
+mod prepare;
+mod stranded;
 mod tally;
 mod tasks;
 
 pub use arrange::build_cluster;
+pub use comparison::{Comparison, Contender, OverSeeds};
+pub use explain::{Explain, Explanation};
 pub use modes::timed;
-pub use tally::{Allocation, Summary, Waits};
-pub use tasks::{Check, Checked, Replay, missing_inputs};
+pub use portrait::{Heat, Point, Portrait};
+pub use prepare::missing_inputs;
+pub use tally::{Summary, Waits};
+pub use tasks::{Check, Checked, CheckedInstance, Replay};

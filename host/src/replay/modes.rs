@@ -30,7 +30,7 @@ pub fn fill(engine: &mut Engine, requests: Vec<Request>, mut observe: impl Obser
             if let Some(node) = job.pinned_to {
                 engine.pin(job, node)?;
             } else if !matches!(engine.offer(&job, Scope::All)?, Choice::Node(_)) {
-                engine.give_up(job);
+                engine.give_up(job)?;
             }
             Ok(())
         })?;
@@ -65,7 +65,7 @@ pub fn timed(
             future.schedule_finishes(engine);
             next = future.next_event(engine);
             if next.is_none() {
-                engine.give_up_on_waiting();
+                engine.give_up_on_waiting()?;
             }
             Ok(())
         })?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::Portrait;
 use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time, WHOLE_DEVICE};
 use crate::config::Mode;
 use crate::engine::{DecisionKind, Engine, Entry, Readings, ReleaseReason};
@@ -37,6 +38,9 @@ pub struct Summary {
     pub by_size: Vec<SizeSummary>,
     #[serde(flatten)]
     pub readings: Readings,
+    /// For the report only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub portrait: Option<Portrait>,
 }
 
 /// How long evicted work had run, alone and times what it held.
@@ -95,7 +99,7 @@ impl Size {
     fn name(self) -> String {
         match self {
             Self::Cores(1) => "no GPU, up to 1 core".into(),
-            Self::Cores(cores) => format!("no GPU, up to {cores} cores"),
+            Self::Cores(cores) => format!("no GPU, {} to {cores} cores", cores / 4 + 1),
             Self::GpuShare => "part of a GPU".into(),
             Self::Gpus(1) => "1 GPU".into(),
             Self::Gpus(2) => "2 GPUs".into(),
@@ -186,8 +190,25 @@ impl Tally {
         }
     }
 
+    fn all_sizes(&self) -> Outcomes {
+        let total = |count: fn(&Outcomes) -> u64| self.sizes.values().map(count).sum();
+        let waits = self.sizes.values().flat_map(|size| &size.waits).copied().collect();
+        Outcomes {
+            requests: total(|size| size.requests),
+            unplaced: total(|size| size.unplaced),
+            ever_placed: total(|size| size.ever_placed),
+            waits,
+        }
+    }
+
+    pub fn wait_percentiles(&self) -> Vec<f64> {
+        let mut all = self.all_sizes();
+        all.waits.sort_unstable();
+        (0..=100).map(|percent| all.wait_at(percent)).collect()
+    }
+
     pub fn summary(mut self, engine: &Engine, policy: String, seed: u64) -> Summary {
-        let cluster = &engine.cluster;
+        let (cluster, mut all) = (&engine.cluster, self.all_sizes());
         let span = self.last_time - self.first_arrival;
         let typical = match self.mode {
             Mode::Timed if span > 0 => self.areas.iter().map(|area| area / span as f64).collect(),
@@ -206,28 +227,20 @@ impl Tally {
             })
         };
 
-        let total = |count: fn(&Outcomes) -> u64| self.sizes.values().map(count).sum::<u64>();
-        let (requests, unplaced, ever_placed) = (
-            total(|size| size.requests),
-            total(|size| size.unplaced),
-            total(|size| size.ever_placed),
-        );
-        let mut all_waits: Vec<Time> =
-            self.sizes.values().flat_map(|size| &size.waits).copied().collect();
         let by_size = self.sizes.iter_mut().map(|(size, outcomes)| SizeSummary {
             size: size.name(),
             requests: outcomes.requests,
             unplaced: outcomes.unplaced,
-            wait_seconds: Waits::of(&mut outcomes.waits, outcomes.ever_placed),
+            wait_seconds: outcomes.waits(),
         });
         Summary {
             policy,
             mode: self.mode,
             seed,
             nodes: cluster.len(),
-            requests,
-            placed: requests - unplaced,
-            unplaced,
+            requests: all.requests,
+            placed: all.requests - all.unplaced,
+            unplaced: all.unplaced,
             evictions: self.evictions,
             lost_work: self.lost_work,
             iterations: engine.iteration(),
@@ -238,30 +251,34 @@ impl Tally {
             allocation: shares(&typical),
             peak_allocation: shares(&self.peaks),
             nodes_in_use: typical[typical.len() - 1],
-            wait_seconds: Waits::of(&mut all_waits, ever_placed),
+            wait_seconds: all.waits(),
             by_size: by_size.collect(),
             readings: engine.readings(),
+            portrait: None,
         }
     }
 }
 
-impl Waits {
-    /// Of `count` waits, where all but these were zero.
-    fn of(waits: &mut [Time], count: u64) -> Self {
-        waits.sort_unstable();
-        let zeros = count as usize - waits.len();
-        let quantile = |q: f64| {
-            ((q * count as f64).ceil() as usize)
-                .checked_sub(zeros + 1)
-                .map_or(0.0, |index| seconds(waits[index]))
-        };
-        let total = waits.iter().fold(0.0, |total, wait| total + seconds(*wait));
-        Self {
-            waited: waits.len() as u64,
-            mean: total / count.max(1) as f64,
-            p50: quantile(0.5),
-            p99: quantile(0.99),
-            max: quantile(1.0),
+impl Outcomes {
+    /// The waits must be sorted.
+    fn wait_at(&self, percent: u64) -> f64 {
+        let zeros = self.ever_placed - self.waits.len() as u64;
+        (percent * self.ever_placed)
+            .div_ceil(100)
+            .checked_sub(zeros + 1)
+            .map_or(0.0, |index| seconds(self.waits[index as usize]))
+    }
+
+    fn waits(&mut self) -> Waits {
+        self.waits.sort_unstable();
+        let mean = self.waits.iter().fold(0.0, |total, wait| total + seconds(*wait))
+            / self.ever_placed.max(1) as f64;
+        Waits {
+            waited: self.waits.len() as u64,
+            mean,
+            p50: self.wait_at(50),
+            p99: self.wait_at(99),
+            max: self.wait_at(100),
         }
     }
 }

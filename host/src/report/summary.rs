@@ -9,11 +9,17 @@ use crate::engine::Readings;
 use crate::problem::printable;
 use crate::replay::Summary;
 
+pub const NOTHING_WAITED: &str = "No request waited before it was placed, so this load says little about a policy. \
+    Raise it with `arrival_scale` (0.1 is ten times the load), or try mode = \"fill\".";
+
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}: {}\n", printable(&deciders(self)), scenario(self))?;
         writeln!(f, "{}", outcomes(self))?;
         writeln!(f, "{}", allocation(self))?;
+        if self.mode == Mode::Timed && self.wait_seconds.waited == 0 {
+            writeln!(f, "{NOTHING_WAITED}\n")?;
+        }
         write!(f, "{}", operations(&self.readings))?;
         let metrics = plugin_metrics(&self.readings);
         if !metrics.is_empty() {

@@ -23,6 +23,11 @@ impl Table {
         self.rows.push(cells(row));
     }
 
+    pub fn first_rows(mut self, count: usize) -> Self {
+        self.rows.truncate(count);
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

@@ -27,6 +27,12 @@ pub enum Choice {
     NoFit,
 }
 
+pub enum Verdict {
+    Scored(Vec<f64>),
+    Refused,
+    NoFit,
+}
+
 /// Which nodes a request may go to.
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
@@ -39,6 +45,8 @@ pub enum Scope<'a> {
 
 pub struct Selector {
     pub policy: PolicyInstance,
+    /// Times each offer as a whole.
+    pub decisions: Operation,
     exhaustive: bool,
     kept: Kept,
     scratch: Scratch,
@@ -64,7 +72,13 @@ impl Selector {
             Dependence::ShapeAndNode if !exhaustive => Kept::Scores(ScoreCache::default()),
             _ => Kept::Nothing,
         };
-        Self { scratch: Scratch::new(policy.key_count), policy, exhaustive, kept }
+        Self {
+            scratch: Scratch::new(policy.key_count),
+            decisions: Operation::new(extended_metrics),
+            policy,
+            exhaustive,
+            kept,
+        }
     }
 
     pub fn choose(
@@ -98,11 +112,26 @@ impl Selector {
         }
     }
 
-    /// How long sorting took, for a sorted policy.
-    pub fn sorts(&self) -> Option<&Operation> {
-        match &self.kept {
-            Kept::Lists(lists) => Some(&lists.sorts),
-            _ => None,
-        }
+    /// Its decisions, and its sorts if it is a sorted policy.
+    pub fn operations(&self) -> impl Iterator<Item = (&'static str, &Operation)> {
+        let sorts =
+            if let Kept::Lists(lists) = &self.kept { Some(("sort", &lists.sorts)) } else { None };
+        [("decision", &self.decisions)].into_iter().chain(sorts)
+    }
+
+    /// What the policy makes of each node at present, by id. It keeps nothing.
+    pub fn verdicts(&mut self, cluster: &Cluster, now: Time, job: &Job) -> Result<Vec<Verdict>> {
+        let (labels, width) =
+            (job.tags.labels.select(&self.policy.label_keys), self.policy.key_count);
+        let mut rows = vec![0; cluster.len() * width];
+        Ranker::with(&mut self.policy, &mut self.scratch, cluster, now, job, &labels, |ranker| {
+            ranker.rank(cluster.all_nodes(), Fit::Of(&job.shape), &mut rows)
+        })?;
+        let verdicts = rows.chunks(width).map(|row| match row[0] {
+            rank::NO_FIT => Verdict::NoFit,
+            rank::REFUSED => Verdict::Refused,
+            _ => Verdict::Scored(row.iter().copied().map(rank::to_key).collect()),
+        });
+        Ok(verdicts.collect())
     }
 }

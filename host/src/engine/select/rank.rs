@@ -166,9 +166,14 @@ impl Ranker<'_> {
             } else {
                 format!("the score {}", keys[bad])
             };
+            let key = if self.width > 1 {
+                format!(" as key {}", bad % self.width)
+            } else {
+                String::new()
+            };
             return Err(self.policy.instance.fault(
                 Hook::Score,
-                format!("gave node `{node}` {score}, where a finite number is needed"),
+                format!("gave node `{node}` {score}{key}, where a finite number is needed"),
             ));
         }
         Ok(top)
@@ -183,12 +188,22 @@ pub fn choice(best: Rank, node: NodeId) -> Choice {
     }
 }
 
+/// It undoes itself.
+#[inline(always)]
+fn flip_negative(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
+pub fn to_key(rank: Rank) -> f64 {
+    f64::from_bits(flip_negative(rank) as u64)
+}
+
 /// Integers in the order of the floats, since only an integer maximum vectorises.
 #[inline(always)]
 fn to_rank(fits: u8, refused: u8, key: f64) -> Rank {
     // Adding zero makes -0 equal to 0.
     let bits = (key + 0.0).to_bits() as i64;
-    let rank = if key.is_finite() { bits ^ ((bits >> 63) as u64 >> 1) as i64 } else { NOT_FINITE };
+    let rank = if key.is_finite() { flip_negative(bits) } else { NOT_FINITE };
     let rank = if refused != 0 { REFUSED } else { rank };
     if fits != 0 { rank } else { NO_FIT }
 }

@@ -1,0 +1,71 @@
+//! `berth compare`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::check::{check, open_for_replay};
+use super::{ConfigArg, Global, output, print_as, write_report};
+use crate::failure::{Failure, Result};
+use crate::logging::LogLevel;
+use crate::replay::{Comparison, Contender, Replay};
+use crate::report::html::DRAWN_POLICIES;
+
+#[derive(Args)]
+pub struct Compare {
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Replay with this many seeds, from the config's on
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=1000))]
+    seeds: u64,
+    /// Print the comparison as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write a page with charts
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+}
+
+impl Compare {
+    pub fn execute(self, global: Global) -> Result {
+        let mut session = open_for_replay(&self.config.config)?;
+        session.setup.needs_default = false;
+        match check(&session, global) {
+            // It will show as that policy's failure, and the others still run.
+            Err(Failure::Plugin(_) | Failure::Suspected { .. }) => {
+                Failure::unless_empty(session.problems.clone())?
+            }
+            checked => drop(checked?),
+        }
+        let report = output(self.report.as_deref(), &session)?;
+
+        let config = &session.config;
+        let seeds: Vec<u64> =
+            (0..self.seeds).map(|offset| config.seed.wrapping_add(offset)).collect();
+        let runs = (0..config.policies.len())
+            .flat_map(|policy| seeds.iter().map(move |seed| (policy, *seed)));
+        let replays = runs.map(|(policy, seed)| Replay {
+            policy: Some(policy),
+            is_compared: true,
+            wants_portrait: report.is_some() && seed == seeds[0] && policy < DRAWN_POLICIES,
+            ..Replay::new(&session.setup, seed)
+        });
+        let mut results = global
+            .supervisor_of(&session)
+            .quietly(LogLevel::Warn)
+            .run_all(replays.collect())?
+            .into_iter();
+        let policies = config.policies.iter().map(|policy| {
+            let runs: Vec<_> = results.by_ref().take(seeds.len()).collect();
+            Contender::of(&policy.plugin.name, runs.into_iter().collect())
+        });
+        let comparison =
+            Comparison { mode: config.workload.mode, policies: policies.collect(), seeds };
+
+        write_report(report, &comparison)?;
+        print_as(self.json, &comparison)?;
+        let failures: Vec<_> =
+            comparison.policies.into_iter().filter_map(|policy| policy.failure).collect();
+        if failures.is_empty() { Ok(()) } else { Err(Failure::Plugins(failures.join("; "))) }
+    }
+}

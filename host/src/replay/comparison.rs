@@ -1,0 +1,153 @@
+//! Several policies' replays, each summed up over its seeds.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{Summary, Waits};
+use crate::config::Mode;
+use crate::failure::Failure;
+
+/// What `compare --json` prints.
+#[derive(Serialize)]
+pub struct Comparison {
+    pub mode: Mode,
+    pub seeds: Vec<u64>,
+    pub policies: Vec<Contender>,
+}
+
+#[derive(Serialize)]
+pub struct Contender {
+    pub name: String,
+    /// The first failure of any seed. A policy that has one has no figures.
+    pub failure: Option<String>,
+    #[serde(flatten)]
+    pub figures: Option<Figures>,
+}
+
+#[derive(Serialize)]
+pub struct Figures {
+    pub allocation: IndexMap<String, OverSeeds>,
+    pub requests: OverSeeds,
+    pub unplaced: OverSeeds,
+    pub wait_seconds: WaitFigures,
+    pub evictions: OverSeeds,
+    pub nodes_in_use: OverSeeds,
+    /// The mean time of one offer.
+    pub decision_ns: OverSeeds,
+    pub by_size: Vec<SizeFigures>,
+    /// The replay of the first seed.
+    #[serde(skip)]
+    pub first: Summary,
+}
+
+#[derive(Serialize)]
+pub struct WaitFigures {
+    pub waited: OverSeeds,
+    pub mean: OverSeeds,
+    pub p50: OverSeeds,
+    pub p99: OverSeeds,
+}
+
+#[derive(Serialize)]
+pub struct SizeFigures {
+    pub size: String,
+    pub requests: OverSeeds,
+    pub unplaced: OverSeeds,
+    pub wait_seconds: WaitFigures,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct OverSeeds {
+    pub mean: f64,
+    /// Of the sample, and 0 for one seed.
+    pub stdev: f64,
+}
+
+impl OverSeeds {
+    fn of<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Self {
+        // From the first, so that equal figures have exactly no spread.
+        let (first, count) = (figure(&runs[0]), runs.len() as f64);
+        let mean = first + runs.iter().map(|run| figure(run) - first).sum::<f64>() / count;
+        let squares: f64 = runs.iter().map(|run| (figure(run) - mean).powi(2)).sum();
+        Self { mean, stdev: (squares / (count - 1.0).max(1.0)).sqrt() }
+    }
+}
+
+impl WaitFigures {
+    fn of<T>(runs: &[T], waits: impl Fn(&T) -> &Waits) -> Self {
+        let figure = |part: fn(&Waits) -> f64| OverSeeds::of(runs, |run| part(waits(run)));
+        Self {
+            waited: figure(|waits| waits.waited as f64),
+            mean: figure(|waits| waits.mean),
+            p50: figure(|waits| waits.p50),
+            p99: figure(|waits| waits.p99),
+        }
+    }
+}
+
+impl Contender {
+    /// `runs` holds at least one.
+    pub fn of(name: &str, runs: Result<Vec<Summary>, Failure>) -> Self {
+        Self {
+            name: name.to_owned(),
+            failure: runs.as_ref().err().map(Failure::to_string),
+            figures: runs.ok().map(Figures::of),
+        }
+    }
+}
+
+impl Figures {
+    fn of(mut runs: Vec<Summary>) -> Self {
+        let over = |figure: &dyn Fn(&Summary) -> f64| OverSeeds::of(&runs, figure);
+        // With `fill_to`, a rare size may be missing from some seeds.
+        let sizes: indexmap::IndexSet<&String> =
+            runs.iter().flat_map(|run| &run.by_size).map(|size| &size.size).collect();
+        let by_size = sizes.into_iter().map(|name| {
+            let sizes: Vec<_> = runs
+                .iter()
+                .flat_map(|run| &run.by_size)
+                .filter(|size| size.size == *name)
+                .collect();
+            SizeFigures {
+                size: name.clone(),
+                requests: OverSeeds::of(&sizes, |size| size.requests as f64),
+                unplaced: OverSeeds::of(&sizes, |size| size.unplaced as f64),
+                wait_seconds: WaitFigures::of(&sizes, |size| &size.wait_seconds),
+            }
+        });
+        let decision = |run: &Summary| {
+            run.readings
+                .operations
+                .get(&format!("{}.decision", run.policy))
+                .and_then(|offers| offers.mean_ns)
+        };
+        Self {
+            allocation: runs[0]
+                .allocation
+                .keys()
+                .map(|name| (name.clone(), over(&|run| run.allocation[name])))
+                .collect(),
+            requests: over(&|run| run.requests as f64),
+            unplaced: over(&|run| run.unplaced as f64),
+            wait_seconds: WaitFigures::of(&runs, |run| &run.wait_seconds),
+            evictions: over(&|run| run.evictions as f64),
+            nodes_in_use: over(&|run| run.nodes_in_use),
+            decision_ns: over(&|run| decision(run).unwrap_or(0.0)),
+            by_size: by_size.collect(),
+            first: runs.swap_remove(0),
+        }
+    }
+}
+
+impl Comparison {
+    /// The policies that did not fail.
+    pub fn finishers(&self) -> impl Iterator<Item = (&str, &Figures)> {
+        self.policies.iter().filter_map(|policy| Some((&*policy.name, policy.figures.as_ref()?)))
+    }
+
+    pub fn nothing_waited(&self) -> bool {
+        self.mode == Mode::Timed
+            && self.finishers().next().is_some()
+            && self.finishers().all(|(_, figures)| figures.wait_seconds.waited.mean == 0.0)
+    }
+}

@@ -1,0 +1,62 @@
+//! What a worker does for `berth explain`: a replay that keeps an eye on one request.
+
+use serde::{Deserialize, Serialize};
+
+use super::Replay;
+use crate::cluster::{Cluster, Shape};
+use crate::engine::{Engine, Moment};
+use crate::failure::Result;
+use crate::problem::{Problem, suggest};
+use crate::process::{Task, Worker};
+
+#[derive(Serialize, Deserialize)]
+pub struct Explain {
+    pub replay: Replay,
+    pub request: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    pub request: String,
+    pub asks_for: String,
+    /// Its first offer, each placement, and its end if it is unplaced.
+    pub moments: Vec<Moment>,
+}
+
+impl Task for Explain {
+    const NAME: &str = "explain";
+    type Output = Explanation;
+
+    fn perform(self, worker: &mut Worker) -> Result<Explanation> {
+        let mut stage = self.replay.stage(worker)?;
+        let request =
+            stage.requests.iter().find(|request| *request.name == self.request).ok_or_else(
+                || {
+                    let names = stage.requests.iter().map(|request| &request.name).take(100_000);
+                    Problem::new(format!("the workload has no request `{}`", self.request))
+                        .help(suggest(&self.request, names))
+                },
+            )?;
+        let (asks_for, origin) = (in_words(&stage.engine.cluster, &request.shape), stage.origin);
+        stage.engine.inquire_into(request.id);
+
+        let mut moments = stage.play(|_: &Engine, _| Ok(()))?.take_moments();
+        moments.iter_mut().for_each(|moment| moment.time_micros -= origin);
+        Ok(Explanation { request: self.request, asks_for, moments })
+    }
+}
+
+fn in_words(cluster: &Cluster, shape: &Shape) -> String {
+    let amounts = shape.demand.iter().enumerate().filter(|(_, amount)| **amount > 0);
+    let mut parts: Vec<String> =
+        amounts.map(|(resource, amount)| cluster.amount_in_words(resource, *amount)).collect();
+    let models: Vec<_> =
+        shape.models.iter().map(|model| cluster.catalog.models.get(*model)).collect();
+    parts.extend((!models.is_empty()).then(|| format!("model {}", models.join(" or "))));
+    parts.extend(shape.selector.iter().map(|(key, value)| format!("{key}={value}")));
+    parts.extend(
+        (shape.partition != 0)
+            .then(|| format!("partition {}", cluster.catalog.partitions.get(shape.partition))),
+    );
+    if parts.is_empty() { "nothing".into() } else { parts.join(", ") }
+}

@@ -1,0 +1,185 @@
+//! What the report draws of one replay. Its size does not grow with the replay's.
+
+use serde::{Deserialize, Serialize};
+
+use super::stranded::{Appetite, Stranded};
+use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeState, Request, SECOND, Time};
+use crate::config::Mode;
+use crate::engine::{DecisionKind, Engine, Entry, ReleaseReason};
+
+/// A series has between this many points and twice as many, unless the replay is shorter.
+const POINTS: usize = 128;
+const MOST_CELLS: usize = 1250;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Portrait {
+    /// The resource that the load, the stranding and the heat map are about: GPU, or else CPU.
+    pub main_resource: String,
+    pub series: Vec<Point>,
+    /// The wait at each whole percentile, in seconds.
+    pub wait_percentiles: Vec<f64>,
+    /// The last three are of the end in fill mode, and of the busiest moment in timed mode.
+    pub moment_seconds: f64,
+    pub stranded: Stranded,
+    pub heat: Heat,
+}
+
+/// The means over one stretch of the replay.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Point {
+    /// Where it ends: seconds since the first arrival, or in fill mode the arrived share of capacity.
+    pub x: f64,
+    /// The shares in use of CPU, memory and GPU.
+    pub allocation: [f64; 3],
+    /// In fill mode, the unplaced.
+    pub waiting: f64,
+}
+
+/// The nodes in name order, several to a cell if there are many.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Heat {
+    pub nodes_per_cell: usize,
+    /// The share in use of the main resource, unless the cell has none of it in service.
+    pub cells: Vec<Option<f64>>,
+}
+
+/// CPU, memory, GPU, requests without a node, and arrived load.
+type Levels = [f64; 5];
+
+pub struct Painter {
+    mode: Mode,
+    appetite: Appetite,
+    first_arrival: Time,
+    /// In fill mode: the demand of each request in turn, as a share of capacity.
+    loads: Vec<f64>,
+    /// Each level times how long it lasted, for each stretch of `stretch` microseconds.
+    areas: Vec<Levels>,
+    stretch: Time,
+    elapsed: Time,
+    levels: Levels,
+    /// Placements, less evictions.
+    started: u64,
+    busiest: f64,
+    portrait: Portrait,
+}
+
+impl Painter {
+    pub fn new(cluster: &Cluster, requests: &[Request], mode: Mode, first_arrival: Time) -> Self {
+        let appetite = Appetite::of(cluster, requests);
+        let capacity = (cluster.total_capacity()[appetite.resource] as f64).max(1.0);
+        let loads = requests
+            .iter()
+            .filter(|_| mode == Mode::Fill)
+            .map(|request| request.shape.demand.of(appetite.resource) as f64 / capacity);
+        let portrait = Portrait {
+            main_resource: cluster.catalog.resources.get(appetite.resource as u32).into(),
+            ..Portrait::default()
+        };
+        let stretch = if mode == Mode::Fill { SECOND } else { 1 };
+        Self {
+            mode,
+            loads: loads.collect(),
+            appetite,
+            first_arrival,
+            areas: Vec::new(),
+            stretch,
+            elapsed: 0,
+            levels: [0.0; 5],
+            started: 0,
+            busiest: -1.0,
+            portrait,
+        }
+    }
+
+    pub fn add_iteration(&mut self, engine: &Engine, arrived: u64) {
+        let cluster = &engine.cluster;
+        self.advance_to(engine.now() - self.first_arrival);
+        for entry in engine.journal() {
+            match entry {
+                Entry::Decided(decision)
+                    if decision.kind == DecisionKind::Placed && !decision.is_shadow() =>
+                {
+                    self.started += 1
+                }
+                Entry::Released(_, ReleaseReason::Evicted) => self.started -= 1,
+                _ => {}
+            }
+        }
+        let share = |resource: usize| {
+            cluster.total_used()[resource] as f64
+                / (cluster.total_capacity()[resource] as f64).max(1.0)
+        };
+        let load =
+            self.levels[4] + self.loads.get((arrived as usize).wrapping_sub(1)).unwrap_or(&0.0);
+        self.levels =
+            [share(CPU), share(MEMORY), share(GPU), (arrived - self.started) as f64, load];
+
+        // A picture costs a pass over the nodes, so it is taken only for a clearly higher peak.
+        let used = self.levels[self.appetite.resource];
+        if self.mode == Mode::Timed && used > self.busiest + 0.01 * self.busiest.max(0.01) {
+            self.busiest = used;
+            self.take_picture(cluster);
+        }
+    }
+
+    fn advance_to(&mut self, elapsed: Time) {
+        while elapsed / self.stretch >= 2 * POINTS as Time {
+            self.areas = self
+                .areas
+                .chunks(2)
+                .map(|pair| {
+                    std::array::from_fn(|level| pair.iter().map(|areas| areas[level]).sum())
+                })
+                .collect();
+            self.stretch *= 2;
+        }
+        while self.elapsed < elapsed {
+            let index = (self.elapsed / self.stretch) as usize;
+            let until = elapsed.min((index as Time + 1).saturating_mul(self.stretch));
+            self.areas.resize(self.areas.len().max(index + 1), [0.0; 5]);
+            let lasted = (until - std::mem::replace(&mut self.elapsed, until)) as f64;
+            self.areas[index]
+                .iter_mut()
+                .zip(self.levels)
+                .for_each(|(area, level)| *area += level * lasted);
+        }
+    }
+
+    fn take_picture(&mut self, cluster: &Cluster) {
+        let resource = self.appetite.resource;
+        let nodes_per_cell = cluster.len().div_ceil(MOST_CELLS).max(1);
+        let mut sums = vec![(0.0, 0.0); cluster.len().div_ceil(nodes_per_cell)];
+        for &node in cluster.ids().iter().filter(|node| {
+            cluster.state(**node) == NodeState::Running || !cluster.residents(**node).is_empty()
+        }) {
+            let (free, capacity) = &mut sums[cluster.name_order(node) as usize / nodes_per_cell];
+            *free += cluster.free(node, resource) as f64;
+            *capacity += cluster.capacity(node, resource) as f64;
+        }
+        let cells = sums
+            .into_iter()
+            .map(|(free, capacity)| (capacity > 0.0).then(|| 1.0 - free / capacity));
+        self.portrait.heat = Heat { nodes_per_cell, cells: cells.collect() };
+        self.portrait.stranded = self.appetite.stranded(cluster);
+        self.portrait.moment_seconds = self.elapsed as f64 / SECOND as f64;
+    }
+
+    pub fn finish(mut self, cluster: &Cluster, wait_percentiles: Vec<f64>) -> Portrait {
+        if self.mode == Mode::Fill || self.elapsed == 0 {
+            self.take_picture(cluster);
+            // The last state has lasted no time yet.
+            self.advance_to(self.elapsed + SECOND);
+        }
+        let points = (0..).zip(&self.areas).map(|(index, areas)| {
+            let end = self.elapsed.min(self.stretch.saturating_mul(index + 1));
+            let [cpu, memory, gpu, waiting, load] =
+                areas.map(|area| area / (end - index * self.stretch) as f64);
+            Point {
+                x: if self.mode == Mode::Fill { load } else { end as f64 / SECOND as f64 },
+                allocation: [cpu, memory, gpu],
+                waiting,
+            }
+        });
+        Portrait { series: points.collect(), wait_percentiles, ..self.portrait }
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads a replay's inputs and makes its instances.
+
+use super::arrange::arrange;
+use crate::cluster::{Catalog, PolicyId};
+use crate::config::{Config, Pointer};
+use crate::engine::{Casting, Mix, Plugins};
+use crate::failure::{Failure, Result};
+use crate::input::{Inputs, Reader};
+use crate::problem::Problem;
+use crate::process::{Setup, Worker};
+
+pub struct Prepared {
+    pub inputs: Inputs,
+    pub catalog: Catalog,
+    pub plugins: Plugins,
+}
+
+/// Reads the inputs and makes the instances, or reports all that is wrong with either.
+pub fn prepare(
+    setup: &Setup,
+    config: &Config,
+    worker: &Worker,
+    seed: u64,
+    mut casting: Casting,
+    shows_notes: bool,
+) -> Result<Prepared> {
+    let mut reader = Reader::new(config);
+    let mut inputs = reader.inputs();
+    casting.expected_mixes = expected_mixes(config, &mut reader, casting.forced);
+    let Reader { catalog, mut problems, notes, .. } = reader;
+    notes.iter().filter(|_| shows_notes).for_each(|note| tracing::warn!("{note}"));
+
+    let is_readable = problems.is_empty() && !inputs.nodes.is_empty();
+    if is_readable && let Err(problem) = arrange(&mut inputs, config, seed) {
+        problems.push(problem);
+    }
+    let placed_by_policy = || inputs.requests.iter().filter(|request| request.pinned_to.is_none());
+    if let Some(named) = &mut casting.named {
+        let mut is_named = vec![false; config.policies.len()];
+        placed_by_policy()
+            .filter_map(|request| request.tags.policy)
+            .for_each(|policy| is_named[policy] = true);
+        named.extend((0..is_named.len()).filter(|policy| is_named[*policy]));
+    }
+    if setup.needs_default
+        && casting.forced.is_none()
+        && placed_by_policy().any(|request| request.tags.policy.is_none())
+    {
+        problems.extend(config.missing_default());
+    }
+    let plugins = Plugins::load(
+        config,
+        &setup.extracted,
+        worker.environment(config, seed, false),
+        casting,
+        &mut problems,
+    );
+    Failure::unless_empty(problems)?;
+    Ok(Prepared { inputs, catalog, plugins })
+}
+
+/// By policy: the mix of its `expected_workload`. With `only`, the other policies' are not read.
+pub fn expected_mixes(
+    config: &Config,
+    reader: &mut Reader,
+    only: Option<PolicyId>,
+) -> Vec<Option<Mix>> {
+    let chain: Vec<_> = std::iter::successors(only, |id| config.policies[*id].fallback).collect();
+    let mixes = config.policies.iter().enumerate().map(|(id, policy)| {
+        let path =
+            policy.expected_workload.as_ref().filter(|_| only.is_none() || chain.contains(&id))?;
+        let mut mix = Mix::default();
+        reader
+            .expected_requests(path, policy.plugin.at.child("expected_workload"))
+            .iter()
+            .for_each(|request| mix.count(&request.shape));
+        Some(mix)
+    });
+    mixes.collect()
+}
+
+/// What a replay needs of a config that `serve` does not.
+pub fn missing_inputs(config: &Config) -> Vec<Problem> {
+    let root = Pointer::default();
+    let needed = [("cluster", "nodes"), ("workload", "requests")];
+    let missing = needed
+        .into_iter()
+        .filter(|(table, key)| !config.document.has(&root.child(table).child(key)));
+    let problems = missing.map(|(table, key)| {
+        let problem = Problem::new(format!("a replay needs `{table}.{key}`"))
+            .help(format!("under [{table}], add {key} = \"{key}.csv\""));
+        config.document.at_key(&root.child(table), problem)
+    });
+    problems.collect()
+}

@@ -1,0 +1,79 @@
+//! How much of the main resource is free but of no use to the workload, and why.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeState, Request, WHOLE_DEVICE};
+
+/// Shares of all listed capacity. They sum to 1, unless pinned work overfills a node.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Stranded {
+    pub in_use: f64,
+    /// Room on a partly used device that is less than the median request takes of one.
+    pub slivers: f64,
+    /// Beyond what the node's free CPU can feed, or else its free memory.
+    pub without_cpu: f64,
+    pub without_memory: f64,
+    pub out_of_service: f64,
+    pub usable: f64,
+}
+
+/// What the requests for the main resource ask for beside it.
+pub struct Appetite {
+    pub resource: usize,
+    cpu_per_unit: f64,
+    memory_per_unit: f64,
+    median_share: i64,
+}
+
+impl Appetite {
+    pub fn of(cluster: &Cluster, requests: &[Request]) -> Self {
+        let shapes = || requests.iter().map(|request| &*request.shape);
+        let has_gpus =
+            cluster.total_capacity()[GPU] > 0 && shapes().any(|shape| shape.demand.of(GPU) > 0);
+        let resource = if has_gpus { GPU } else { CPU };
+        let asking = || shapes().filter(|shape| shape.demand.of(resource) > 0);
+        let total = |other: usize| asking().map(|shape| shape.demand.of(other) as f64).sum::<f64>();
+        let per_unit =
+            |other| if other == resource { 0.0 } else { total(other) / total(resource).max(1.0) };
+        let mut shares: Vec<i64> =
+            asking().map(|shape| shape.per_device()).filter(|_| has_gpus).collect();
+        let middle = shares.len() / 2;
+        let median_share = if has_gpus { *shares.select_nth_unstable(middle).1 } else { 0 };
+        Self {
+            resource,
+            cpu_per_unit: per_unit(CPU),
+            memory_per_unit: per_unit(MEMORY),
+            median_share,
+        }
+    }
+
+    pub fn stranded(&self, cluster: &Cluster) -> Stranded {
+        let capacity = (cluster.total_capacity()[self.resource] as f64).max(1.0);
+        let mut parts = Stranded {
+            in_use: cluster.total_used()[self.resource] as f64 / capacity,
+            ..Stranded::default()
+        };
+        for &node in cluster.ids() {
+            let free = |resource| cluster.free(node, resource).max(0) as f64;
+            if cluster.state(node) != NodeState::Running {
+                parts.out_of_service += free(self.resource) / capacity;
+                continue;
+            }
+            let slivers = cluster
+                .device_free(node)
+                .iter()
+                .filter(|free| (0..self.median_share.min(WHOLE_DEVICE)).contains(free))
+                .sum::<i64>();
+            let slivers = (slivers as f64).min(free(self.resource));
+            let rest = free(self.resource) - slivers;
+            // Where a resource is not asked for, this is infinite or not a number, and `min` skips it.
+            let with_cpu = rest.min(free(CPU) / self.cpu_per_unit);
+            let usable = with_cpu.min(free(MEMORY) / self.memory_per_unit);
+            parts.slivers += slivers / capacity;
+            parts.without_cpu += (rest - with_cpu) / capacity;
+            parts.without_memory += (with_cpu - usable) / capacity;
+            parts.usable += usable / capacity;
+        }
+        parts
+    }
+}

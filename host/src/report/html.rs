@@ -1,0 +1,171 @@
+//! The `--report` page: one file, with no script and nothing to fetch.
+
+use std::error::Error;
+
+use minijinja::value::Serde;
+use serde_json::{Value, json};
+
+use super::charts::{self, COLOURS, css, heat_colour};
+use super::comparison::{by_size, headline, overview};
+use super::format::{percent, seconds, time_unit};
+use super::summary::{NOTHING_WAITED, operations};
+use crate::config::Mode;
+use crate::replay::{Comparison, Point, Portrait, Summary};
+
+/// The most policies that are drawn. It keeps the page under 2 MB, and its lines apart.
+pub const DRAWN_POLICIES: usize = COLOURS.len();
+const SHOWN_OPERATIONS: usize = 8;
+
+type Drawn<T> = Result<T, Box<dyn Error>>;
+
+pub fn page(comparison: &Comparison) -> Drawn<String> {
+    let drawn: Vec<_> = comparison
+        .finishers()
+        .filter_map(|(name, figures)| {
+            Some((name, &figures.first, figures.first.portrait.as_ref()?))
+        })
+        .collect();
+    let policies = drawn.iter().zip(COLOURS).map(|((name, summary, portrait), colour)| {
+        Ok(json!({
+            "name": name,
+            "colour": css(colour),
+            "moment": seconds(portrait.moment_seconds),
+            "stranded": stranded(portrait),
+            "heat_map": charts::heat_map(&portrait.heat)?,
+            "nodes_per_cell": portrait.heat.nodes_per_cell,
+            "operations": operations(&summary.readings).first_rows(SHOWN_OPERATIONS),
+            "faults": summary.readings.faults.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        }))
+    });
+    let portraits: Vec<_> = drawn.iter().map(|(.., portrait)| *portrait).collect();
+    let context = json!({
+        "title": comparison.policies.iter().map(|policy| &*policy.name).take(DRAWN_POLICIES).collect::<Vec<_>>().join(", "),
+        "headline": headline(comparison),
+        "is_timed": comparison.mode == Mode::Timed,
+        "seed": comparison.seeds[0],
+        "is_partial": drawn.len() < comparison.finishers().count(),
+        "failures": comparison.policies.iter().filter_map(|policy| policy.failure.as_ref()).collect::<Vec<_>>(),
+        "nothing_waited": comparison.nothing_waited().then_some(NOTHING_WAITED),
+        "overview": overview(comparison),
+        "by_size": by_size(comparison),
+        "main_resource": portraits.first().map(|portrait| portrait.main_resource.to_uppercase()),
+        "allocation_charts": drawn.first().map(|(_, summary, _)| allocation_charts(summary, &portraits)).transpose()?,
+        "wait_charts": wait_charts(comparison, &portraits)?,
+        "heat_scale": ([0.0, 1.0].map(|share| css(heat_colour(share)))),
+        "policies": policies.collect::<Drawn<Vec<_>>>()?,
+        "version": env!("CARGO_PKG_VERSION"),
+    });
+    // The name's ending turns escaping on.
+    Ok(minijinja::Environment::new().render_named_str(
+        "report.html",
+        include_str!("report.html"),
+        Serde(context),
+    )?)
+}
+
+/// A chart of one level of each policy, over time or over the arrived load.
+fn course(
+    title: &str,
+    mode: Mode,
+    portraits: &[&Portrait],
+    level: impl Fn(&Point) -> f64,
+    y_title: &str,
+    least_top: f64,
+) -> Drawn<Value> {
+    let longest = portraits
+        .iter()
+        .filter_map(|portrait| portrait.series.last())
+        .map(|point| point.x)
+        .fold(0.0, f64::max);
+    let (unit, length) = time_unit(longest);
+    let (x_title, scale) = match (mode, portraits.first()) {
+        (Mode::Fill, Some(first)) => {
+            (format!("arrived {} demand, % of capacity", first.main_resource.to_uppercase()), 100.0)
+        }
+        _ => (format!("time, {unit}"), 1.0 / length),
+    };
+    let lines: Vec<Vec<_>> = portraits
+        .iter()
+        .map(|portrait| {
+            portrait.series.iter().map(|point| (point.x * scale, level(point))).collect()
+        })
+        .collect();
+    Ok(json!({ "title": title, "svg": charts::lines(&lines, &x_title, y_title, least_top)? }))
+}
+
+fn allocation_charts(summary: &Summary, portraits: &[&Portrait]) -> Drawn<Vec<Value>> {
+    let resources = [(2, "GPU"), (0, "CPU"), (1, "Memory")]
+        .into_iter()
+        .filter(|(resource, _)| summary.capacity[*resource] > 0.0);
+    resources
+        .map(|(resource, title)| {
+            course(
+                title,
+                summary.mode,
+                portraits,
+                |point| 100.0 * point.allocation[resource],
+                "allocated, %",
+                0.1,
+            )
+        })
+        .collect()
+}
+
+fn wait_charts(comparison: &Comparison, portraits: &[&Portrait]) -> Drawn<Vec<Value>> {
+    if comparison.nothing_waited() {
+        return Ok(Vec::new());
+    }
+    let title = if comparison.mode == Mode::Timed { "Waiting" } else { "Unplaced so far" };
+    let mut charts =
+        vec![course(title, comparison.mode, portraits, |point| point.waiting, "requests", 1.0)?];
+    if comparison.mode == Mode::Timed {
+        let (unit, length) = time_unit(
+            portraits
+                .iter()
+                .flat_map(|portrait| &portrait.wait_percentiles)
+                .copied()
+                .fold(0.0, f64::max),
+        );
+        let line = |portrait: &&Portrait| {
+            (0..)
+                .zip(&portrait.wait_percentiles)
+                .map(|(rank, wait)| (f64::from(rank), wait / length))
+                .collect()
+        };
+        let svg = charts::lines(
+            &portraits.iter().map(line).collect::<Vec<_>>(),
+            "percentile of requests",
+            &format!("wait, {unit}"),
+            1.0,
+        )?;
+        charts.push(json!({ "title": "Wait until first placed", "svg": svg }));
+    } else if let Some(first) = portraits.first() {
+        // The allocation charts are too coarse for the few points by which policies differ.
+        let resource = if first.main_resource == "gpu" { 2 } else { 0 };
+        let shortfall =
+            |point: &Point| 100.0 * (point.x.min(1.0) - point.allocation[resource]).max(0.0);
+        charts.push(course(
+            "Wanted, but left idle",
+            Mode::Fill,
+            portraits,
+            shortfall,
+            "% of capacity",
+            0.1,
+        )?);
+    }
+    Ok(charts)
+}
+
+fn stranded(portrait: &Portrait) -> Vec<Value> {
+    let parts = &portrait.stranded;
+    let all = [
+        ("in use", "used", parts.in_use),
+        ("slivers", "slivers", parts.slivers),
+        ("without CPU", "no-cpu", parts.without_cpu),
+        ("without memory", "no-memory", parts.without_memory),
+        ("out of service", "away", parts.out_of_service),
+        ("free and usable", "usable", parts.usable),
+    ];
+    let visible = all.into_iter().filter(|(.., share)| *share >= 0.0005);
+    visible.map(|(name, class, share)| json!({ "name": name, "class": class, "share": share, "percent": percent(share) })).collect()
+}
