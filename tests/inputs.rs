@@ -35,6 +35,11 @@ fn a_bad_row_names_its_file_line_and_column() {
         ("name,cpu,creation_time,deletion_time\nr,1,9,3\n", "is before the arrival"),
         ("name,num_gpu,gpu_milli\nr,2,500\n", "must be 1000"),
         ("name,cpu\nr,1,2\n", "the row has 3 cells, but the header has 2"),
+        (
+            "name|note|cpu\nr|\"big|1\ns||1\nt|5\"|1\n",
+            "has swallowed the rows below it\n --> requests.csv:2",
+        ),
+        ("name,cpu,note\nr,1,\"big\ns,1,\n", "has swallowed the rows below it"),
         ("name,cpu,gpu\n\"r,1,0\ns,1,0\n", "a quote that is not closed"),
         ("name,cpu\nr,\"1,500\"\n", "is ambiguous; write 1500 or 1.500"),
         (

@@ -17,6 +17,7 @@ mod faults;
 mod header;
 mod inputs;
 mod interceptors;
+mod live;
 mod observability;
 mod policies;
 mod properties;

@@ -90,13 +90,20 @@ fn balance_fills_more_than_best_fit_and_fgd_on_other_hardware_and_shares() {
 }
 
 #[test]
-fn balance_is_as_good_as_best_fit_on_an_overloaded_cluster_of_whole_gpus() {
+fn balance_is_as_good_as_best_fit_on_an_overloaded_cluster() {
+    for smallest in [1.0, 0.5] {
+        assert_balance_keeps_up(smallest);
+    }
+}
+
+fn assert_balance_keeps_up(smallest: f64) {
     let results = contest(&["96,768Gi,8", "96,768Gi,8", "48,256Gi,4"], "", |random, index| {
-        let gpus = [0, 1, 1, 1, 1, 1, 2, 2, 4, 8][random.usize(..10)];
+        let gpus =
+            [0.0, smallest, smallest, smallest, 1.0, 1.0, 2.0, 2.0, 4.0, 8.0][random.usize(..10)];
         format!(
             "{},{}Gi,{gpus},{},{}",
-            (gpus * random.u32(4..12)).max(4),
-            (gpus * 48).max(16),
+            (gpus * f64::from(random.u32(4..12))).max(4.0),
+            (gpus * 48.0).max(16.0),
             index * 7,
             random.u32(60..7200)
         )
@@ -106,9 +113,12 @@ fn balance_is_as_good_as_best_fit_on_an_overloaded_cluster_of_whole_gpus() {
             .as_f64()
             .unwrap()
     };
-    assert!(allocation(&results[2], "gpu") >= allocation(&results[0], "gpu"));
+    // Shares are placed for their slivers until the first work finishes, so a few moves differ.
+    let slack = if smallest < 1.0 { 0.03 } else { 0.0 };
+    assert!(allocation(&results[2], "gpu") >= (1.0 - slack) * allocation(&results[0], "gpu"));
     assert!(
-        largest_wait(&results[0]) > 600.0 && largest_wait(&results[2]) <= largest_wait(&results[0])
+        largest_wait(&results[0]) > 600.0
+            && largest_wait(&results[2]) <= (1.0 + slack) * largest_wait(&results[0])
     );
 }
 

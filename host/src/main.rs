@@ -7,6 +7,7 @@ mod conformance;
 mod engine;
 mod failure;
 mod input;
+mod kubernetes;
 mod logging;
 mod metrics;
 mod plugin;

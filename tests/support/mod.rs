@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod copy;
+pub mod kube;
 pub mod model;
 mod sandbox;
 pub mod scenario;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{Global, print};
+use crate::config::{LiveMode, Pointer};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
 use crate::process::Session;
@@ -11,7 +12,22 @@ use crate::report::Table;
 use crate::report::format::counted;
 
 pub fn execute(config: &Path, global: Global) -> Result {
-    let session = open_for_replay(config)?;
+    let mut session = Session::open(config)?;
+    // A config for `serve` needs no tables, and one for `compare` no default policy.
+    let (config, is_live) =
+        (&session.config, session.config.document.has(&Pointer::default().child("kubernetes")));
+    match config.kubernetes.mode {
+        _ if !is_live => session.problems.extend(missing_inputs(config)),
+        LiveMode::Extender => {
+            session.problems.extend(config.missing_policy().or_else(|| config.missing_default()))
+        }
+        LiveMode::Observe => {}
+    }
+    config
+        .missing_default()
+        .filter(|_| !is_live)
+        .inspect(|problem| tracing::warn!("for `berth run`, {problem}"));
+    session.setup.needs_default = false;
     let checked = check(&session, global)?;
     let mut table = Table::new(["instance", "kind", "plugin", "loaded from"], 4);
     for CheckedInstance { name, plugin, dependence, loaded_from } in &checked.instances {

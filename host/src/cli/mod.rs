@@ -7,6 +7,7 @@ mod init;
 mod plugin;
 mod run;
 mod scaffold;
+mod serve;
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -19,6 +20,7 @@ use serde::Serialize;
 use crate::config::HostConfig;
 use crate::conformance::Trial;
 use crate::failure::{Doing, Failure, Result};
+use crate::kubernetes::Serve;
 use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
@@ -67,6 +69,8 @@ enum Command {
     Compare(compare::Compare),
     /// Say why a request went where it did, or nowhere
     Explain(explain::Explain),
+    /// Observe, or place pods on, a live Kubernetes cluster
+    Serve(serve::Serve),
     /// Write, check, ship and manage plugins
     Plugin(plugin::Plugin),
     /// One supervised application
@@ -85,9 +89,11 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(global),
         Command::Compare(compare) => compare.execute(global),
         Command::Explain(explain) => explain.execute(global),
+        Command::Serve(serve) => serve.execute(global),
         Command::Plugin(plugin) => plugin.execute(global),
         Command::Worker { task } => match &*task {
             plugin::Describe::NAME => work::<plugin::Describe>(),
+            Serve::NAME => work::<Serve>(),
             Trial::NAME => work::<Trial>(),
             Check::NAME => work::<Check>(),
             Explain::NAME => work::<Explain>(),

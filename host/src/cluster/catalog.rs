@@ -7,6 +7,8 @@ use indexmap::IndexSet;
 pub const CPU: usize = abi::CPU as usize;
 pub const MEMORY: usize = abi::MEMORY as usize;
 pub const GPU: usize = abi::GPU as usize;
+/// Each takes two columns of the cluster.
+pub const MAX_NAMED_RESOURCES: usize = 64;
 
 #[derive(Default)]
 pub struct Names {

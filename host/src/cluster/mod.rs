@@ -8,6 +8,7 @@ mod devices;
 mod fit;
 mod labels;
 mod lists;
+mod mix;
 mod node;
 mod obstacle;
 mod request;
@@ -18,12 +19,13 @@ use std::rc::Rc;
 use berth_plugin_api::abi;
 pub use berth_plugin_api::abi::{Time, WHOLE_DEVICE};
 
-pub use catalog::{CPU, Catalog, GPU, MEMORY, Names};
+pub use catalog::{CPU, Catalog, GPU, MAX_NAMED_RESOURCES, MEMORY, Names};
 pub use changes::{ChangeLog, Cursor};
 pub use devices::Devices;
 pub use fit::{Need, Nodes};
 pub use labels::Labels;
 use lists::Lists;
+pub use mix::Mix;
 pub use node::{Amounts, MAX_DEVICES, NodeAction, NodeId, NodeSpec, NodeState, Timeout};
 pub use obstacle::Obstacle;
 pub use request::{Job, Placement, PolicyId, Request, Shape, Tags};
@@ -151,6 +153,15 @@ impl Cluster {
         self.cover_resources();
         self.describe(node, spec);
         self.measure_largest();
+    }
+
+    /// Whether `update_node` would change nothing.
+    pub fn matches(&self, node: NodeId, spec: &NodeSpec) -> bool {
+        let index = node as usize;
+        (0..self.largest.len())
+            .all(|resource| self.capacity(node, resource) == spec.capacity.of(resource))
+            && (self.model[index], self.partition[index]) == (spec.model, spec.partition)
+            && self.labels[index] == spec.labels
     }
 
     fn describe(&mut self, node: NodeId, spec: NodeSpec) {

@@ -22,8 +22,13 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
+    /// A directory stands for the `berth.toml` in it.
+    pub fn locate(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join("berth.toml") } else { path.to_owned() }
+    }
+
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let path = &if path.is_dir() { path.join("berth.toml") } else { path.to_owned() };
+        let path = &Self::locate(path);
         match read_text(path, MAX_CONFIG_MIB) {
             Ok(text) => Ok(Self { path: path.to_owned(), text }),
             Err(problem) if !path.exists() => {

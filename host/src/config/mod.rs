@@ -2,6 +2,7 @@
 
 mod document;
 mod inputs;
+mod kubernetes;
 mod plugins;
 mod section;
 
@@ -13,6 +14,7 @@ use indexmap::IndexMap;
 
 pub use document::{ConfigFile, Document, Pointer, resolve_path};
 pub use inputs::{ColumnMapping, Mode, TableFile, Workload};
+pub use kubernetes::{KubernetesConfig, LiveMode};
 pub use plugins::{InterceptorConfig, OnFailure, PluginConfig, PolicyConfig, Sorting};
 use section::Section;
 pub use section::unknown_key;
@@ -34,6 +36,9 @@ pub struct Config {
     pub interceptors: Vec<InterceptorConfig>,
     pub host: HostConfig,
     pub extended_metrics: bool,
+    pub kubernetes: KubernetesConfig,
+    /// Live: the bundled `spread`, on which every chain of fallbacks ends.
+    pub last_resort: Option<PolicyId>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -69,6 +74,7 @@ impl Config {
             plugins::interceptors(&mut host_section, root.sections("interceptors"), &policies);
         let host = host(host_section);
         let extended_metrics = root.section("metrics").get("extended").unwrap_or(false);
+        let kubernetes = kubernetes::kubernetes(root.section("kubernetes"));
         drop(root);
 
         let mut deciding = (0..policies.len()).filter(|id| !policies[*id].shadow);
@@ -86,8 +92,45 @@ impl Config {
             interceptors,
             host,
             extended_metrics,
+            kubernetes,
+            last_resort: None,
         };
         Ok((config, problems.into_inner()))
+    }
+
+    /// Makes sure that something decides, whichever policies fail.
+    pub fn add_last_resort(&mut self) {
+        let names =
+            ["spread".to_owned()].into_iter().chain((2..).map(|number| format!("spread-{number}")));
+        let name = names
+            .into_iter()
+            .find(|name| self.plugins().all(|plugin| plugin.name != *name))
+            .unwrap_or_default();
+        let id = self.policies.len();
+        self.policies.iter_mut().for_each(|policy| _ = policy.fallback.get_or_insert(id));
+        let plugin = PluginConfig::implied(
+            &name,
+            "spread",
+            Pointer::default().child("policies").child(&name),
+        );
+        self.policies.push(PolicyConfig {
+            plugin,
+            fallback: None,
+            expected_workload: None,
+            sorting: Sorting::default(),
+            shadow: false,
+        });
+        self.last_resort = Some(id);
+        self.default_policy.get_or_insert(id);
+    }
+
+    /// The problem of having nothing that decides, which only an observer can do without.
+    pub fn missing_policy(&self) -> Option<Problem> {
+        self.policies.iter().all(|policy| policy.shadow).then(|| {
+            let problem = Problem::new("there is no policy that decides")
+                .help("add a table such as [policies.pack] with plugin = \"best-fit\"");
+            self.document.at_key(&Pointer::default().child("policies"), problem)
+        })
     }
 
     /// Any configured policy, for a command that puts it in charge.
@@ -108,7 +151,7 @@ impl Config {
         (self.default_policy.is_none() && !is_stated).then(|| {
             Problem::new("`default_policy` is needed, unless exactly one policy decides")
                 .help(format!(
-                    "add a first line such as default_policy = \"{}\"",
+                    "add a first line such as default_policy = \"{}\"; a replay can also take --policy",
                     example.plugin.name
                 ))
                 .in_file(&self.document.file.path)
@@ -164,15 +207,10 @@ fn queues(mut section: Section, policies: &[PolicyConfig]) -> IndexMap<String, O
 
 fn host(mut section: Section) -> HostConfig {
     let call_timeout =
-        section.duration("call_timeout").map(|micros| Duration::from_micros(micros as u64));
-    if call_timeout.is_some_and(|timeout| timeout.is_zero()) {
-        section.refuse("call_timeout", Problem::new("must be more than 0"));
-    }
+        section.timeout("call_timeout").map(|micros| Duration::from_micros(micros as u64));
     HostConfig {
         plugin_dir: section.path("plugin_dir"),
         work_dir: section.path("work_dir"),
-        call_timeout: call_timeout
-            .filter(|timeout| !timeout.is_zero())
-            .unwrap_or(HostConfig::default().call_timeout),
+        call_timeout: call_timeout.unwrap_or(HostConfig::default().call_timeout),
     }
 }

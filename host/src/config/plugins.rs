@@ -74,18 +74,10 @@ pub struct InterceptorConfig {
 
 pub(super) fn policies(mut section: Section) -> Vec<PolicyConfig> {
     let names = section.keys();
-    if names.is_empty() {
-        let help = "add a table such as [policies.pack] with plugin = \"best-fit\"";
-        section.refuse_table(Problem::new("there is no policy").help(help));
-    }
     let mut tables: Vec<_> = names.iter().map(|name| section.section(name)).collect();
     refuse_excess(&mut tables, "policies");
     let mut policies: Vec<_> =
         names.into_iter().zip(&mut tables).map(|(name, table)| policy(name, table)).collect();
-    if !policies.is_empty() && policies.iter().all(|policy| policy.shadow) {
-        tables[0].refuse("shadow", Problem::new("every policy is a shadow, so none would decide"));
-    }
-
     for (id, table) in tables.iter_mut().enumerate() {
         policies[id].fallback = table.checked("fallback", |name: String| {
             let fallback = deciding_policy(&policies, &name)?;

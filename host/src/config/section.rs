@@ -121,6 +121,15 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// A duration above 0.
+    pub fn timeout(&mut self, key: &str) -> Option<Time> {
+        let timeout = self.duration(key)?;
+        if timeout == 0 {
+            self.refuse(key, Problem::new("must be more than 0"));
+        }
+        (timeout > 0).then_some(timeout)
+    }
+
     /// A path, which starts at the config's directory.
     pub fn path(&mut self, key: &str) -> Option<PathBuf> {
         self.get(key).map(|path: PathBuf| resolve_path(self.document.file.directory(), &path))

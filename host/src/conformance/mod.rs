@@ -126,7 +126,7 @@ impl<'a> Subject<'a> {
             path: self.config_dir.join("conformance.toml"),
             text: toml::to_string(&root).doing("write a config")?,
         };
-        let setup = Setup { file, extracted, needs_default: false };
+        let setup = Setup { file, extracted, needs_default: false, is_live: false };
         Ok(Trial {
             setup,
             scenario,

@@ -6,7 +6,6 @@ mod chain;
 mod explain;
 mod journal;
 mod lifecycle;
-mod mix;
 mod offer;
 mod policies;
 mod select;
@@ -20,7 +19,6 @@ use serde::{Deserialize, Serialize};
 
 pub use explain::{Moment, Outcome};
 pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
-pub use mix::Mix;
 pub use policies::{Policies, Verdicts};
 pub use select::{Choice, Scope};
 pub use setup::{Casting, Plugins};
@@ -37,7 +35,7 @@ use waiting::Waiting;
 pub struct Engine {
     pub cluster: Cluster,
     pub policies: Policies,
-    interceptors: Chain,
+    pub interceptors: Chain,
     board: &'static Page,
     application_id: String,
     now: Time,
@@ -81,6 +79,19 @@ impl Engine {
             iterations: Operation::new(plugins.extended_metrics),
             node_updates: Operation::new(plugins.extended_metrics),
         }
+    }
+
+    /// Builds the cluster that the application will start with. No plugin hears of it until then.
+    pub fn prepare_cluster(
+        &mut self,
+        now: Time,
+        build: impl FnOnce(&mut Self) -> Result,
+    ) -> Result {
+        (self.now, self.policies.is_muted) = (now, true);
+        let outcome = build(self);
+        (self.journal, self.placed, self.policies.is_muted) = (Vec::new(), Vec::new(), false);
+        self.board.set_request("");
+        outcome
     }
 
     /// The whole application: the pre hooks, `drive`, the post hooks, and the end of each instance.
@@ -168,6 +179,19 @@ impl Engine {
     /// The placements among that.
     pub fn placed(&self) -> &[Rc<Placement>] {
         &self.placed
+    }
+
+    /// The latest of those, with its decision.
+    pub fn last_placement(&self) -> Option<(&Rc<Placement>, &Decision)> {
+        let decision = self.journal.iter().rev().find_map(|entry| match entry {
+            Entry::Decided(decision)
+                if decision.kind == DecisionKind::Placed && !decision.is_shadow() =>
+            {
+                Some(decision)
+            }
+            _ => None,
+        });
+        self.placed.last().zip(decision)
     }
 
     /// Every policy, then every interceptor.

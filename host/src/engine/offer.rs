@@ -100,39 +100,76 @@ impl Engine {
     }
 
     fn decide(&mut self, job: &Rc<Job>, scope: Scope) -> Result<(Choice, Devices, Decider)> {
-        self.board.set_request(&job.name);
         let now = self.now;
-        let ask = |selector: &mut Selector, cluster: &Cluster| {
-            let started = selector.decisions.start();
-            let answer = ask(selector, cluster, now, job, scope);
-            selector.decisions.stop(started);
-            answer
-        };
-        // Each time round, a policy has failed and the next fallback is asked.
-        let (by, (choice, devices)) = loop {
-            let by = self.policies.in_charge(job);
-            if let Some(answer) = self.policies.call(by.policy, &mut self.cluster, ask)? {
-                break (by, answer);
-            }
-        };
+        let (by, (choice, devices)) =
+            self.ask_in_charge(job, |selector, cluster| ask(selector, cluster, now, job, scope))?;
         self.policies.count(by.policy, choice, choice);
-        let mut from = 0;
-        while let Some(policy) = self.policies.next_shadow(from).filter(|_| choice != Choice::NoFit)
-        {
-            from = policy + 1;
-            if let Some((shadow_choice, devices)) =
-                self.policies.call(policy, &mut self.cluster, ask)?
-            {
-                self.policies.count(policy, shadow_choice, choice);
-                let (kind, node) = match shadow_choice {
-                    Choice::Node(node) => (DecisionKind::Placed, Some(node)),
-                    Choice::Refused | Choice::NoFit => (DecisionKind::Unplaced, None),
-                };
-                let by = Some(Decider { policy, is_fallback: false, is_shadow: true });
-                self.record(Decision { kind, job: Rc::clone(job), node, devices, by });
-            }
+        if choice != Choice::NoFit {
+            self.consult_shadows(job, scope, choice)?;
         }
         Ok((choice, devices, by))
+    }
+
+    fn ask_in_charge<T>(
+        &mut self,
+        job: &Job,
+        ask: impl Fn(&mut Selector, &Cluster) -> Result<T>,
+    ) -> Result<(Decider, T)> {
+        self.board.set_request(&job.name);
+        // Each time round, a policy has failed and the next fallback is asked.
+        loop {
+            let by = self.policies.in_charge(job);
+            if let Some(answer) = self.policies.call(by.policy, &mut self.cluster, &ask)? {
+                return Ok((by, answer));
+            }
+        }
+    }
+
+    /// Of nodes that another scheduler has vetted, those that the policy in charge does not refuse.
+    pub fn acceptable(&mut self, job: &Job, nodes: &[NodeId]) -> Result<Vec<NodeId>> {
+        let now = self.now;
+        Ok(self
+            .ask_in_charge(job, |selector, cluster| selector.acceptable(cluster, now, job, nodes))?
+            .1)
+    }
+
+    fn consult_shadows(&mut self, job: &Rc<Job>, scope: Scope, decided: Choice) -> Result {
+        let (now, mut from) = (self.now, 0);
+        while let Some(policy) = self.policies.next_shadow(from) {
+            from = policy + 1;
+            let Some((choice, devices)) =
+                self.policies.call(policy, &mut self.cluster, |selector, cluster| {
+                    ask(selector, cluster, now, job, scope)
+                })?
+            else {
+                continue;
+            };
+            self.policies.count(policy, choice, decided);
+            let (kind, node) = match choice {
+                Choice::Node(node) => (DecisionKind::Placed, Some(node)),
+                Choice::Refused | Choice::NoFit => (DecisionKind::Unplaced, None),
+            };
+            let by = Some(Decider { policy, is_fallback: false, is_shadow: true });
+            self.record(Decision { kind, job: Rc::clone(job), node, devices, by });
+        }
+        Ok(())
+    }
+
+    /// Asks the shadows where they would put a job that another scheduler has put on `node`.
+    pub fn second_guess(&mut self, job: &Rc<Job>, node: NodeId) -> Result {
+        if self.policies.next_shadow(0).is_none() {
+            return Ok(());
+        }
+        self.prepare_offers()?;
+        self.board.set_request(&job.name);
+        let fitting: Vec<_> = self
+            .cluster
+            .ids()
+            .iter()
+            .copied()
+            .filter(|other| *other == node || self.cluster.fits(&job.shape, *other))
+            .collect();
+        self.consult_shadows(job, Scope::Vetted(&fitting), Choice::Node(node))
     }
 
     fn place(
@@ -200,8 +237,21 @@ impl Engine {
     }
 }
 
-/// One policy's node and devices for a job, both checked.
 fn ask(
+    selector: &mut Selector,
+    cluster: &Cluster,
+    now: Time,
+    job: &Job,
+    scope: Scope,
+) -> Result<(Choice, Devices)> {
+    let started = selector.decisions.start();
+    let answer = node_and_devices(selector, cluster, now, job, scope);
+    selector.decisions.stop(started);
+    answer
+}
+
+/// One policy's answer for a job, checked.
+fn node_and_devices(
     selector: &mut Selector,
     cluster: &Cluster,
     now: Time,

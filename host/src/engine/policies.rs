@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::journal::Decider;
-use super::mix::Mix;
 use super::select::{Choice, Selector};
-use crate::cluster::{Cluster, ClusterView, Job, PolicyId, Time};
+use crate::cluster::{Cluster, ClusterView, Job, Mix, PolicyId, Time};
 use crate::failure::Fault;
 use crate::plugin::{Instance, PolicyInstance};
 
@@ -46,6 +45,8 @@ pub struct Policies {
     /// Whether `default` is in charge even of requests that name another.
     is_forced: bool,
     learned_mix: Mix,
+    /// No policy is called, since the application has yet to start.
+    pub(super) is_muted: bool,
     /// The failures that the application outlived.
     pub faults: Vec<Fault>,
 }
@@ -57,7 +58,15 @@ impl Policies {
         default: PolicyId,
         is_forced: bool,
     ) -> Self {
-        Self { seats, names, default, is_forced, learned_mix: Mix::default(), faults: Vec::new() }
+        Self {
+            seats,
+            names,
+            default,
+            is_forced,
+            learned_mix: Mix::default(),
+            is_muted: false,
+            faults: Vec::new(),
+        }
     }
 
     pub fn name(&self, id: PolicyId) -> &str {
@@ -109,6 +118,7 @@ impl Policies {
 
     pub fn next_shadow(&self, from: PolicyId) -> Option<PolicyId> {
         (from..self.seats.len())
+            .filter(|_| !self.is_muted)
             .find(|id| self.is_working(*id) && self.seat(*id).is_some_and(|seat| seat.is_shadow))
     }
 
@@ -121,7 +131,8 @@ impl Policies {
         cluster: &mut Cluster,
         call: impl FnOnce(&mut Selector, &Cluster) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(seat) = self.seats[id].as_mut().filter(|seat| !seat.is_ejected) else {
+        let Some(seat) = self.seats[id].as_mut().filter(|seat| !seat.is_ejected && !self.is_muted)
+        else {
             return Ok(None);
         };
         let result = call(&mut seat.selector, cluster);

@@ -1,10 +1,9 @@
 //! Makes the instances that a config lists, and gives each its part.
 
 use super::chain::Chain;
-use super::mix::Mix;
 use super::policies::{Policies, Seat, Verdicts};
 use super::select::Selector;
-use crate::cluster::PolicyId;
+use crate::cluster::{Mix, PolicyId};
 use crate::config::{Config, OnFailure, PolicyConfig, Sorting};
 use crate::plugin::store::Extracted;
 use crate::plugin::{Dependence, Environment, Instance, Kind, Page, PolicyInstance};

@@ -4,12 +4,11 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::header::{Column, Field, resource_name};
 use super::table::{Row, Table};
-use crate::cluster::{self, Amounts, Catalog, Labels};
+use crate::cluster::{self, Amounts, Catalog, Labels, MAX_NAMED_RESOURCES};
 use crate::problem::Problem;
 use crate::units::{self, Measure};
 
 const MAX_NAME_BYTES: usize = 1024;
-const MAX_NAMED_RESOURCES: usize = 64;
 
 pub const CPU: Column = Column::measured("cpu", Measure::Cpu).or(&[("cpu_milli", "m")]);
 pub const MEMORY: Column = Column::measured("memory", Measure::Memory).or(&[("memory_mib", "Mi")]);
@@ -102,7 +101,9 @@ pub fn check_names<'a>(table: &Table, names: impl Iterator<Item = &'a str>, offs
     for (name, &offset) in names.zip(offsets).filter(|(name, _)| !name.is_empty()) {
         let is_total = |word: &&str| word.eq_ignore_ascii_case(name.trim_end_matches(':'));
         if Some(&offset) == offsets.last()
-            && ["total", "totals", "grand total", "sum"].iter().any(is_total)
+            && ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "somme"]
+                .iter()
+                .any(is_total)
         {
             table.refuse_at(
                 offset,

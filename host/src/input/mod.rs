@@ -10,9 +10,7 @@ mod requests;
 mod table;
 mod timestamp;
 
-use std::path::Path;
-
-use crate::cluster::{Catalog, NodeSpec, Request, Time};
+use crate::cluster::{Catalog, Mix, NodeSpec, PolicyId, Request, Time};
 use crate::config::{Config, TableFile};
 use crate::problem::Problem;
 
@@ -66,10 +64,30 @@ impl<'a> Reader<'a> {
         Inputs { nodes, requests, events: events.unwrap_or_default(), origin: clock.origin() }
     }
 
-    /// Reads an `expected_workload`, of which only the shapes matter.
-    pub fn expected_requests(&mut self, path: &Path, at: crate::config::Pointer) -> Vec<Request> {
-        let columns = self.config.workload.requests.as_ref().map(|file| file.columns.clone());
-        let file = TableFile { path: path.to_owned(), at, columns: columns.unwrap_or_default() };
-        requests::read(self, &file, None, &mut Clock::default())
+    /// By policy: the mix of its `expected_workload`. With `only`, just that policy's and its
+    /// fallbacks' are read.
+    pub fn expected_mixes(&mut self, only: Option<PolicyId>) -> Vec<Option<Mix>> {
+        let config = self.config;
+        let chain: Vec<_> =
+            std::iter::successors(only, |id| config.policies[*id].fallback).collect();
+        let columns =
+            config.workload.requests.as_ref().map(|file| file.columns.clone()).unwrap_or_default();
+        let mixes = config.policies.iter().enumerate().map(|(id, policy)| {
+            let path = policy
+                .expected_workload
+                .clone()
+                .filter(|_| only.is_none() || chain.contains(&id))?;
+            let file = TableFile {
+                path,
+                at: policy.plugin.at.child("expected_workload"),
+                columns: columns.clone(),
+            };
+            let mut mix = Mix::default();
+            requests::read(self, &file, None, &mut Clock::default())
+                .iter()
+                .for_each(|request| mix.count(&request.shape));
+            Some(mix)
+        });
+        mixes.collect()
     }
 }

@@ -110,6 +110,9 @@ impl Table {
         if cells.as_slice().len() > MAX_ROW_BYTES {
             return Some(Problem::new(format!("the row is over {MAX_ROW_BYTES} bytes")).help(help));
         }
+        if cells.as_slice().contains('\n') && cells.iter().any(|cell| self.holds_rows(cell)) {
+            return Some(Problem::new("a quoted cell has swallowed the rows below it").help(help));
+        }
         (is_long || is_short).then(|| {
             Problem::new(format!(
                 "the row has {} cells, but the header has {}",
@@ -118,6 +121,13 @@ impl Table {
             ))
             .help(help)
         })
+    }
+
+    /// Whether a cell spans lines, with a row's worth of separators for each.
+    fn holds_rows(&self, cell: &str) -> bool {
+        let further_lines = cell.lines().skip(1).filter(|line| !line.trim().is_empty()).count();
+        let separators = cell.bytes().filter(|byte| *byte == self.header.separator).count();
+        further_lines > 0 && separators >= further_lines * (self.header.cells.len() - 1)
     }
 
     pub fn is_hopeless(&self) -> bool {

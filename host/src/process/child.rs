@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -14,7 +15,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::Task;
-use super::worker::{FIRST_FD, Order, send};
+use super::link::send;
+use super::worker::{FIRST_FD, Order};
 use crate::failure::{Culprit, Failure, Fault};
 use crate::plugin::{Board, Call};
 use crate::problem::Problem;
@@ -34,7 +36,7 @@ pub struct Child {
 /// How a worker ended without a result.
 pub enum Death {
     /// In a call, or past the timeout in one.
-    InCall { fault: Fault, is_load: bool },
+    InCall { fault: Fault, is_load: bool, is_killed: bool },
     /// Between calls, which a plugin's own thread or a stray write can cause.
     Unexplained { how: String, suspects: Vec<Culprit> },
 }
@@ -56,7 +58,7 @@ impl Child {
         let mappings =
             (FIRST_FD..).zip(fds).map(|(child_fd, parent_fd)| FdMapping { parent_fd, child_fd });
         // What a plugin prints goes to stderr, so that it cannot spoil a result.
-        let process = Command::new(std::env::current_exe()?)
+        let process = Command::new(own_binary()?)
             .args(["worker", T::NAME])
             .stdin(Stdio::null())
             .stdout(io::stderr())
@@ -65,6 +67,8 @@ impl Child {
             .spawn()?;
         // A worker that is already dead is found out by its status.
         let _ = send(&mut socket, order);
+        // A worker that is stopped must not stop us with it.
+        socket.set_write_timeout(Some(Duration::from_secs(5)))?;
         let child = Self { process, board, socket, watched: None };
 
         let lines = BufReader::new(child.socket.try_clone()?).lines().map_while(Result::ok);
@@ -72,6 +76,15 @@ impl Child {
             lines.map(Some).chain([None]).try_for_each(|line| heard.send((number, line)))
         });
         Ok(child)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// A worker that is dead by now is found out by its status.
+    pub fn instruct(&mut self, instruction: &impl serde::Serialize) {
+        let _ = send(&mut self.socket, instruction);
     }
 
     /// Asks for an orderly end.
@@ -104,7 +117,7 @@ impl Child {
             .board
             .fault_of(call, format!("did not return within the call_timeout of {timeout:?}"));
         self.end();
-        Some(Death::InCall { fault, is_load: call.is_load() })
+        Some(Death::InCall { fault, is_load: call.is_load(), is_killed: false })
     }
 
     /// Ctrl-Z or a debugger is no hang.
@@ -147,20 +160,35 @@ impl Child {
             Some((_, Some(signal))) => format!("crashed with {}", describe_signal(signal)),
             _ => "ended".to_owned(),
         };
+        // Nothing that a plugin does by accident sends SIGKILL, and 101 is our own panic.
+        let is_killed = status.is_some_and(|status| status.signal() == Some(Signal::KILL.as_raw()));
+        let is_ours = is_killed || status.is_some_and(|status| status.code() == Some(101));
         match self.board.running_call() {
-            Some(call) => {
-                Death::InCall { fault: self.board.fault_of(call, how), is_load: call.is_load() }
-            }
-            None => {
-                // Nothing that a plugin does by accident sends SIGKILL, and 101 is our own panic.
-                let is_ours = status.is_some_and(|status| {
-                    status.signal() == Some(Signal::KILL.as_raw()) || status.code() == Some(101)
-                });
-                Death::Unexplained {
-                    how,
-                    suspects: if is_ours { Vec::new() } else { self.board.suspects() },
-                }
-            }
+            Some(call) => Death::InCall {
+                fault: self.board.fault_of(call, how),
+                is_load: call.is_load(),
+                is_killed,
+            },
+            None => Death::Unexplained {
+                how,
+                suspects: if is_ours { Vec::new() } else { self.board.suspects() },
+            },
+        }
+    }
+}
+
+/// Even after an upgrade has replaced its file, a worker must be of the same build as we are.
+fn own_binary() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(if cfg!(target_os = "linux") && !path.exists() { "/proc/self/exe".into() } else { path })
+}
+
+impl Death {
+    /// The instance that is certainly to blame.
+    pub fn culprit(&self) -> Option<&Culprit> {
+        match self {
+            Self::InCall { fault, is_killed: false, .. } => Some(&fault.culprit),
+            Self::InCall { .. } | Self::Unexplained { .. } => None,
         }
     }
 }
@@ -187,7 +215,7 @@ fn describe_signal(signal: i32) -> String {
 impl From<Death> for Failure {
     fn from(death: Death) -> Self {
         match death {
-            Death::InCall { fault, is_load: true } => {
+            Death::InCall { fault, is_load: true, .. } => {
                 let message = format!(
                     "cannot load `{}`: its constructor or entry {}",
                     fault.culprit.plugin, fault.message
@@ -198,7 +226,7 @@ impl From<Death> for Failure {
                     )
                     .into()
             }
-            Death::InCall { fault, is_load: false } => Box::new(fault).into(),
+            Death::InCall { fault, .. } => Box::new(fault).into(),
             Death::Unexplained { how, suspects } if suspects.is_empty() => {
                 Self::Other(format!("the worker {how}"))
             }

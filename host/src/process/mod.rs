@@ -1,6 +1,7 @@
 //! The `berth` process supervises, and never loads a plugin. Each application is a worker process.
 
 mod child;
+mod link;
 mod output;
 mod setup;
 mod signals;
@@ -10,10 +11,12 @@ mod worker;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use child::{Child, Death, Heard};
+pub use link::{Link, Report};
 pub use output::{Output, to_stdout};
 pub use setup::{Session, Setup};
-pub use signals::{catch_stop_signals, is_stopping};
-pub use supervisor::Supervisor;
+pub use signals::{catch_stop_signals, is_stopping, stop_requests};
+pub use supervisor::{Supervisor, TICK, Ticker};
 pub use worker::{Worker, work};
 
 use crate::failure::Result;

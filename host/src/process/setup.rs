@@ -17,12 +17,17 @@ pub struct Setup {
     pub extracted: Vec<Option<Extracted>>,
     /// False for a command that puts each policy in charge in turn.
     pub needs_default: bool,
+    pub is_live: bool,
 }
 
 impl Setup {
     /// The supervisor reports the config's own mistakes.
     pub fn config(&self) -> Result<Config> {
-        Ok(Config::parse(self.file.clone())?.0)
+        let (mut config, _) = Config::parse(self.file.clone())?;
+        if self.is_live {
+            config.add_last_resort();
+        }
+        Ok(config)
     }
 }
 
@@ -59,7 +64,8 @@ impl Session {
                 copy.map_err(|problem| problems.push(plugin.locate(document, problem))).ok()
             }));
         }
-        let setup = Setup { file: document.file.clone(), extracted, needs_default: true };
+        let setup =
+            Setup { file: document.file.clone(), extracted, needs_default: true, is_live: false };
         Ok(Self { config, setup, store, problems })
     }
 }

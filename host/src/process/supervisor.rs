@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::child::{Child, Heard};
+use super::link::{Link, Report};
 use super::signals::{catch_stop_signals, stop_requests};
-use super::worker::{Order, Report};
+use super::worker::Order;
 use super::{Task, Worker};
 use crate::failure::{Doing, Failure, Result};
 use crate::logging::{LogLevel, LogOptions};
@@ -83,7 +84,10 @@ impl Supervisor<'_> {
     fn run_each<T: Task>(self, tasks: Vec<T>, files: &[&File]) -> Result<Vec<Result<T::Output>>> {
         catch_stop_signals();
         if self.in_process {
-            return Ok(tasks.into_iter().map(|task| self.run_here(task, files)).collect());
+            return Ok(tasks
+                .into_iter()
+                .map(|task| self.run_here(task, files, &[(); 0]))
+                .collect());
         }
         let mut results: Vec<Option<Result<T::Output>>> = tasks.iter().map(|_| None).collect();
         let cores = if tasks.len() > 1 {
@@ -121,7 +125,7 @@ impl Supervisor<'_> {
                             child.await_exit();
                             result
                         }
-                        None => Err(child.post_mortem().into()),
+                        Some(Report::Note(())) | None => Err(child.post_mortem().into()),
                     });
             }
             if let Some(elapsed) = ticker.tick() {
@@ -142,14 +146,30 @@ impl Supervisor<'_> {
         }
     }
 
-    fn run_here<T: Task>(self, task: T, files: &[&File]) -> Result<T::Output> {
+    /// The task hears `script` in place of a supervisor.
+    pub fn run_here<T: Task>(
+        self,
+        task: T,
+        files: &[&File],
+        script: &[impl serde::Serialize],
+    ) -> Result<T::Output> {
         const STARTING: &str = "run in this process";
         let board = Box::leak(Box::new(Board::private().doing(STARTING)?));
         let files =
             files.iter().map(|file| file.try_clone()).collect::<Result<_, _>>().doing(STARTING)?;
         let stdout = rustix::io::fcntl_dupfd_cloexec(std::io::stdout(), 0).doing(STARTING)?;
         rustix::stdio::dup2_stdout(std::io::stderr()).doing(STARTING)?;
-        let result = task.perform(&mut Worker { board, log: self.log, files });
+        let (forward, instructions) = tokio::sync::mpsc::unbounded_channel();
+        script
+            .iter()
+            .filter_map(|line| serde_json::to_string(line).ok())
+            .for_each(|line| drop(forward.send(line)));
+        let result = task.perform(&mut Worker {
+            board,
+            log: self.log,
+            files,
+            link: Link { socket: None, instructions },
+        });
         rustix::stdio::dup2_stdout(stdout).doing(STARTING)?;
         result
     }

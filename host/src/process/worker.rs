@@ -1,14 +1,17 @@
 //! The worker's side: it takes one task from the supervisor, and never outlives it.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
 use super::Task;
+use super::link::{Link, Report, send};
 use crate::config::Config;
 use crate::failure::{Doing, Result};
 use crate::logging::LogOptions;
@@ -27,17 +30,12 @@ pub(super) struct Order<T> {
     pub temporary_dir: Option<PathBuf>,
 }
 
-/// Each line that a worker sends.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Report<Output> {
-    Done(Result<Output>),
-}
-
 /// What a task has to work with.
 pub struct Worker {
     pub board: &'static Page,
     pub log: LogOptions,
     pub files: Vec<File>,
+    pub link: Link,
 }
 
 impl Worker {
@@ -58,6 +56,9 @@ impl Worker {
 pub fn work<T: Task>() -> Result {
     const STARTING: &str = "start a worker, which only `berth` itself can do";
     super::signals::catch_stop_signals();
+    // SIGHUP is for the supervisor, which reloads or dies by it.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::new(AtomicBool::default()))
+        .doing(STARTING)?;
     let mut socket = UnixStream::from(inherit(0).doing(STARTING)?);
     let board = Board::map(&inherit(1).doing(STARTING)?.into()).doing(STARTING)?;
     let mut lines = BufReader::new(socket.try_clone().doing(STARTING)?).lines();
@@ -67,22 +68,18 @@ pub fn work<T: Task>() -> Result {
     let files = files.collect::<Result<_, _>>().doing(STARTING)?;
     order.log.install();
 
+    let (forward, instructions) = tokio::sync::mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        lines.map_while(Result::ok).for_each(drop);
+        lines.map_while(Result::ok).for_each(|line| drop(forward.send(line)));
         // The socket has closed, so the supervisor is dead.
         order.temporary_dir.iter().for_each(|directory| drop(std::fs::remove_dir_all(directory)));
         signal_hook::low_level::exit(1)
     });
 
-    let mut worker = Worker { board: Box::leak(Box::new(board)), log: order.log, files };
-    let report = Report::Done(order.task.perform(&mut worker));
+    let link = Link { socket: Some(socket.try_clone().doing(STARTING)?), instructions };
+    let mut worker = Worker { board: Box::leak(Box::new(board)), log: order.log, files, link };
+    let report: Report<T::Output> = Report::Done(order.task.perform(&mut worker));
     send(&mut socket, &report).doing("report to the supervisor")
-}
-
-pub(super) fn send(socket: &mut UnixStream, message: &impl Serialize) -> std::io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    socket.write_all(&line)
 }
 
 /// Takes over a descriptor from the supervisor, and keeps it from programs that a plugin starts.

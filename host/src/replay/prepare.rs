@@ -1,9 +1,9 @@
 //! Reads a replay's inputs and makes its instances.
 
 use super::arrange::arrange;
-use crate::cluster::{Catalog, PolicyId};
+use crate::cluster::Catalog;
 use crate::config::{Config, Pointer};
-use crate::engine::{Casting, Mix, Plugins};
+use crate::engine::{Casting, Plugins};
 use crate::failure::{Failure, Result};
 use crate::input::{Inputs, Reader};
 use crate::problem::Problem;
@@ -26,7 +26,7 @@ pub fn prepare(
 ) -> Result<Prepared> {
     let mut reader = Reader::new(config);
     let mut inputs = reader.inputs();
-    casting.expected_mixes = expected_mixes(config, &mut reader, casting.forced);
+    casting.expected_mixes = reader.expected_mixes(casting.forced);
     let Reader { catalog, mut problems, notes, .. } = reader;
     notes.iter().filter(|_| shows_notes).for_each(|note| tracing::warn!("{note}"));
 
@@ -59,26 +59,6 @@ pub fn prepare(
     Ok(Prepared { inputs, catalog, plugins })
 }
 
-/// By policy: the mix of its `expected_workload`. With `only`, the other policies' are not read.
-pub fn expected_mixes(
-    config: &Config,
-    reader: &mut Reader,
-    only: Option<PolicyId>,
-) -> Vec<Option<Mix>> {
-    let chain: Vec<_> = std::iter::successors(only, |id| config.policies[*id].fallback).collect();
-    let mixes = config.policies.iter().enumerate().map(|(id, policy)| {
-        let path =
-            policy.expected_workload.as_ref().filter(|_| only.is_none() || chain.contains(&id))?;
-        let mut mix = Mix::default();
-        reader
-            .expected_requests(path, policy.plugin.at.child("expected_workload"))
-            .iter()
-            .for_each(|request| mix.count(&request.shape));
-        Some(mix)
-    });
-    mixes.collect()
-}
-
 /// What a replay needs of a config that `serve` does not.
 pub fn missing_inputs(config: &Config) -> Vec<Problem> {
     let root = Pointer::default();
@@ -91,5 +71,5 @@ pub fn missing_inputs(config: &Config) -> Vec<Problem> {
             .help(format!("under [{table}], add {key} = \"{key}.csv\""));
         config.document.at_key(&root.child(table), problem)
     });
-    problems.collect()
+    problems.chain(config.missing_policy()).collect()
 }

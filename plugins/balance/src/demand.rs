@@ -34,7 +34,6 @@ impl Default for Demand {
         let slivers = vec![0.0; WHOLE_DEVICE as usize + 1];
         Self {
             has_shares: false,
-
             slivers,
             gpu_per_cpu: f64::INFINITY,
             gpu_per_memory: f64::INFINITY,

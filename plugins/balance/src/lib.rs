@@ -12,7 +12,7 @@ use berth_weights::Weights;
 use demand::{Demand, Room};
 use large::{Large, covers};
 use prices::Prices;
-use turnover::Turnover;
+use turnover::{Turnover, Work};
 
 /// The range of the best-fit score, which decides where the waste is about the same.
 const PACKING: f64 = 10.0;
@@ -64,11 +64,15 @@ impl Balance {
         after - self.demand.waste(room)
     }
 
-    /// Without shares there are no slivers, and where work leaves, no stranding lasts. Nothing then
-    /// frees whole nodes sooner than tight packing.
+    /// Where work leaves, no stranding lasts, and nothing frees whole nodes sooner than tight packing.
+    /// Until that is known, only slivers are worth the risk.
     #[inline]
     fn only_packs(&self) -> bool {
-        !self.turnover.work_stays() && !self.demand.has_shares
+        match self.turnover.work() {
+            Work::Leaves => true,
+            Work::MayStay => !self.demand.has_shares,
+            Work::Stays => false,
+        }
     }
 }
 
@@ -95,6 +99,7 @@ impl Policy for Balance {
 
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {
         if is_share(request)
+            && !self.only_packs()
             && let Some((device, _)) = self.best_device(self.demand.room(node), request, node)
         {
             devices[0] = device;

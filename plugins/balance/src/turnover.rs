@@ -5,6 +5,15 @@ use berth_plugin_api::prelude::*;
 /// Until this share of the GPU is in use, the lack of finishes proves nothing.
 const EVIDENCE: f64 = 0.1;
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Work {
+    /// Next to none has finished, but it is too early to tell.
+    #[default]
+    MayStay,
+    Stays,
+    Leaves,
+}
+
 #[derive(Default)]
 pub struct Turnover {
     placements: u64,
@@ -12,13 +21,13 @@ pub struct Turnover {
     /// In thousandths: what the nodes that have joined have, and what is in use.
     capacity: f64,
     used: f64,
-    work_stays: bool,
+    work: Work,
 }
 
 impl Turnover {
     #[inline]
-    pub fn work_stays(&self) -> bool {
-        self.work_stays
+    pub fn work(&self) -> Work {
+        self.work
     }
 
     pub fn node_changed(&mut self, host: &Host, change: NodeChange) {
@@ -41,11 +50,15 @@ impl Turnover {
 
     /// It is slower to change its mind than to keep it, since a change costs every kept score.
     fn judge(&mut self, host: &Host) {
-        let work_stays = match self.work_stays {
-            true => self.finishes * 200 < self.placements,
-            false => self.finishes * 400 < self.placements && self.used >= EVIDENCE * self.capacity,
+        let placements_per_finish = if self.work == Work::Leaves { 400 } else { 200 };
+        let work = if self.finishes * placements_per_finish >= self.placements {
+            Work::Leaves
+        } else if self.work == Work::Stays || self.used >= EVIDENCE * self.capacity {
+            Work::Stays
+        } else {
+            Work::MayStay
         };
-        if std::mem::replace(&mut self.work_stays, work_stays) != work_stays {
+        if std::mem::replace(&mut self.work, work) != work {
             host.drop_all_scores();
         }
     }

@@ -11,7 +11,7 @@ use crate::failure::Fault;
 use crate::metrics::Operation;
 use crate::plugin::{Dependence, PolicyInstance};
 use cache::ScoreCache;
-use rank::{Fit, Ranker, Scratch};
+use rank::{Fit, Rank, Ranker, Scratch};
 use sorted::SortedLists;
 
 type Result<T = ()> = std::result::Result<T, Box<Fault>>;
@@ -119,14 +119,46 @@ impl Selector {
         [("decision", &self.decisions)].into_iter().chain(sorts)
     }
 
-    /// What the policy makes of each node at present, by id. It keeps nothing.
-    pub fn verdicts(&mut self, cluster: &Cluster, now: Time, job: &Job) -> Result<Vec<Verdict>> {
-        let (labels, width) =
-            (job.tags.labels.select(&self.policy.label_keys), self.policy.key_count);
-        let mut rows = vec![0; cluster.len() * width];
+    /// The ranks of some nodes at present. It keeps nothing.
+    fn rows(
+        &mut self,
+        cluster: &Cluster,
+        now: Time,
+        job: &Job,
+        nodes: Nodes,
+        fit: Fit,
+    ) -> Result<Vec<Rank>> {
+        let labels = job.tags.labels.select(&self.policy.label_keys);
+        let mut rows = vec![0; nodes.ids.len() * self.policy.key_count];
         Ranker::with(&mut self.policy, &mut self.scratch, cluster, now, job, &labels, |ranker| {
-            ranker.rank(cluster.all_nodes(), Fit::Of(&job.shape), &mut rows)
+            ranker.rank(nodes, fit, &mut rows)
         })?;
+        Ok(rows)
+    }
+
+    /// Those of the nodes that the policy does not refuse, without a fit check.
+    pub fn acceptable(
+        &mut self,
+        cluster: &Cluster,
+        now: Time,
+        job: &Job,
+        nodes: &[NodeId],
+    ) -> Result<Vec<NodeId>> {
+        let rows = self.rows(cluster, now, job, Nodes::listed(nodes), Fit::Given)?;
+        Ok(nodes
+            .iter()
+            .zip(rows.chunks(self.policy.key_count))
+            .filter(|(_, row)| row[0] > rank::REFUSED)
+            .map(|(node, _)| *node)
+            .collect())
+    }
+
+    /// What the policy makes of each node, by id.
+    pub fn verdicts(&mut self, cluster: &Cluster, now: Time, job: &Job) -> Result<Vec<Verdict>> {
+        let (rows, width) = (
+            self.rows(cluster, now, job, cluster.all_nodes(), Fit::Of(&job.shape))?,
+            self.policy.key_count,
+        );
         let verdicts = rows.chunks(width).map(|row| match row[0] {
             rank::NO_FIT => Verdict::NoFit,
             rank::REFUSED => Verdict::Refused,

@@ -39,9 +39,13 @@ impl Shelf {
         &self.root
     }
 
+    pub(super) fn directory(&self) -> PathBuf {
+        self.root.join("installed")
+    }
+
     /// By name, then from the oldest version.
     pub fn list(&self) -> Vec<Installed> {
-        let files = fs::read_dir(self.root.join("installed")).into_iter().flatten().flatten();
+        let files = fs::read_dir(self.directory()).into_iter().flatten().flatten();
         let mut plugins: Vec<_> = files
             .filter_map(|file| {
                 let file_name = file.file_name().into_string().ok()?;
@@ -83,8 +87,7 @@ impl Shelf {
 
     /// Returns false if this very file was installed already.
     pub fn install(&self, package: &Package, plugin: &Description, replace: bool) -> Result<bool> {
-        let (name, directory) =
-            (format!("{}@{}", plugin.name, plugin.version), self.root.join("installed"));
+        let (name, directory) = (format!("{}@{}", plugin.name, plugin.version), self.directory());
         let path = directory.join(&name);
         let taken = || {
             Problem::new(format!("another file is installed as {name}"))

@@ -55,6 +55,15 @@ impl Package {
             .map_err(|problem| super::refusal(source, problem))
     }
 
+    /// The file or directory whose change would change what `find` finds.
+    pub fn depends_on(source: &str, base: &Path, plugin_dir: Option<&Path>) -> Option<PathBuf> {
+        match as_name(source) {
+            None => Some(resolve_path(base, Path::new(source))),
+            Some((name, _)) if bundled::find(name).is_some() => None,
+            Some(_) => Shelf::for_reading(plugin_dir).ok().map(|shelf| shelf.directory()),
+        }
+    }
+
     fn named(
         name: &str,
         version: Option<&str>,

@@ -7,7 +7,7 @@ use berth_plugin_api::abi;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::cluster::{Labels, Shape};
+use super::{Labels, Shape};
 
 /// Past this, the rarer half is forgotten, so that a live cluster's mix stays bounded.
 const MAX_SHAPES: usize = 1 << 16;

@@ -1,0 +1,67 @@
+# Berth watches and records, and can change nothing.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth-observer, namespace: berth}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-observer}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-observer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-observer}
+subjects: [{kind: ServiceAccount, name: berth-observer, namespace: berth}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: berth-observer, namespace: berth}
+data:
+  berth.toml: |
+    [kubernetes]
+    mode = "observe"
+    status_listen = "0.0.0.0:8687"
+
+    [host]
+    plugin_dir = "/var/lib/berth"
+---
+# A bare pod that is never restarted, since a recording never overwrites another.
+apiVersion: v1
+kind: Pod
+metadata: {name: berth-observer, namespace: berth}
+spec:
+  serviceAccountName: berth-observer
+  restartPolicy: Never
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  containers:
+    - name: berth
+      image: berth:0.1.0
+      args: [serve, /etc/berth/berth.toml, --record, /var/lib/berth/recording, --log-format, json]
+      ports: [{name: status, containerPort: 8687}]
+      readinessProbe: {httpGet: {path: /readyz, port: status}}
+      resources:
+        requests: {cpu: 100m, memory: 256Mi}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        - {name: config, mountPath: /etc/berth, readOnly: true}
+        - {name: state, mountPath: /var/lib/berth}
+  volumes:
+    - {name: config, configMap: {name: berth-observer}}
+    - {name: state, emptyDir: {}}

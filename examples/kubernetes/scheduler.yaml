@@ -1,0 +1,105 @@
+# A second, unmodified kube-scheduler with Berth beside it. It takes the pods whose schedulerName is
+# berth. Match its image to your cluster's version.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth-scheduler, namespace: berth}
+---
+# The two roles that any kube-scheduler needs. Berth itself only lists and watches nodes and pods.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-volume-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: berth-scheduler, namespace: berth}
+data:
+  # Berth reloads this when it changes.
+  berth.toml: |
+    [policies.main]
+    plugin = "balance"
+
+    [kubernetes]
+    status_listen = "0.0.0.0:8687"
+
+    [host]
+    plugin_dir = "/var/lib/berth"
+  scheduler.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    leaderElection: {leaderElect: false}
+    # The policy sees every node that fits, as it does in a replay.
+    percentageOfNodesToScore: 100
+    profiles:
+      - schedulerName: berth
+    extenders:
+      - urlPrefix: http://127.0.0.1:8686
+        filterVerb: filter
+        nodeCacheCapable: true
+        # Longer than Berth's call_timeout.
+        httpTimeout: 30s
+        # With true, pods are placed while Berth is down, but its refusals are ignored too.
+        ignorable: false
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: berth-scheduler, namespace: berth}
+spec:
+  # Never two at once, since each keeps its own bookings.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector: {matchLabels: {app: berth-scheduler}}
+  template:
+    metadata: {labels: {app: berth-scheduler}}
+    spec:
+      serviceAccountName: berth-scheduler
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: berth
+          image: berth:0.1.0
+          args: [serve, /etc/berth/berth.toml, --log-format, json]
+          ports: [{name: status, containerPort: 8687}]
+          readinessProbe: {httpGet: {path: /readyz, port: status}}
+          # Patient enough for Berth to replace a hung worker by itself.
+          livenessProbe: {httpGet: {path: /healthz, port: status}, timeoutSeconds: 15, periodSeconds: 20}
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/berth, readOnly: true}
+            - {name: state, mountPath: /var/lib/berth}
+        - name: kube-scheduler
+          image: registry.k8s.io/kube-scheduler:v1.34.3
+          command: [kube-scheduler, --config=/etc/berth/scheduler.yaml, --secure-port=0]
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/berth, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: berth-scheduler}}
+        - {name: state, emptyDir: {}}

@@ -1,0 +1,162 @@
+//! The HTTP side of a live worker. It holds no state of the cluster: it passes questions on.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{CONNECTION, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+/// A pod is at most 1.5 MiB, and 100,000 node names about as much again.
+const MAX_BODY_BYTES: usize = 8 << 20;
+const MAX_CONNECTIONS: usize = 256;
+/// For a request's head, which also closes an idle connection; for its body; and for a first list.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a connection may stay idle after a handover has begun.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// What only the engine's side can answer.
+pub enum Question {
+    Filter(Bytes, oneshot::Sender<Result<Vec<u8>, String>>),
+    Metrics(oneshot::Sender<String>),
+}
+
+/// What all connections of a worker share.
+pub struct Front {
+    pub questions: mpsc::Sender<Question>,
+    pub is_ready: Cell<bool>,
+    pub is_retiring: watch::Sender<bool>,
+}
+
+impl Front {
+    /// Serves until the worker retires, and then until its last request is answered. The socket
+    /// stays open in the supervisor, so new connections wait there for the next worker.
+    pub async fn serve(self: Rc<Self>, listener: TcpListener, has_filter: bool) {
+        let (mut connections, mut retiring) = (JoinSet::new(), self.is_retiring.subscribe());
+        loop {
+            tokio::select! {
+                biased;
+                _ = retiring.wait_for(|is_retiring| *is_retiring) => break,
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn_local(Rc::clone(&self).converse(stream, has_filter))),
+                    // Out of descriptors, perhaps, which passes.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                },
+            }
+        }
+        let _ = timeout(Duration::from_secs(2), connections.join_all()).await;
+    }
+
+    async fn converse(self: Rc<Self>, stream: TcpStream, has_filter: bool) {
+        let _ = stream.set_nodelay(true);
+        let service = hyper::service::service_fn(|request| async {
+            let (status, content_type, body) = self.answer(request, has_filter).await;
+            let mut response =
+                Response::builder().status(status).header(CONTENT_TYPE, content_type);
+            // A busy client then moves on by itself, and never races with our closing.
+            if *self.is_retiring.borrow() {
+                response = response.header(CONNECTION, "close");
+            }
+            Ok::<_, Infallible>(
+                response.body(Full::new(Bytes::from(body))).expect("the headers are valid"),
+            )
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE)
+            .serve_connection(TokioIo::new(stream), service);
+        let (mut connection, mut retiring) =
+            (std::pin::pin!(connection), self.is_retiring.subscribe());
+        let grace = async {
+            drop(retiring.wait_for(|is_retiring| *is_retiring).await);
+            tokio::time::sleep(GRACE).await;
+        };
+        tokio::select! {
+            _ = connection.as_mut() => {}
+            () = grace => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>, has_filter: bool) -> Answer {
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        match request.uri().path() {
+            "/filter" if has_filter && request.method() == Method::POST => {
+                self.filter(request.into_body()).await.unwrap_or_else(|refusal| refusal)
+            }
+            "/filter" if has_filter => plain(StatusCode::METHOD_NOT_ALLOWED, "use POST"),
+            "/healthz" | "/readyz" | "/metrics" if !is_read => {
+                plain(StatusCode::METHOD_NOT_ALLOWED, "use GET")
+            }
+            "/readyz" | "/metrics" if !self.is_ready.get() => not_ready(),
+            "/healthz" | "/readyz" => plain(StatusCode::OK, "ok"),
+            "/metrics" => self.ask(Question::Metrics).await.map_or_else(
+                |refusal| refusal,
+                |text| (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.into()),
+            ),
+            _ => plain(StatusCode::NOT_FOUND, "not found"),
+        }
+    }
+
+    async fn filter(&self, body: Incoming) -> Result<Answer, Answer> {
+        let too_large = || {
+            plain(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                &format!("the body is over {MAX_BODY_BYTES} bytes"),
+            )
+        };
+        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+            return Err(too_large());
+        }
+        let body = timeout(PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
+            .await
+            .map_err(|_| plain(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
+        let body = body.map_err(|error| {
+            if error.is::<LengthLimitError>() {
+                too_large()
+            } else {
+                plain(StatusCode::BAD_REQUEST, &error.to_string())
+            }
+        })?;
+        let answer = self.ask(|reply| Question::Filter(body.to_bytes(), reply)).await?;
+        answer
+            .map(|json| (StatusCode::OK, "application/json", json))
+            .map_err(|why| plain(StatusCode::BAD_REQUEST, &why))
+    }
+
+    /// A question that comes before the first list waits for it, for a while.
+    async fn ask<T>(
+        &self,
+        question: impl FnOnce(oneshot::Sender<T>) -> Question,
+    ) -> Result<T, Answer> {
+        let (reply, answer) = oneshot::channel();
+        let asked = async {
+            self.questions.send(question(reply)).await.ok()?;
+            answer.await.ok()
+        };
+        timeout(PATIENCE, asked).await.ok().flatten().ok_or_else(not_ready)
+    }
+}
+
+/// Status, content type and body.
+type Answer = (StatusCode, &'static str, Vec<u8>);
+
+fn plain(status: StatusCode, text: &str) -> Answer {
+    (status, "text/plain; charset=utf-8", format!("{text}\n").into())
+}
+
+fn not_ready() -> Answer {
+    plain(StatusCode::SERVICE_UNAVAILABLE, "Berth has not listed the cluster yet")
+}

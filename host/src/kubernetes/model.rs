@@ -1,0 +1,342 @@
+//! Keeps the engine's cluster in step with the real one, and holds the bookings.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::facts::{Change, NodeFacts, PodFacts, Update};
+use super::protocol::Booking;
+use super::translate::Translator;
+use crate::cluster::{Job, NodeAction, NodeId, NodeState, Placement, Request, Time, Timeout};
+use crate::config::LiveMode;
+use crate::engine::{Decision, DecisionKind, Engine, ReleaseReason};
+use crate::failure::Result;
+
+pub struct Model<'a> {
+    pub translator: Translator<'a>,
+    /// By UID: the pods that are bound, booked, or were refused a moment ago.
+    pods: HashMap<Box<str>, Tracked>,
+    /// The UIDs of the unbound ones among them, by when they are forgotten.
+    expiries: BTreeMap<(Time, u64), Box<str>>,
+    pub soft_taints: HashMap<NodeId, Vec<(String, String)>>,
+    pub counts: Counts,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub open_bookings: u64,
+    pub bound: u64,
+    pub abandoned: u64,
+}
+
+struct Tracked {
+    job: Rc<Job>,
+    state: State,
+    /// Absent while its node is not known.
+    placement: Option<Rc<Placement>>,
+}
+
+enum State {
+    Bound { node: Box<str> },
+    Booked(Box<(Booking, Decision)>),
+    Unplaced { until: Time },
+}
+
+impl State {
+    fn until(&self) -> Option<Time> {
+        match self {
+            Self::Bound { .. } => None,
+            Self::Booked(booked) => Some(booked.0.until),
+            Self::Unplaced { until } => Some(*until),
+        }
+    }
+}
+
+impl<'a> Model<'a> {
+    pub fn new(translator: Translator<'a>) -> Self {
+        Self {
+            translator,
+            pods: HashMap::default(),
+            expiries: BTreeMap::new(),
+            soft_taints: HashMap::default(),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Before the application starts, a list builds the cluster that policies are first shown.
+    pub fn apply(&mut self, engine: &mut Engine, update: &Update) -> Result {
+        match update {
+            Update::Nodes(Change::Listed(_, nodes)) => {
+                let listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
+                let gone: Vec<_> = engine
+                    .cluster
+                    .ids()
+                    .iter()
+                    .copied()
+                    .filter(|node| !listed.contains(engine.cluster.name(*node)))
+                    .collect();
+                gone.into_iter().try_for_each(|node| self.remove_node(engine, node))?;
+                self.set_nodes(engine, nodes)
+            }
+            Update::Nodes(Change::Applied(node)) => {
+                self.set_nodes(engine, std::slice::from_ref(node))
+            }
+            Update::Nodes(Change::Deleted(node)) => engine
+                .cluster
+                .find(&node.name)
+                .map_or(Ok(()), |node| self.remove_node(engine, node)),
+            Update::Pods(Change::Listed(_, pods)) => {
+                let listed: HashSet<&str> = pods.iter().map(|pod| &*pod.uid).collect();
+                // A booking may be newer than the list, and has a timeout of its own.
+                let gone =
+                    self.uids(|uid, pod| pod.state.until().is_none() && !listed.contains(uid));
+                gone.iter().try_for_each(|uid| self.forget(engine, uid))?;
+                pods.iter().try_for_each(|pod| self.set_pod(engine, pod))
+            }
+            Update::Pods(Change::Applied(pod)) => self.set_pod(engine, pod),
+            Update::Pods(Change::Deleted(pod)) => self.forget(engine, &pod.uid),
+        }
+    }
+
+    /// In the order of arrival, so that plugins hear the same story whatever the hashes are.
+    fn uids(&self, is_wanted: impl Fn(&str, &Tracked) -> bool) -> Vec<Box<str>> {
+        let mut found: Vec<_> = self.pods.iter().filter(|(uid, pod)| is_wanted(uid, pod)).collect();
+        found.sort_unstable_by_key(|(_, pod)| pod.job.id);
+        found.into_iter().map(|(uid, _)| uid.clone()).collect()
+    }
+
+    fn set_nodes(&mut self, engine: &mut Engine, nodes: &[NodeFacts]) -> Result {
+        let (mut new, mut has_arrivals) = (Vec::new(), false);
+        for facts in nodes {
+            let spec = self.translator.node(&mut engine.cluster, facts);
+            match engine.cluster.find(&facts.name) {
+                Some(node) if !engine.cluster.matches(node, &spec) => {
+                    engine.update_node(node, spec)?
+                }
+                Some(_) => {}
+                None => new.push((spec, NodeState::Absent)),
+            }
+        }
+        if !new.is_empty() {
+            new.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+            engine.cluster.add_nodes(new);
+        }
+        let ids: Vec<NodeId> =
+            nodes.iter().filter_map(|facts| engine.cluster.find(&facts.name)).collect();
+        for &node in &ids {
+            if !engine.cluster.state(node).is_present() {
+                has_arrivals = true;
+                engine.apply(node, NodeAction::Join)?;
+            }
+        }
+        if has_arrivals {
+            // Their pods can have been seen first.
+            let homeless =
+                self.uids(|_, pod| pod.placement.is_none() && pod.state.until().is_none());
+            homeless.iter().try_for_each(|uid| self.house(engine, uid))?;
+        }
+        for (facts, node) in nodes.iter().zip(ids) {
+            match facts.soft_taints.is_empty() {
+                true => self.soft_taints.remove(&node),
+                false => self.soft_taints.insert(node, facts.soft_taints.clone()),
+            };
+            match (facts.is_closed, engine.cluster.state(node) == NodeState::Running) {
+                (true, true) => engine.apply(node, NodeAction::Drain(Some(Timeout::Never)))?,
+                (false, false) => engine.apply(node, NodeAction::Recommission)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Berth evicts nothing: the pods stay known, and count again if the node returns.
+    fn remove_node(&mut self, engine: &mut Engine, node: NodeId) -> Result {
+        if !engine.cluster.residents(node).is_empty() {
+            for uid in self.uids(|_, pod| {
+                pod.placement.as_ref().is_some_and(|placement| placement.node == node)
+            }) {
+                match self
+                    .pods
+                    .get_mut(&uid)
+                    .filter(|pod| pod.state.until().is_none())
+                    .and_then(|pod| pod.placement.take())
+                {
+                    Some(placement) => engine.release(&placement, ReleaseReason::Withdrawn)?,
+                    None => self.forget(engine, &uid)?,
+                }
+            }
+        }
+        self.soft_taints.remove(&node);
+        Ok(engine.apply(node, NodeAction::Lose)?)
+    }
+
+    fn set_pod(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result {
+        if facts.has_ended {
+            return self.forget(engine, &facts.uid);
+        }
+        let Some(node) = &facts.node else { return Ok(()) };
+        let (job, earlier) = self.take(engine, facts);
+        let mut placement = None;
+        if let Some(earlier) = earlier {
+            let is_here = earlier
+                .placement
+                .as_ref()
+                .is_some_and(|placement| engine.cluster.name(placement.node) == node);
+            self.settle(engine, &earlier.state, is_here);
+            match earlier.placement {
+                Some(kept) if is_here && Rc::ptr_eq(&job, &earlier.job) => placement = Some(kept),
+                Some(stale) => engine.release(&stale, ReleaseReason::Withdrawn)?,
+                None => {}
+            }
+        } else if self.translator.config.kubernetes.mode == LiveMode::Observe
+            && !facts.is_daemon()
+            && let Some(node) = present(engine, node)
+        {
+            engine.second_guess(&job, node)?;
+        }
+        self.pods.insert(
+            facts.uid.as_str().into(),
+            Tracked { job, state: State::Bound { node: node.as_str().into() }, placement },
+        );
+        self.house(engine, &facts.uid)
+    }
+
+    /// Puts a bound pod on its node, if that is known and it is not there yet.
+    fn house(&mut self, engine: &mut Engine, uid: &str) -> Result {
+        if let Some(Tracked { job, state: State::Bound { node }, placement: placement @ None }) =
+            self.pods.get_mut(uid)
+            && let Some(node) = present(engine, node)
+        {
+            *placement = Some(engine.pin(Rc::clone(job), node)?);
+        }
+        Ok(())
+    }
+
+    /// Takes a pod out of the table. Its job is the same one as long as the pod has not changed.
+    fn take(&mut self, engine: &mut Engine, facts: &PodFacts) -> (Rc<Job>, Option<Tracked>) {
+        let (request, earlier) = (
+            self.translator.request(&engine.cluster, facts, engine.now()),
+            self.remove(&facts.uid),
+        );
+        let job = match earlier.as_ref().map(|earlier| &earlier.job) {
+            Some(job) if job.shape == request.shape && job.tags == request.tags => Rc::clone(job),
+            Some(job) => Job::new(Request { id: job.id, arrival: job.arrival, ..request }),
+            None => engine.arrive(request),
+        };
+        (job, earlier)
+    }
+
+    fn remove(&mut self, uid: &str) -> Option<Tracked> {
+        let pod = self.pods.remove(uid)?;
+        pod.state.until().and_then(|until| self.expiries.remove(&(until, pod.job.id)));
+        Some(pod)
+    }
+
+    /// Ends a booking, if that is what the state is.
+    fn settle(&mut self, engine: &mut Engine, state: &State, is_bound: bool) {
+        if let State::Booked(booked) = state {
+            self.counts.open_bookings -= 1;
+            *if is_bound { &mut self.counts.bound } else { &mut self.counts.abandoned } += 1;
+            engine.record(Decision {
+                kind: if is_bound { DecisionKind::Bound } else { DecisionKind::Abandoned },
+                ..booked.1.clone()
+            });
+        }
+    }
+
+    fn forget(&mut self, engine: &mut Engine, uid: &str) -> Result {
+        self.remove(uid).map_or(Ok(()), |pod| self.let_go(engine, pod))
+    }
+
+    fn let_go(&mut self, engine: &mut Engine, pod: Tracked) -> Result {
+        self.settle(engine, &pod.state, false);
+        let reason = if pod.state.until().is_none() {
+            ReleaseReason::Finished
+        } else {
+            ReleaseReason::Withdrawn
+        };
+        Ok(pod.placement.map_or(Ok(()), |placement| engine.release(&placement, reason))?)
+    }
+
+    pub fn is_bound(&self, uid: &str) -> bool {
+        self.pods.get(uid).is_some_and(|pod| pod.state.until().is_none())
+    }
+
+    /// Starts an offer, and drops the booking of an earlier one. Follow it with `end_offer`.
+    pub fn begin_offer(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result<Rc<Job>> {
+        let (job, earlier) = self.take(engine, facts);
+        earlier.map_or(Ok(()), |earlier| self.let_go(engine, earlier))?;
+        Ok(job)
+    }
+
+    /// Books the engine's last placement, if the offer made one.
+    pub fn end_offer(
+        &mut self,
+        engine: &Engine,
+        facts: PodFacts,
+        job: Rc<Job>,
+        is_placed: bool,
+        until: Time,
+    ) {
+        let uid: Box<str> = facts.uid.as_str().into();
+        let placed = engine.last_placement().filter(|_| is_placed);
+        let state = placed.map_or(State::Unplaced { until }, |(placement, decision)| {
+            self.counts.open_bookings += 1;
+            State::Booked(Box::new((
+                Booking { pod: facts, node: engine.cluster.name(placement.node).into(), until },
+                decision.clone(),
+            )))
+        });
+        self.expiries.insert((until, job.id), uid.clone());
+        self.pods.insert(
+            uid,
+            Tracked { job, state, placement: placed.map(|(placement, _)| Rc::clone(placement)) },
+        );
+    }
+
+    /// The pods that have been offered, and are not bound yet.
+    pub fn unbound(&self) -> usize {
+        self.expiries.len()
+    }
+
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.expiries.first_key_value().map(|((until, _), _)| *until)
+    }
+
+    pub fn expire(&mut self, engine: &mut Engine) -> Result {
+        while let Some(due) =
+            self.expiries.first_entry().filter(|first| first.key().0 <= engine.now())
+        {
+            let uid = due.remove();
+            self.forget(engine, &uid)?;
+        }
+        Ok(())
+    }
+
+    pub fn bookings(&self) -> Vec<Booking> {
+        let states = self.expiries.values().map(|uid| &self.pods[uid].state);
+        states
+            .filter_map(|state| {
+                if let State::Booked(booked) = state { Some(booked.0.clone()) } else { None }
+            })
+            .collect()
+    }
+
+    /// Takes over the bookings of another worker, but for pods that we know better already.
+    pub fn adopt(&mut self, engine: &mut Engine, bookings: Vec<Booking>) -> Result {
+        for Booking { pod, node, until } in bookings {
+            if let Some(node) = present(engine, &node).filter(|_| !self.is_bound(&pod.uid)) {
+                let job = self.begin_offer(engine, &pod)?;
+                engine.pin(Rc::clone(&job), node)?;
+                self.end_offer(engine, pod, job, true, until);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The node of this name, unless it is unknown or deleted.
+pub fn present(engine: &Engine, name: &str) -> Option<NodeId> {
+    engine.cluster.find(name).filter(|node| engine.cluster.state(*node).is_present())
+}

@@ -1,0 +1,7 @@
+//! `berth serve`, against a real etcd, kube-apiserver and kube-scheduler on loopback.
+
+mod accounting;
+mod operating;
+mod placing;
+mod recording;
+mod surviving;
