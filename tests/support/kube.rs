@@ -149,11 +149,11 @@ impl Kube {
             "scheduler.yaml",
             edit(format!("{config}clientConnection: {{kubeconfig: berth-scheduler.kubeconfig}}\n")),
         );
-        Running::start(
-            self.sandbox
-                .command("kube-scheduler")
-                .args(["--config=scheduler.yaml", "--secure-port=0"]),
-        )
+        Running::start(self.sandbox.command("kube-scheduler").args([
+            "--config=scheduler.yaml",
+            "--secure-port=0",
+            "--v=2",
+        ]))
     }
 
     /// Writes `berth.toml`, on any free port.
