@@ -2,12 +2,12 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: berth
+  name: berth-observer
   labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: berth-observer, namespace: berth}
+metadata: {name: berth-observer, namespace: berth-observer}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -21,11 +21,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: berth-observer}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-observer}
-subjects: [{kind: ServiceAccount, name: berth-observer, namespace: berth}]
+subjects: [{kind: ServiceAccount, name: berth-observer, namespace: berth-observer}]
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: berth-observer, namespace: berth}
+metadata: {name: berth-observer, namespace: berth-observer}
 data:
   berth.toml: |
     [kubernetes]
@@ -38,7 +38,7 @@ data:
 # A bare pod that is never restarted, since a recording never overwrites another.
 apiVersion: v1
 kind: Pod
-metadata: {name: berth-observer, namespace: berth}
+metadata: {name: berth-observer, namespace: berth-observer}
 spec:
   serviceAccountName: berth-observer
   restartPolicy: Never

@@ -132,3 +132,38 @@ fn a_recording_ends_at_its_limit() {
             .contains(&kube.sandbox.berth("run rec --json").json()["requests"].as_u64().unwrap())
     );
 }
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_refused_pod_keeps_its_wait_and_a_shadow_gets_no_pod() {
+    let kube = Kube::up();
+    kube.create([node("a", 8, json!({}))]);
+    let config =
+        "policies.main.plugin = 'spread'\npolicies.try = { plugin = 'best-fit', shadow = true }";
+    let _berth = kube.serve(config, "--record rec");
+    kube.create([pod(
+        "p",
+        "1",
+        json!({ "metadata": { "annotations": { "berth/policy": "try" } } }),
+    )]);
+    let cells = || {
+        Vec::from_iter(
+            await_rows(&kube, "requests.csv", 1)
+                .lines()
+                .last()
+                .unwrap()
+                .split(',')
+                .map(str::to_owned),
+        )
+    };
+    let pending = cells();
+    assert!(!pending.contains(&"try".into()), "{pending:?}");
+
+    let refused = json!({ "status": { "conditions": [{ "type": "PodScheduled", "status": "False", "reason": "SchedulerError" }] } });
+    kube.kubectl(&format!("patch pod p --subresource status --patch {refused}"));
+    kube.create([json!({ "apiVersion": "v1", "kind": "Binding", "metadata": { "name": "p" }, "target": { "name": "a" } })]);
+    kube.kubectl("delete pod p");
+    let ended =
+        eventually("its duration is saved", || Some(cells()).filter(|cells| !cells[2].is_empty()));
+    assert_eq!(ended[1], pending[1], "the arrival");
+}

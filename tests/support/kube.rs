@@ -19,9 +19,11 @@ impl Kube {
         kube.start_control_plane();
         kube.kubectl(&format!("apply -f {}", checkout().join("examples/kubernetes").display()));
         // Nothing would ever run it, and it would count as a pending pod.
-        kube.kubectl("delete pod berth-observer --namespace berth --force");
-        for account in ["berth-observer", "berth-scheduler"] {
-            kube.write_kubeconfig(account, &format!("{account} --namespace berth"));
+        kube.kubectl("delete pod berth-observer --namespace berth-observer --force");
+        for (account, namespace) in
+            [("berth-observer", "berth-observer"), ("berth-scheduler", "berth")]
+        {
+            kube.write_kubeconfig(account, &format!("{account} --namespace {namespace}"));
         }
         kube
     }

@@ -46,7 +46,12 @@ pub fn execute(config: &Path, global: Global) -> Result {
     let [nodes, requests, events] =
         [(checked.nodes, "node"), (checked.requests, "request"), (checked.events, "node event")]
             .map(|(number, noun)| counted(number as u64, noun));
-    print(format_args!("{table}\nok: {nodes}, {requests}, {events}\n"))
+    match checked.nodes {
+        0 if is_live => {
+            print(format_args!("{table}\nok for `berth serve`; the cluster was not contacted\n"))
+        }
+        _ => print(format_args!("{table}\nok: {nodes}, {requests}, {events}\n")),
+    }
 }
 
 pub fn open_for_replay(config: &Path) -> Result<Session> {

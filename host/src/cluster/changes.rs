@@ -58,15 +58,23 @@ impl ChangeLog {
     pub fn read(&self, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {
         let start = cursor.0.replace(self.end()).and_then(|seen| seen.checked_sub(self.dropped));
         let Some(start) = start else { return false };
-        let entries = &self.entries[start as usize..];
-        // Without a branch, since superseded entries come in no pattern.
-        changed.resize(entries.len(), 0);
-        let mut count = 0;
-        for &node in entries {
-            changed[count] = node;
-            count += usize::from(node != SUPERSEDED);
-        }
+        changed.clear();
+        changed.extend_from_slice(&self.entries[start as usize..]);
+        let count = keep_unless(changed, SUPERSEDED);
         changed.truncate(count);
         true
     }
+}
+
+/// Moves every id but `unwanted` to the front, and counts them. Unlike `retain` it has no branch,
+/// since the unwanted come in no pattern.
+#[inline]
+pub fn keep_unless(ids: &mut [u32], unwanted: u32) -> usize {
+    let mut count = 0;
+    for position in 0..ids.len() {
+        let id = ids[position];
+        ids[count] = id;
+        count += usize::from(id != unwanted);
+    }
+    count
 }

@@ -20,7 +20,7 @@ use berth_plugin_api::abi;
 pub use berth_plugin_api::abi::{Time, WHOLE_DEVICE};
 
 pub use catalog::{CPU, Catalog, GPU, MAX_NAMED_RESOURCES, MEMORY, Names};
-pub use changes::{ChangeLog, Cursor};
+pub use changes::{ChangeLog, Cursor, keep_unless};
 pub use devices::Devices;
 pub use fit::{Need, Nodes};
 pub use labels::Labels;

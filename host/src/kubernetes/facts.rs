@@ -107,7 +107,8 @@ impl From<Pod> for PodFacts {
             has_ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             had_to_wait: status.conditions.iter().flatten().any(|condition| {
                 condition.type_ == "PodScheduled"
-                    && condition.reason.as_deref() == Some("Unschedulable")
+                    // A policy's refusal reaches the pod as an error.
+ && matches!(condition.reason.as_deref(), Some("Unschedulable" | "SchedulerError"))
             }),
         }
     }

@@ -96,7 +96,7 @@ impl<'a> Translator<'a> {
         {
             self.unknown_annotations += 1;
             tracing::warn!(
-                "pod {} names a queue or a policy that the config lacks, which is ignored",
+                "pod {} names an unknown queue or policy, or a shadow; the name is ignored",
                 facts.full_name()
             );
         }

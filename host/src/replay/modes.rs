@@ -1,10 +1,11 @@
 //! What happens when, in timed mode and in fill mode.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
 use std::iter::Peekable;
 use std::rc::Rc;
 use std::vec::IntoIter;
+
+use dary_heap::QuaternaryHeap;
 
 use crate::cluster::{Placement, Request, Time};
 use crate::engine::{Choice, Engine, ReleaseReason, Scope};
@@ -50,7 +51,7 @@ pub fn timed(
     let mut future = Future {
         arrivals: requests.into_iter().peekable(),
         events: events.into_iter().peekable(),
-        finishes: BinaryHeap::new(),
+        finishes: QuaternaryHeap::new(),
         placements: 0,
     };
     let mut next = future.next_event(engine);
@@ -77,7 +78,8 @@ pub fn timed(
 struct Future {
     arrivals: Peekable<IntoIter<Request>>,
     events: Peekable<IntoIter<NodeEvent>>,
-    finishes: BinaryHeap<Finish>,
+    /// Half as deep as a binary heap, where each level is a cache miss.
+    finishes: QuaternaryHeap<Finish>,
     placements: u64,
 }
 

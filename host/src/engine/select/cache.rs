@@ -63,7 +63,7 @@ impl ScoreCache {
         {
             self.rows.resize(self.changed.len() * ranker.width, 0);
             ranker.rank(Nodes::listed(&self.changed), fit, &mut self.rows)?;
-            table.tree.update(&self.changed, &self.rows);
+            table.tree.update(&mut self.changed, &mut self.rows);
         } else {
             if table.tree.nodes() != cluster.len() {
                 table.tree = RankTree::new(cluster.len(), ranker.width);

@@ -1,13 +1,15 @@
 //! A row of ranks for each node, and a tree over them that finds the first best one.
 //!
-//! An inner row is an upper bound on those below it. A better rank is carried up at once. A worse
-//! one leaves the bounds too high, and `best` mends only those that it meets. So most updates touch
-//! two cache lines.
+//! An inner row is the best of the group below it. Most changes are to a row that is not the best of
+//! its group, and stop there.
 
 use super::rank::{NO_FIT, Rank};
+use crate::cluster::keep_unless;
 
 /// Eight ranks are one cache line.
 const FAN_OUT: usize = 8;
+/// In place of the index of a change that goes no further up.
+const SETTLED: u32 = u32::MAX;
 
 pub struct RankTree {
     width: usize,
@@ -16,6 +18,8 @@ pub struct RankTree {
     ranks: Vec<Rank>,
     /// The first row of each level. The last level is the root.
     levels: Vec<usize>,
+    /// Whether each leaf is above `NO_FIT`. Unlike the leaves of a large cluster, this stays in cache.
+    fits: Vec<u64>,
 }
 
 impl RankTree {
@@ -25,7 +29,11 @@ impl RankTree {
             levels.push(levels[levels.len() - 1] + rows.next_multiple_of(FAN_OUT));
             rows = rows.div_ceil(FAN_OUT);
         }
-        Self { width, nodes, ranks: vec![NO_FIT; (levels[levels.len() - 1] + 1) * width], levels }
+        let ranks = vec![NO_FIT; (levels[levels.len() - 1] + FAN_OUT) * width];
+        // Some rows are skipped, so that a group of single ranks does not straddle two lines.
+        let skipped = ranks.as_ptr().align_offset(FAN_OUT * size_of::<Rank>()) % FAN_OUT;
+        levels.iter_mut().for_each(|start| *start += skipped);
+        Self { width, nodes, ranks, levels, fits: vec![0; nodes.div_ceil(64)] }
     }
 
     pub fn nodes(&self) -> usize {
@@ -34,18 +42,31 @@ impl RankTree {
 
     /// Replaces every leaf with what `fill` writes.
     pub fn refill<E>(&mut self, fill: impl FnOnce(&mut [Rank]) -> Result<(), E>) -> Result<(), E> {
-        fill(&mut self.ranks[..self.nodes * self.width])?;
-        for level in 1..self.levels.len() {
-            for group in 0..(self.levels[level] - self.levels[level - 1]) / FAN_OUT {
-                let best = self.best_in_group(self.levels[level - 1] + group * FAN_OUT, self.width);
-                self.copy_row(best, self.levels[level] + group, self.width);
+        let width = self.width;
+        let leaves = &mut self.ranks[self.levels[0] * width..][..self.nodes * width];
+        fill(leaves)?;
+        for (word, rows) in self.fits.iter_mut().zip(leaves.chunks(64 * width)) {
+            *word = rows
+                .iter()
+                .step_by(width)
+                .rev()
+                .fold(0, |word, rank| word << 1 | u64::from(*rank != NO_FIT));
+        }
+        for level in self.levels.windows(2) {
+            let (below, above) = self.ranks.split_at_mut(level[1] * width);
+            let groups = below[level[0] * width..].chunks_exact(FAN_OUT * width);
+            match width {
+                1 => groups.zip(above).for_each(|(group, best)| *best = highest(group)),
+                _ => groups
+                    .zip(above.chunks_exact_mut(width))
+                    .for_each(|(group, best)| copy_best(group, best)),
             }
         }
         Ok(())
     }
 
-    /// Replaces the rows of some nodes.
-    pub fn update(&mut self, nodes: &[u32], rows: &[Rank]) {
+    /// Replaces the rows of some nodes. It uses both arguments up.
+    pub fn update(&mut self, nodes: &mut [u32], rows: &mut [Rank]) {
         // With the width as a constant, rows compile to plain integers.
         match self.width {
             1 => self.update_rows(nodes, rows, 1),
@@ -53,82 +74,70 @@ impl RankTree {
         }
     }
 
+    /// Level by level. What must go further up is kept at the front of `indices` and `rows`.
     #[inline(always)]
-    fn update_rows(&mut self, nodes: &[u32], rows: &[Rank], width: usize) {
-        // On their own, these writes wait for memory together and not in turn.
-        for (&node, row) in nodes.iter().zip(rows.chunks_exact(width)) {
-            self.ranks[node as usize * width..][..width].copy_from_slice(row);
+    fn update_rows(&mut self, indices: &mut [u32], rows: &mut [Rank], width: usize) {
+        // In a packed cluster, most nodes that change do not fit before or after.
+        let mut pending = 0;
+        for position in 0..indices.len() {
+            let (node, fits) = (indices[position], rows[position * width] != NO_FIT);
+            let (word, bit) = (&mut self.fits[node as usize / 64], node % 64);
+            let did_fit = *word >> bit & 1 == 1;
+            *word ^= u64::from(did_fit != fits) << bit;
+            indices[pending] = node;
+            rows.copy_within(position * width..(position + 1) * width, pending * width);
+            pending += usize::from(did_fit | fits);
         }
-        for (&node, row) in nodes.iter().zip(rows.chunks_exact(width)) {
-            let mut index = node as usize;
-            for &start in &self.levels[1..] {
-                index /= FAN_OUT;
-                let bound = &mut self.ranks[(start + index) * width..][..width];
-                if !is_above(row, bound) {
-                    break;
-                }
-                bound.copy_from_slice(row);
+        for level in self.levels.windows(2) {
+            let (below, above) = self.ranks.split_at_mut(level[1] * width);
+            let below = &mut below[level[0] * width..];
+            // With no branch, and no address that depends on a read, many reads wait for memory together.
+            for (slot, new) in indices[..pending].iter_mut().zip(rows.chunks_exact(width)) {
+                let (index, group) = (*slot as usize, *slot / FAN_OUT as u32);
+                let old = &mut below[index * width..][..width];
+                let matters = (old != new) & (old[0].max(new[0]) >= above[group as usize * width]);
+                old.copy_from_slice(new);
+                *slot = std::hint::select_unpredictable(matters, group, SETTLED);
             }
+            pending = keep_unless(&mut indices[..pending], SETTLED);
+            for (group, best) in indices[..pending].iter().zip(rows.chunks_exact_mut(width)) {
+                copy_best(&below[*group as usize * FAN_OUT * width..][..FAN_OUT * width], best);
+            }
+        }
+        if pending > 0 {
+            let root = self.levels[self.levels.len() - 1];
+            self.ranks[root * width..][..width].copy_from_slice(&rows[..width]);
         }
     }
 
     /// The first node with the highest row, and that row's first rank.
-    pub fn best(&mut self) -> (Rank, u32) {
-        match self.width {
-            1 => self.descend(1),
-            width => self.descend(width),
-        }
-    }
-
-    #[inline(always)]
-    fn descend(&mut self, width: usize) -> (Rank, u32) {
-        let root = self.levels.len() - 1;
-        let (mut level, mut index) = (root, 0);
-        while level > 0 {
-            let bound = self.levels[level] + index;
-            let child = self.best_in_group(self.levels[level - 1] + index * FAN_OUT, width);
-            if is_above(self.row(bound, width), self.row(child, width)) {
-                self.copy_row(child, bound, width);
-                if level < root {
-                    // A sibling may be the best now.
-                    (level, index) = (level + 1, index / FAN_OUT);
-                    continue;
-                }
-            }
-            level -= 1;
-            index = child - self.levels[level];
-        }
-        (self.ranks[index * width], index as u32)
-    }
-
-    #[inline(always)]
-    fn best_in_group(&self, first: usize, width: usize) -> usize {
-        let group = &self.ranks[first * width..][..FAN_OUT * width];
-        if width == 1 {
-            let mut best = (group[0], 0);
-            for (offset, &rank) in group.iter().enumerate() {
-                best = std::hint::select_unpredictable(rank > best.0, (rank, offset), best);
-            }
-            return first + best.1;
-        }
-        let row = |offset: usize| &group[offset * width..][..width];
-        first + (1..FAN_OUT).fold(0, |best, next| if row(next) > row(best) { next } else { best })
-    }
-
-    #[inline(always)]
-    fn row(&self, row: usize, width: usize) -> &[Rank] {
-        &self.ranks[row * width..][..width]
-    }
-
-    #[inline(always)]
-    fn copy_row(&mut self, from: usize, to: usize, width: usize) {
-        self.ranks.copy_within(from * width..(from + 1) * width, to * width);
+    pub fn best(&self) -> (Rank, u32) {
+        let width = self.width;
+        let (root, below) = self.levels.split_last().expect("there is a root");
+        let best = &self.ranks[root * width..][..width];
+        let node = below.iter().rev().fold(0, |parent, start| {
+            let group = &self.ranks[(start + parent * FAN_OUT) * width..][..FAN_OUT * width];
+            let child = match width {
+                1 => group.iter().position(|rank| *rank == best[0]),
+                _ => group.chunks_exact(width).position(|row| row == best),
+            };
+            parent * FAN_OUT + child.expect("an inner row is one of its group")
+        });
+        (best[0], node as u32)
     }
 }
 
 #[inline(always)]
-fn is_above(row: &[Rank], other: &[Rank]) -> bool {
-    if row.len() == 1 { row[0] > other[0] } else { row > other }
+fn highest(group: &[Rank]) -> Rank {
+    group[..FAN_OUT].iter().copied().fold(NO_FIT, Rank::max)
+}
+
+#[inline(always)]
+fn copy_best(group: &[Rank], best: &mut [Rank]) {
+    match best {
+        [only] => *only = highest(group),
+        _ => best.copy_from_slice(group.chunks_exact(best.len()).max().expect("a group has rows")),
+    }
 }
 
 #[cfg(test)]
@@ -150,10 +159,16 @@ mod tests {
                 let expected =
                     (0..nodes).rev().max_by_key(|node| &rows[node * width..][..width]).unwrap();
                 assert_eq!(tree.best(), (rows[expected * width], expected as u32));
-                let node = if random.bool() { expected } else { random.usize(0..nodes) };
-                let row = &mut rows[node * width..][..width];
-                row.fill_with(|| random.i64(0..20));
-                tree.update(&[node as u32], row);
+                let (mut changed, mut fresh) = (Vec::new(), Vec::new());
+                for _ in 0..random.usize(0..12) {
+                    let node = if random.bool() { expected } else { random.usize(0..nodes) };
+                    let row = &mut rows[node * width..][..width];
+                    let fits = random.bool();
+                    row.fill_with(|| if fits { random.i64(0..20) } else { NO_FIT });
+                    changed.push(node as u32);
+                    fresh.extend_from_slice(row);
+                }
+                tree.update(&mut changed, &mut fresh);
             }
         }
     }

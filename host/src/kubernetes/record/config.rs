@@ -25,6 +25,7 @@ pub struct Candidates {
     queues: IndexMap<String, Option<String>>,
     default: Option<String>,
     seed: u64,
+    shadows: BTreeSet<String>,
     had_config: BTreeSet<String>,
     pub need_config: BTreeSet<String>,
 }
@@ -57,6 +58,11 @@ impl Candidates {
             if policy.plugin.config.as_object().is_some_and(|values| !values.is_empty()) {
                 self.had_config.insert(name_of(id));
             }
+            if policy.shadow {
+                self.shadows.insert(name_of(id));
+            } else {
+                self.shadows.remove(&name_of(id));
+            }
             self.policies.insert(name_of(id), table);
         }
         self.queues
@@ -71,7 +77,12 @@ impl Candidates {
         self.queues.contains_key(name)
     }
 
-    pub fn has_policy(&self, name: &str) -> bool {
+    /// A shadow is a candidate in the recording, but live it took no pod that named it.
+    pub fn takes_requests(&self, name: &str) -> bool {
+        self.has_policy(name) && !self.shadows.contains(name)
+    }
+
+    fn has_policy(&self, name: &str) -> bool {
         self.policies.contains_key(name) && !self.need_config.contains(name)
     }
 

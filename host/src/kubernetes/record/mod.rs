@@ -53,6 +53,7 @@ impl Recorder {
         }
         tempfile::tempfile_in(directory).map_err(|error| refusal(&error.kind()))?;
         std::mem::forget(lock);
+        tracing::info!("recording to {}", directory.display());
         let story = Story::new(config.kubernetes.clone());
         Ok(Self {
             directory: directory.to_owned(),

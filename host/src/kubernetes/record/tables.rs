@@ -127,7 +127,11 @@ pub fn requests(story: &Story, candidates: &Candidates) -> Table {
             node.filter(|_| pod.is_pinned).map(|node| node.name.clone()).unwrap_or_default(),
             facts.priority.to_string(),
             facts.queue.clone().filter(|queue| candidates.has_queue(queue)).unwrap_or_default(),
-            facts.policy.clone().filter(|policy| candidates.has_policy(policy)).unwrap_or_default(),
+            facts
+                .policy
+                .clone()
+                .filter(|policy| candidates.takes_requests(policy))
+                .unwrap_or_default(),
             facts.namespace.clone(),
             facts
                 .owner
