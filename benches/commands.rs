@@ -41,7 +41,7 @@ pub fn growth() {
     let [usual, tenfold] = [4, 40].map(|mib| {
         let sandbox = bundle(mib);
         let installs = (0..3).map(|_| {
-            fs::remove_dir_all(sandbox.store()).unwrap();
+            fs::remove_dir_all(sandbox.store()).ok();
             once(&sandbox, "plugin install p.berth", 0)
         });
         installs.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()

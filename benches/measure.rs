@@ -56,5 +56,5 @@ pub fn quantile(mut values: Vec<f64>, rank: f64) -> f64 {
 }
 
 pub fn show(what: impl Display, figure: impl Display) {
-    println!("  {:<58} {figure}", what.to_string());
+    println!("  {:<62} {figure}", what.to_string());
 }

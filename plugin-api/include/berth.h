@@ -201,8 +201,8 @@ typedef struct BerthHost {
   // ignored.
   void (*record_metric)(const struct BerthHost *host, uint32_t metric, double value);
   // Policies, in any hook but `score`: asks for `wake`. An instance has one wake-up, so this
-  // replaces an earlier wish. A future time
-  // starts an iteration. Any other is served in the next iteration that starts anyway.
+  // replaces an earlier wish. A future time starts an iteration, but does not keep a replay
+  // from ending. Any other is served in the next iteration that starts anyway.
   void (*wake_at)(const struct BerthHost *host, BerthTime time);
   // Policies, in any hook but `score`: forgets the kept scores of these nodes.
   void (*drop_scores)(const struct BerthHost *host, struct BerthU32Slice nodes);
@@ -280,9 +280,9 @@ typedef struct BerthRequest {
   BerthTime arrival;
   struct BerthStr name;
   struct BerthStr queue;
-  // Live, its pod's namespace; otherwise empty.
+  // Its pod's namespace, live or in a recording. It can be empty.
   struct BerthStr namespace_name;
-  // Live, its pod's controller as "Kind/name"; otherwise empty.
+  // Its pod's controller as "Kind/name", live or in a recording. It can be empty.
   struct BerthStr owner;
 } BerthRequest;
 

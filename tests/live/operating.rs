@@ -68,9 +68,9 @@ fn the_manifests_pass_a_server_side_dry_run_and_a_missing_permission_is_named() 
             && applied.contains("pod/berth-observer created"),
         "{applied}"
     );
-    for name in ["berth-observer", "berth-scheduler"] {
+    for (name, namespace) in [("berth-observer", "berth-observer"), ("berth-scheduler", "berth")] {
         let shipped = kube.kubectl(&format!(
-            r"get configmap {name} --namespace berth -o jsonpath={{.data.berth\.toml}}"
+            r"get configmap {name} --namespace {namespace} -o jsonpath={{.data.berth\.toml}}"
         ));
         kube.sandbox
             .write("berth.toml", shipped.replace("/var/lib/berth", "state"))

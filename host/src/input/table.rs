@@ -65,40 +65,54 @@ impl Table {
 
     /// Visits each row that is not empty.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row)) {
+        if let Some(offset) = self.row_past_limit() {
+            let Schema { max_rows, rows, .. } = self.schema;
+            return self
+                .refuse_at(offset, Problem::new(format!("there are more than {max_rows} {rows}")));
+        }
+        let stopped_at = self.find_row(|cells, offset| {
+            match self.misshapen(cells) {
+                Some(problem) => self.refuse_at(offset, problem),
+                None => visit(&Row { table: self, cells, offset }),
+            }
+            self.is_hopeless()
+        });
+        if let Some(offset) = stopped_at {
+            self.refuse_at(
+                offset,
+                Problem::new("too many problems; the rest of the file was not read"),
+            );
+        }
+    }
+
+    /// Counts first, so that a file which is too long is refused before anything is built from it.
+    fn row_past_limit(&self) -> Option<usize> {
+        let (mut count, limit) = (0, self.schema.max_rows);
+        if self.text.bytes().filter(|byte| matches!(byte, b'\n' | b'\r')).count() < limit {
+            return None;
+        }
+        self.find_row(|_, _| {
+            count += 1;
+            count > limit
+        })
+    }
+
+    /// The offset of the first row that is not empty, and is wanted.
+    fn find_row(&self, mut is_wanted: impl FnMut(&StringRecord, usize) -> bool) -> Option<usize> {
         let mut reader = records(&self.text[self.header.offset..], self.header.separator);
         let mut cells = StringRecord::new();
         let mut next = |cells: &mut StringRecord| {
             reader.read_record(cells).expect("text in memory can be read")
         };
         next(&mut cells);
-        let mut count = 0;
         while next(&mut cells) {
             let offset = self.header.offset
                 + cells.position().map_or(0, |position| position.byte() as usize);
-            if cells.as_slice().trim().is_empty() {
-                continue;
-            }
-            count += 1;
-            if count > self.schema.max_rows {
-                return self.refuse_at(
-                    offset,
-                    Problem::new(format!(
-                        "there are more than {} {}",
-                        self.schema.max_rows, self.schema.rows
-                    )),
-                );
-            }
-            match self.misshapen(&cells) {
-                Some(problem) => self.refuse_at(offset, problem),
-                None => visit(&Row { table: self, cells: &cells, offset }),
-            }
-            if self.is_hopeless() {
-                return self.refuse_at(
-                    offset,
-                    Problem::new("too many problems; the rest of the file was not read"),
-                );
+            if !cells.as_slice().trim().is_empty() && is_wanted(&cells, offset) {
+                return Some(offset);
             }
         }
+        None
     }
 
     fn misshapen(&self, cells: &StringRecord) -> Option<Problem> {

@@ -93,9 +93,9 @@ pub struct Request {
     pub arrival: Time,
     pub name: Str,
     pub queue: Str,
-    /// Live, its pod's namespace; otherwise empty.
+    /// Its pod's namespace, live or in a recording. It can be empty.
     pub namespace_name: Str,
-    /// Live, its pod's controller as "Kind/name"; otherwise empty.
+    /// Its pod's controller as "Kind/name", live or in a recording. It can be empty.
     #[sabi(last_prefix_field)]
     pub owner: Str,
 }
