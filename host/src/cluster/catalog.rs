@@ -34,6 +34,10 @@ impl Names {
     }
 
     pub fn find(&self, name: &str) -> Option<u32> {
+        // glibc is slow to compare empty strings, which point at no memory.
+        if name.is_empty() && self.names.first().is_some_and(|first| first.is_empty()) {
+            return Some(0);
+        }
         self.names.get_index_of(name).map(|id| id as u32)
     }
 

@@ -138,11 +138,11 @@ impl Cluster {
             self.changes.add_node();
             self.describe(node, spec);
         }
-        let mut by_name = self.ids.clone();
-        by_name.sort_unstable_by_key(|node| self.names.get(*node));
+        let mut by_name: Vec<_> = self.names.iter().zip(0usize..).collect();
+        by_name.sort_unstable();
         self.name_order.resize(by_name.len(), 0);
-        for (position, node) in (0..).zip(by_name) {
-            self.name_order[node as usize] = position;
+        for (position, (_, node)) in (0..).zip(by_name) {
+            self.name_order[node] = position;
         }
         self.measure_largest();
         self.changes.record_all();

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 
 use berth_plugin_api::abi;
+use smallvec::SmallVec;
 
 use super::{Amounts, Devices, GPU, Labels, NodeId, Time, WHOLE_DEVICE};
 
@@ -16,7 +17,7 @@ pub type PolicyId = usize;
 pub struct Shape {
     pub demand: Amounts,
     /// Ascending. Empty accepts any.
-    pub models: Box<[u32]>,
+    pub models: SmallVec<[u32; 2]>,
     pub selector: Labels,
     pub partition: u32,
 }
