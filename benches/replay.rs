@@ -78,10 +78,19 @@ pub fn scan() {
 }
 
 pub fn queue() {
-    // The same number of events in each. At a load of 1.5, the backlog waits until arrivals end.
+    // The same number of events in each. At a load of 1.5, the queue grows until arrivals end.
     let empty = Workload { load: 0.5, ..Workload::new(1_000, 500_000) }.write("");
-    let long = Workload { load: 1.5, backlog: 100_000, ..Workload::new(1_000, 400_000) }.write("");
+    let long = Workload { load: 1.5, backlog: 180_000, ..Workload::new(1_000, 320_000) }.write("");
+    // By Little's law.
+    let [none, many] = [&empty, &long].map(|sandbox| {
+        let summary = sandbox.berth("run --json").json();
+        let figure = |pointer| summary.pointer(pointer).unwrap().as_f64().unwrap();
+        figure("/wait_seconds/mean") * figure("/placed") / figure("/span_seconds")
+    });
     let [empty, long] = medians(3, [(&empty, "run"), (&long, "run")]);
-    show("500,000 requests on 1,000 nodes, none waiting", empty);
-    show("  with 100,000 or more waiting", format!("{long}; {:.2}x", long.seconds / empty.seconds));
+    show(format!("500,000 requests on 1,000 nodes, {none:.0} waiting on average"), empty);
+    show(
+        format!("  with {many:.0} waiting"),
+        format!("{long}; {:.2}x", long.seconds / empty.seconds),
+    );
 }
