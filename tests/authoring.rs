@@ -3,10 +3,18 @@
 use crate::support::{Running, Sandbox, build};
 
 #[test]
-fn each_scaffold_is_built_tested_packed_installed_and_run() {
-    for (lang, kind) in
-        [("rust", "policy"), ("rust", "interceptor"), ("c", "policy"), ("c", "interceptor")]
-    {
+fn each_rust_scaffold_is_built_tested_packed_installed_and_run() {
+    take_each_scaffold_all_the_way("rust");
+}
+
+#[test]
+#[ignore = "needs make"]
+fn each_c_scaffold_is_built_tested_packed_installed_and_run() {
+    take_each_scaffold_all_the_way("c");
+}
+
+fn take_each_scaffold_all_the_way(lang: &str) {
+    for kind in ["policy", "interceptor"] {
         let (sandbox, name) = (Sandbox::new(), format!("my-{lang}-{kind}"));
         let library = sandbox.scaffold(&name, kind, lang);
         let directory = sandbox.path(&name);
@@ -15,6 +23,8 @@ fn each_scaffold_is_built_tested_packed_installed_and_run() {
             _ => build::succeed(sandbox.command("make").args([
                 "-C",
                 &name,
+                "--always-make",
+                library.rsplit('/').next().unwrap(),
                 "test",
                 "CFLAGS=-Wall -Wextra -Werror",
             ])),

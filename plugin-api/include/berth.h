@@ -8,14 +8,18 @@
  * callback. Only the `log` and `record_metric` callbacks may be used from other threads.
  *
  * LIFETIMES. Berth owns what it passes to a hook. It is read-only, unless the parameter is an
- * output, and valid until that hook returns. The one exception is the callback table, which is
- * valid until the process ends. Berth copies what it is given during a callback. Neither side
- * frees the other's memory, and no hook may unwind.
+ * output, and valid until that hook returns. Only the callback table and the texts that its
+ * `config_` callbacks give last until the process ends. Berth copies what it is given during a
+ * callback. Neither side frees the other's memory, and no hook may unwind.
  *
  * GROWTH. A struct that starts with `struct_size` grows at its end in later minor versions, by
  * pointer-sized fields for which null means "not there". Test `struct_size` before you touch a
  * field that is newer than 1.0. Never index an array of such structs: they come as pointers.
  * Ignore a value or flag that you do not know, since sets of constants grow too.
+ *
+ * TERMS. The application is one replay, or the life of one live worker. An iteration is one step of
+ * it: an instant of a replay, or one filter call or batch of changes when live. An offer asks a
+ * policy for a node for one request. An instance is one configured use of a plugin.
  *
  * UNITS. CPU is in thousandths of a core, memory in bytes, GPU in thousandths of a device, a named
  * resource in whole units, and time in microseconds. Text is UTF-8 with a length and no NUL.
@@ -144,7 +148,7 @@
 // The most keys that a score can have.
 #define BERTH_MAX_KEYS 16
 
-// What a hook returns. Any value but the three below counts as FAILED.
+// What a hook returns. Any value but OK, FAILED and UNUSED counts as FAILED.
 typedef int32_t BerthStatus;
 
 // UTF-8 text, not terminated. `ptr` may be anything when `len` is 0.
@@ -202,7 +206,7 @@ typedef struct BerthHost {
   void (*record_metric)(const struct BerthHost *host, uint32_t metric, double value);
   // Policies, in any hook but `score`: asks for `wake`. An instance has one wake-up, so this
   // replaces an earlier wish. A future time starts an iteration, but does not keep a replay
-  // from ending. Any other is served in the next iteration that starts anyway.
+  // from ending. The present or the past is served in the next iteration that starts anyway.
   void (*wake_at)(const struct BerthHost *host, BerthTime time);
   // Policies, in any hook but `score`: forgets the kept scores of these nodes.
   void (*drop_scores)(const struct BerthHost *host, struct BerthU32Slice nodes);
@@ -210,7 +214,7 @@ typedef struct BerthHost {
   void (*drop_all_scores)(const struct BerthHost *host);
 } BerthHost;
 
-// What `create` is told.
+// What `create` is told. Its texts last only until `create` returns, so copy those that you keep.
 typedef struct BerthStart {
   size_t struct_size;
   // Keep this, to call back later.
@@ -258,7 +262,8 @@ typedef struct BerthLabelSlice {
   size_t len;
 } BerthLabelSlice;
 
-// Work that needs room on one node. Its shape is `demand` to `partition`.
+// Work that needs room on one node. Its shape is its `demand`, `models`, `selector` and
+// `partition`, with those `labels` whose keys the policy declared.
 typedef struct BerthRequest {
   size_t struct_size;
   // By resource id. It holds at least CPU, MEMORY and GPU, and what lies past its end is 0.
@@ -360,8 +365,8 @@ typedef struct BerthScores {
   size_t struct_size;
   // As the policy declared it.
   size_t key_count;
-  // `keys[i * key_count + k]`. Higher wins, and a tie goes to the earliest node. A key that is
-  // left unwritten or is not finite is a fault.
+  // `keys[i * key_count + k]`. Higher wins. A tie goes to the lowest node id in a replay, and to
+  // the lowest `name_order` when live. A key that is left unwritten or is not finite is a fault.
   double *keys;
   // `refused[i]`, 0 at first. Write 1 to keep the request off `nodes[i]`. That is no fault.
   uint8_t *refused;
@@ -374,7 +379,8 @@ typedef struct BerthDeclaration {
   uint32_t depends_on;
   // How many keys a score has; 1 by default. They are compared in order.
   uint32_t key_count;
-  // The keys of the request labels that belong to the shape. Keep them valid until the next hook.
+  // The keys of the request labels that belong to the shape. Keep them valid until this
+  // instance's next hook starts.
   struct BerthStrSlice label_keys;
 } BerthDeclaration;
 
@@ -434,7 +440,8 @@ typedef struct BerthPolicy {
                                 uint32_t node,
                                 uint32_t *devices,
                                 size_t count);
-  // Says in words why it refused the node. Keep the text valid until the next hook.
+  // Says in words why it refused the node. Keep the text valid until this instance's next
+  // hook starts.
   BerthStatus (*explain_refusal)(BerthInstance instance,
                                  const struct BerthCluster *cluster,
                                  const struct BerthRequest *request,
@@ -558,9 +565,11 @@ typedef struct BerthPlugin {
 
 // The hook failed, and said why through `fail` or `reject_config`. Berth calls no further hook of
 // a failed policy but `destroy`. A failed interceptor still gets the post hooks that it is owed.
+// A failed `create` has made no instance, so it must clean up itself: `destroy` is not called.
 #define BERTH_FAILED 1
 
 // This instance has no use for this optional hook. Berth treats it as null from now on.
+// From `create` it counts as OK, and from `score` as FAILED.
 #define BERTH_UNUSED 2
 
 /* The one function that a plugin exports. */

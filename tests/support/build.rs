@@ -102,7 +102,8 @@ impl Sandbox {
         self.berth(&format!("plugin new {name} --kind {kind} --lang {lang}")).ok();
         let file_name = format!("lib{}{DLL_SUFFIX}", name.replace('-', "_"));
         if lang == "c" {
-            succeed(self.command("make").args(["-C", name]));
+            let source = self.path(format!("{name}/plugin.c"));
+            self.compile(&format!("{name}/{file_name}"), source.to_str().unwrap(), &["-lm"]);
             return format!("{name}/./{file_name}");
         }
         let library = format!("{name}/target/release/{file_name}");

@@ -12,14 +12,16 @@ pub const ABI_MAJOR: u32 = 1;
 /// Rises whenever something is appended. Either side may be the newer one.
 pub const ABI_MINOR: u32 = 0;
 
-/// What a hook returns. Any value but the three below counts as FAILED.
+/// What a hook returns. Any value but OK, FAILED and UNUSED counts as FAILED.
 pub type Status = i32;
 /// The hook did its work.
 pub const OK: Status = 0;
 /// The hook failed, and said why through `fail` or `reject_config`. Berth calls no further hook of
 /// a failed policy but `destroy`. A failed interceptor still gets the post hooks that it is owed.
+/// A failed `create` has made no instance, so it must clean up itself: `destroy` is not called.
 pub const FAILED: Status = 1;
 /// This instance has no use for this optional hook. Berth treats it as null from now on.
+/// From `create` it counts as OK, and from `score` as FAILED.
 pub const UNUSED: Status = 2;
 
 /// Microseconds on the application's clock. It counts from 1970 (UTC) when live and in a replay of

@@ -61,7 +61,7 @@ pub struct Host {
     pub record_metric: Option<unsafe extern "C" fn(host: Ptr<Host>, metric: u32, value: f64)>,
     /// Policies, in any hook but `score`: asks for `wake`. An instance has one wake-up, so this
     /// replaces an earlier wish. A future time starts an iteration, but does not keep a replay
-    /// from ending. Any other is served in the next iteration that starts anyway.
+    /// from ending. The present or the past is served in the next iteration that starts anyway.
     pub wake_at: Option<unsafe extern "C" fn(host: Ptr<Host>, time: Time)>,
     /// Policies, in any hook but `score`: forgets the kept scores of these nodes.
     pub drop_scores: Option<unsafe extern "C" fn(host: Ptr<Host>, nodes: Slice<u32>)>,
@@ -70,7 +70,7 @@ pub struct Host {
     pub drop_all_scores: Option<unsafe extern "C" fn(host: Ptr<Host>)>,
 }
 
-/// What `create` is told.
+/// What `create` is told. Its texts last only until `create` returns, so copy those that you keep.
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix))]

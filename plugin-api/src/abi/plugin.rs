@@ -75,7 +75,8 @@ pub struct Declaration {
     pub depends_on: u32,
     /// How many keys a score has; 1 by default. They are compared in order.
     pub key_count: u32,
-    /// The keys of the request labels that belong to the shape. Keep them valid until the next hook.
+    /// The keys of the request labels that belong to the shape. Keep them valid until this
+    /// instance's next hook starts.
     #[sabi(last_prefix_field)]
     pub label_keys: Slice<Str>,
 }
@@ -106,8 +107,8 @@ pub struct Scores {
     pub struct_size: usize,
     /// As the policy declared it.
     pub key_count: usize,
-    /// `keys[i * key_count + k]`. Higher wins, and a tie goes to the earliest node. A key that is
-    /// left unwritten or is not finite is a fault.
+    /// `keys[i * key_count + k]`. Higher wins. A tie goes to the lowest node id in a replay, and to
+    /// the lowest `name_order` when live. A key that is left unwritten or is not finite is a fault.
     pub keys: *mut f64,
     /// `refused[i]`, 0 at first. Write 1 to keep the request off `nodes[i]`. That is no fault.
     #[sabi(last_prefix_field)]
@@ -144,7 +145,8 @@ pub struct Policy {
             count: usize,
         ) -> Status,
     >,
-    /// Says in words why it refused the node. Keep the text valid until the next hook.
+    /// Says in words why it refused the node. Keep the text valid until this instance's next
+    /// hook starts.
     pub explain_refusal: Option<
         unsafe extern "C" fn(
             instance: Instance,
