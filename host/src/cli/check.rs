@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Global, print};
-use crate::config::{LiveMode, Pointer};
+use crate::config::Pointer;
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
 use crate::process::Session;
@@ -16,17 +16,12 @@ pub fn execute(config: &Path, global: Global) -> Result {
     // A config for `serve` needs no tables, and one for `compare` no default policy.
     let (config, is_live) =
         (&session.config, session.config.document.has(&Pointer::default().child("kubernetes")));
-    match config.kubernetes.mode {
-        _ if !is_live => session.problems.extend(missing_inputs(config)),
-        LiveMode::Extender => {
-            session.problems.extend(config.missing_policy().or_else(|| config.missing_default()))
-        }
-        LiveMode::Observe => {}
+    if is_live {
+        session.problems.extend(config.missing_for_serving());
+    } else {
+        session.problems.extend(missing_inputs(config));
+        config.missing_default().inspect(|problem| tracing::warn!("for `berth run`, {problem}"));
     }
-    config
-        .missing_default()
-        .filter(|_| !is_live)
-        .inspect(|problem| tracing::warn!("for `berth run`, {problem}"));
     session.setup.needs_default = false;
     let checked = check(&session, global)?;
     let mut table = Table::new(["instance", "kind", "plugin", "loaded from"], 4);

@@ -143,6 +143,14 @@ impl Config {
         deciding_policy(&self.policies, name)
     }
 
+    /// What `berth serve` lacks. An observer needs no policy.
+    pub fn missing_for_serving(&self) -> Option<Problem> {
+        match self.kubernetes.mode {
+            LiveMode::Extender => self.missing_policy().or_else(|| self.missing_default()),
+            LiveMode::Observe => None,
+        }
+    }
+
     /// The problem of having no `default_policy` where one is needed, unless another problem is
     /// the cause.
     pub fn missing_default(&self) -> Option<Problem> {

@@ -182,10 +182,7 @@ impl<'a> Shapes<'a> {
             .collect();
         models.sort_unstable();
         models.dedup();
-        let partition = match row.text(partition) {
-            "" => 0,
-            name => self.catalog.partitions.intern(name),
-        };
+        let partition = self.catalog.partitions.intern(row.text(partition));
         share(
             &mut self.known,
             Shape {

@@ -44,6 +44,10 @@ enum State {
 }
 
 impl State {
+    fn is_bound(&self) -> bool {
+        matches!(self, Self::Bound { .. })
+    }
+
     fn until(&self) -> Option<Time> {
         match self {
             Self::Bound { .. } => None,
@@ -89,8 +93,7 @@ impl<'a> Model<'a> {
             Update::Pods(Change::Listed(_, pods)) => {
                 let listed: HashSet<&str> = pods.iter().map(|pod| &*pod.uid).collect();
                 // A booking may be newer than the list, and has a timeout of its own.
-                let gone =
-                    self.uids(|uid, pod| pod.state.until().is_none() && !listed.contains(uid));
+                let gone = self.uids(|uid, pod| pod.state.is_bound() && !listed.contains(uid));
                 gone.iter().try_for_each(|uid| self.forget(engine, uid))?;
                 pods.iter().try_for_each(|pod| self.set_pod(engine, pod))
             }
@@ -132,8 +135,7 @@ impl<'a> Model<'a> {
         }
         if has_arrivals {
             // Their pods can have been seen first.
-            let homeless =
-                self.uids(|_, pod| pod.placement.is_none() && pod.state.until().is_none());
+            let homeless = self.uids(|_, pod| pod.placement.is_none() && pod.state.is_bound());
             homeless.iter().try_for_each(|uid| self.house(engine, uid))?;
         }
         for (facts, node) in nodes.iter().zip(ids) {
@@ -159,7 +161,7 @@ impl<'a> Model<'a> {
                 match self
                     .pods
                     .get_mut(&uid)
-                    .filter(|pod| pod.state.until().is_none())
+                    .filter(|pod| pod.state.is_bound())
                     .and_then(|pod| pod.placement.take())
                 {
                     Some(placement) => engine.release(&placement, ReleaseReason::Withdrawn)?,
@@ -251,16 +253,13 @@ impl<'a> Model<'a> {
 
     fn let_go(&mut self, engine: &mut Engine, pod: Tracked) -> Result {
         self.settle(engine, &pod.state, false);
-        let reason = if pod.state.until().is_none() {
-            ReleaseReason::Finished
-        } else {
-            ReleaseReason::Withdrawn
-        };
+        let reason =
+            if pod.state.is_bound() { ReleaseReason::Finished } else { ReleaseReason::Withdrawn };
         Ok(pod.placement.map_or(Ok(()), |placement| engine.release(&placement, reason))?)
     }
 
     pub fn is_bound(&self, uid: &str) -> bool {
-        self.pods.get(uid).is_some_and(|pod| pod.state.until().is_none())
+        self.pods.get(uid).is_some_and(|pod| pod.state.is_bound())
     }
 
     /// Starts an offer, and drops the booking of an earlier one. Follow it with `end_offer`.

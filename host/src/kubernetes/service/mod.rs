@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::Serve;
 use super::protocol::{Booking, Instruction, Note};
 use super::record::Recorder;
-use crate::config::{Config, ConfigFile, LiveMode, OnFailure};
+use crate::config::{Config, ConfigFile, OnFailure};
 use crate::failure::{Culprit, Doing, Failure, Result};
 use crate::logging::LogOptions;
 use crate::problem::Problem;
@@ -134,9 +134,7 @@ fn open(options: &ServeOptions, changes: &mut Changes) -> Result<Session> {
     changes.watch_config(&options.config);
     let (mut config, mut problems) = Config::parse(ConfigFile::read(&options.config)?)?;
     changes.watch_files_of(&config);
-    if config.kubernetes.mode == LiveMode::Extender {
-        problems.extend(config.missing_policy().or_else(|| config.missing_default()));
-    }
+    problems.extend(config.missing_for_serving());
     config.add_last_resort();
     let mut session = Session::of(config, problems)?;
     session.setup.is_live = true;
