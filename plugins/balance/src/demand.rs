@@ -71,15 +71,16 @@ impl Demand {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn sliver(&self, free: i64) -> f64 {
         self.slivers[free.clamp(0, WHOLE_DEVICE) as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn room(&self, node: Node) -> Room {
         let free = node.free();
-        let slivers = if self.has_shares {
+        // An idle node has none, and its devices need not be read.
+        let slivers = if self.has_shares && node.used().gpu > 0 {
             node.device_free().iter().map(|free| self.sliver(*free)).sum()
         } else {
             0.0
@@ -88,7 +89,7 @@ impl Demand {
     }
 
     /// The thousandths of GPU that a node with this room is expected to waste.
-    #[inline]
+    #[inline(always)]
     pub fn waste(&self, room: Room) -> f64 {
         let usable = room.gpu - room.slivers;
         // Where a resource is not asked for, this is infinite or not a number, and `min` skips it.
@@ -100,7 +101,7 @@ impl Demand {
     }
 
     /// The same, after the request has taken its part of devices that have `free`.
-    #[inline]
+    #[inline(always)]
     pub fn waste_after(&self, room: Room, request: &Request, free: i64) -> f64 {
         let demand = request.demand();
         self.waste(Room {

@@ -2,17 +2,30 @@
 
 use berth_plugin_api::prelude::*;
 
+use crate::supply::Supply;
+
 /// The cost of using a node that is large enough for them.
 const LARGE_NODE: f64 = 30.0;
 /// The cost of being the first on such a node, where a sample wants all nodes like it.
 const BREAKING_A_NODE: f64 = 1000.0;
 /// How many requests stand for all the large ones. Each costs time in the score of an idle node.
 const SAMPLES: usize = 8;
+/// Scarcity is rounded to so many steps for each doubling, so that few changes to nodes cost the
+/// kept scores.
+const SCARCITY_STEPS: f64 = 32.0;
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Large {
-    /// From the smallest, each with the cost of breaking a node that could hold it.
-    samples: Vec<(Amounts, f64)>,
+    /// From the smallest.
+    samples: Vec<Sample>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Sample {
+    demand: Amounts,
+    share_of_demand: f64,
+    /// The cost of breaking a node that could hold it.
+    cost: f64,
 }
 
 pub fn covers(room: Amounts, demand: Amounts) -> bool {
@@ -21,7 +34,7 @@ pub fn covers(room: Amounts, demand: Amounts) -> bool {
 
 impl Large {
     /// `requests` are those for GPU, each with its count.
-    pub fn of(requests: &[(Amounts, f64)], cluster: &Cluster) -> Self {
+    pub fn of(requests: &[(Amounts, f64)], supply: &Supply) -> Self {
         let most_gpu = requests.iter().map(|(demand, _)| demand.gpu).max().unwrap_or(0);
         let mut large: Vec<_> = requests
             .iter()
@@ -31,15 +44,6 @@ impl Large {
         let count: f64 = large.iter().map(|(_, count)| count).sum();
         let all_demand: f64 =
             requests.iter().map(|(demand, count)| count * demand.gpu as f64).sum();
-        let supply = |demand: Amounts| {
-            cluster
-                .nodes()
-                .map(Node::capacity)
-                .filter(|capacity| covers(*capacity, demand))
-                .map(|capacity| capacity.gpu as f64)
-                .sum::<f64>()
-        };
-        let all_supply = supply(Amounts::default());
 
         let (mut samples, mut passed) = (Vec::new(), 0.0);
         for &&(demand, requests) in &large {
@@ -50,24 +54,37 @@ impl Large {
                 - (before / count * SAMPLES as f64).round();
             if taken > 0.0 {
                 let share_of_demand = taken / SAMPLES as f64 * count * most_gpu as f64 / all_demand;
-                let pressure = share_of_demand * all_supply / supply(demand).max(1.0);
-                samples.push((demand, BREAKING_A_NODE * pressure.min(1.0).powi(2)));
+                samples.push(Sample { demand, share_of_demand, cost: 0.0 });
             }
         }
-        Self { samples }
+        let mut large = Self { samples };
+        large.follow(supply);
+        large
+    }
+
+    /// Works out the costs for these nodes, and says whether any has changed.
+    pub fn follow(&mut self, supply: &Supply) -> bool {
+        let mut has_changed = false;
+        for sample in &mut self.samples {
+            let scarcity = supply.gpu().max(1) as f64 / supply.gpu_for(sample.demand).max(1) as f64;
+            let scarcity = ((scarcity.log2() * SCARCITY_STEPS).round() / SCARCITY_STEPS).exp2();
+            let cost = BREAKING_A_NODE * (sample.share_of_demand * scarcity).min(1.0).powi(2);
+            has_changed |= std::mem::replace(&mut sample.cost, cost) != cost;
+        }
+        has_changed
     }
 
     /// What it costs them if the request lands on the node.
-    #[inline]
+    #[inline(always)]
     pub fn cost(&self, request: &Request, node: Node) -> f64 {
-        if !self.samples.first().is_some_and(|(smallest, _)| covers(node.capacity(), *smallest)) {
+        if !self.samples.first().is_some_and(|smallest| covers(node.capacity(), smallest.demand)) {
             return 0.0;
         }
         let (before, after) = (node.free(), node.free() - request.demand());
         let lost = self
             .samples
             .iter()
-            .filter(|(demand, _)| covers(before, *demand) && !covers(after, *demand));
-        LARGE_NODE + if node.used().gpu == 0 { lost.map(|(_, cost)| cost).sum() } else { 0.0 }
+            .filter(|sample| covers(before, sample.demand) && !covers(after, sample.demand));
+        LARGE_NODE + if node.used().gpu == 0 { lost.map(|sample| sample.cost).sum() } else { 0.0 }
     }
 }

@@ -3,16 +3,18 @@
 
 mod demand;
 mod large;
+mod lifetimes;
 mod prices;
 mod shares;
-mod turnover;
+mod supply;
+mod tracker;
 
 use berth_plugin_api::prelude::*;
 use berth_weights::Weights;
-use demand::{Demand, Room};
-use large::{Large, covers};
-use prices::Prices;
-use turnover::{Turnover, Work};
+use demand::Room;
+use prices::ModelDemand;
+use supply::NodeSupply;
+use tracker::Tracker;
 
 /// The range of the best-fit score, which decides where the waste is about the same.
 const PACKING: f64 = 10.0;
@@ -24,26 +26,20 @@ const SCARCITY: f64 = 0.45;
 #[derive(Default, Deserialize, JsonSchema)]
 struct Balance {
     #[serde(skip)]
-    demand: Demand,
-    #[serde(skip)]
-    large: Large,
-    #[serde(skip)]
-    prices: Prices,
-    #[serde(skip)]
-    turnover: Turnover,
+    tracker: Tracker,
     #[serde(skip)]
     best_fit: Weights,
 }
 
 impl Balance {
     /// For a share: the device that leaves the least waste, and that waste.
-    #[inline]
+    #[inline(always)]
     fn best_device(&self, room: Room, request: &Request, node: Node) -> Option<(u32, f64)> {
         let (mut best, mut last) = (None::<(u32, f64)>, -1);
         for (device, &free) in (0..).zip(node.device_free()) {
             // Idle devices come in runs, and one stands for all.
             if free >= request.per_device() && std::mem::replace(&mut last, free) != free {
-                let waste = self.demand.waste_after(room, request, free);
+                let waste = self.tracker.demand.waste_after(room, request, free);
                 if best.is_none_or(|(_, least)| waste < least) {
                     best = Some((device, waste));
                 }
@@ -52,26 +48,29 @@ impl Balance {
         best
     }
 
-    #[inline]
+    #[inline(always)]
     fn added_waste(&self, request: &Request, node: Node) -> f64 {
-        let room = self.demand.room(node);
-        let on_a_device =
-            is_share(request).then(|| self.best_device(room, request, node)).flatten();
+        let room = self.tracker.demand.room(node);
+        let has_choice = is_share(request) && node.used().gpu > 0;
+        let on_a_device = if has_choice { self.best_device(room, request, node) } else { None };
         let after = on_a_device.map_or_else(
-            || self.demand.waste_after(room, request, WHOLE_DEVICE),
+            || self.tracker.demand.waste_after(room, request, WHOLE_DEVICE),
             |(_, waste)| waste,
         );
-        after - self.demand.waste(room)
+        after - self.tracker.demand.waste(room)
     }
 
-    /// Where work leaves, no stranding lasts, and nothing frees whole nodes sooner than tight packing.
-    /// Until that is known, only slivers are worth the risk.
-    #[inline]
-    fn only_packs(&self) -> bool {
-        match self.turnover.work() {
-            Work::Leaves => true,
-            Work::MayStay => !self.demand.has_shares,
-            Work::Stays => false,
+    fn count_idle_devices(&mut self, host: &Host, id: u32) {
+        if self.tracker.needs_idle_devices() {
+            self.tracker.count_idle_devices(id, NodeSupply::of(host.cluster().node(id)));
+        }
+    }
+
+    fn drop_stale_scores(&mut self, host: &Host) {
+        match self.tracker.take_stale() {
+            Some(stale) if stale.all => host.drop_all_scores(),
+            Some(stale) => host.drop_scores(stale.nodes),
+            None => {}
         }
     }
 }
@@ -85,13 +84,15 @@ impl Policy for Balance {
         DependsOn::ShapeAndNode
     }
 
-    #[inline]
+    #[inline(always)]
     fn score(&self, request: &Request, node: Node) -> Option<f64> {
         let mut cost = PACKING * self.best_fit.left_free(request, node);
         if node.free().gpu > 0 {
-            cost += SCARCITY * self.prices.of(node.model_id()) * request.demand().gpu as f64;
-            if !self.only_packs() {
-                cost += self.added_waste(request, node) + self.large.cost(request, node);
+            cost += SCARCITY * self.tracker.price(node.model_id()) * request.demand().gpu as f64;
+            let weight = self.tracker.waste_weight();
+            if weight > 0.0 {
+                let large = self.tracker.large.cost(request, node);
+                cost += weight * (self.added_waste(request, node) + large);
             }
         }
         Some(-cost)
@@ -99,8 +100,9 @@ impl Policy for Balance {
 
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {
         if is_share(request)
-            && !self.only_packs()
-            && let Some((device, _)) = self.best_device(self.demand.room(node), request, node)
+            && self.tracker.waste_weight() > 0.0
+            && let Some((device, _)) =
+                self.best_device(self.tracker.demand.room(node), request, node)
         {
             devices[0] = device;
         }
@@ -108,35 +110,44 @@ impl Policy for Balance {
     }
 
     fn mix_changed(&mut self, host: &Host, mix: Mix) -> Result {
-        // There is nothing to keep for a request that no node could hold.
-        let can_run = |(demand, _): &(Amounts, f64)| {
-            demand.gpu > 0 && covers(host.cluster().largest(), *demand)
-        };
-        let for_gpu: Vec<_> = mix
-            .shapes()
-            .map(|(shape, count)| (shape.demand(), count as f64))
-            .filter(can_run)
-            .collect();
-        (self.demand, self.large) = (Demand::of(&for_gpu), Large::of(&for_gpu, host.cluster()));
-        self.prices.learn(host, mix);
+        let for_gpu = || mix.shapes().filter(|(shape, _)| shape.demand().gpu > 0);
+        let requests = for_gpu().map(|(shape, count)| (shape.demand(), count as f64)).collect();
+        let models =
+            ModelDemand::of(for_gpu().map(|(shape, count)| {
+                (shape.model_ids(), count as f64 * shape.demand().gpu as f64)
+            }));
+        if !models.is_empty() && !self.tracker.needs_idle_devices() {
+            for node in host.cluster().nodes() {
+                self.tracker.count_idle_devices(node.id(), NodeSupply::of(node));
+            }
+        }
+        self.tracker.mix_changed(requests, models, host.now());
+        // Berth drops every kept score after this hook.
+        self.tracker.take_stale();
         Ok(())
     }
 
     fn placed(&mut self, host: &Host, placement: Placement) -> Result {
-        self.turnover.placed(host, placement);
-        self.prices.follow(host, placement.node_id());
+        self.count_idle_devices(host, placement.node_id());
+        self.tracker.placed(placement.request().demand().gpu, placement.since(), host.now());
+        self.drop_stale_scores(host);
         Ok(())
     }
 
     fn released(&mut self, host: &Host, release: Release) -> Result {
-        self.turnover.released(host, release);
-        self.prices.follow(host, release.placement().node_id());
+        let placement = release.placement();
+        self.count_idle_devices(host, placement.node_id());
+        let gpu = placement.request().demand().gpu;
+        self.tracker.released(gpu, placement.since(), release.reason(), host.now());
+        self.drop_stale_scores(host);
         Ok(())
     }
 
     fn node_changed(&mut self, host: &Host, change: NodeChange) -> Result {
-        self.turnover.node_changed(host, change);
-        self.prices.follow(host, change.node_id());
+        let (cluster, id) = (host.cluster(), change.node_id());
+        let node = NodeSupply::of(cluster.node(id));
+        self.tracker.node_changed(id, node, cluster.largest(), host.now());
+        self.drop_stale_scores(host);
         Ok(())
     }
 }
