@@ -43,23 +43,32 @@ fn fgd_scores_the_fall_in_fragmentation() {
     assert_eq!(best, serde_json::json!([["single", [52.0]], ["pair", [28.0]]]));
 }
 
-/// Compares best-fit, fgd and balance on made-up machines, with requests that `draw` makes.
-fn contest(
+/// Made-up machines, requests that `draw` makes, and best-fit, fgd and balance as `a`, `b` and `c`.
+fn generated(
     machines: &[&str],
     config: &str,
     mut draw: impl FnMut(&mut Rng, usize) -> String,
-) -> Vec<Value> {
+) -> Sandbox {
     let random = &mut Rng::with_seed(7);
     let nodes: String =
         (0..120).map(|index| format!("n{index},{}\n", machines[index % machines.len()])).collect();
     let requests: String =
         (0..4000).map(|index| format!("r{index},{}\n", draw(random, index))).collect();
     let policies = "policies = { a.plugin = 'best-fit', b = { plugin = 'fgd', expected_workload = 'requests.csv' }, c.plugin = 'balance' }";
-    let sandbox = Sandbox::with(
+    Sandbox::with(
         &format!("name,cpu,memory,gpu\n{nodes}"),
         &format!("name,cpu,memory,gpu,arrival,duration\n{requests}"),
         &format!("{config}\nworkload.shuffle = true\n{policies}"),
-    );
+    )
+}
+
+/// Compares the three policies.
+fn contest(
+    machines: &[&str],
+    config: &str,
+    draw: impl FnMut(&mut Rng, usize) -> String,
+) -> Vec<Value> {
+    let sandbox = generated(machines, config, draw);
     sandbox.berth("compare --seeds 3 --json").json()["policies"].as_array().unwrap().clone()
 }
 
@@ -90,6 +99,31 @@ fn balance_fills_more_than_best_fit_and_fgd_on_other_hardware_and_shares() {
 }
 
 #[test]
+fn balance_keeps_its_lead_among_short_jobs_at_any_time_scale() {
+    // Every other job is short. The rest never end, and ask for more than there is.
+    for (has_gpu, gap, duration) in [(false, 1.0, 1.0), (true, 0.01, 0.2), (true, 3600.0, 72e3)] {
+        let machines = ["48,384Gi,4", "160,1024Gi,16", "24,96Gi,2"];
+        let sandbox = generated(&machines, "default_policy = 'c'", |random, index| {
+            let gpu: f64 = [0.15, 0.33, 0.4, 0.55, 0.7, 0.9][random.usize(..6)];
+            let (cores, gib) = (f64::from(random.u8(4..14)), f64::from(random.u8(16..64)));
+            let (amounts, arrival) =
+                (format!("{},{}Gi,{gpu}", gpu * cores, gpu * gib), index as f64 * gap);
+            match (index % 2 == 0, has_gpu) {
+                (true, _) => format!("{amounts},{arrival},"),
+                (false, true) => format!("{amounts},{arrival},{duration}"),
+                (false, false) => format!("1m,0,0,{arrival},{duration}"),
+            }
+        });
+        let [best_fit, fgd, balance] = ["a", "b", "c"].map(|policy| {
+            let summary = sandbox.berth(&format!("run --json --policy {policy}")).json();
+            1.0 - summary["peak_allocation"]["gpu"].as_f64().unwrap()
+        });
+        assert!(balance <= 0.85 * best_fit.min(fgd), "idle at {gap}: {best_fit} {fgd} {balance}");
+        assert_eq!(sandbox.placements(""), sandbox.placements("--exhaustive"));
+    }
+}
+
+#[test]
 fn balance_is_as_good_as_best_fit_on_an_overloaded_cluster() {
     for smallest in [1.0, 0.5] {
         assert_balance_keeps_up(smallest);
@@ -113,7 +147,7 @@ fn assert_balance_keeps_up(smallest: f64) {
             .as_f64()
             .unwrap()
     };
-    // Shares are placed for their slivers until the first work finishes, so a few moves differ.
+    // Shares are placed for their slivers until enough work has finished, so some moves differ.
     let slack = if smallest < 1.0 { 0.03 } else { 0.0 };
     assert!(allocation(&results[2], "gpu") >= (1.0 - slack) * allocation(&results[0], "gpu"));
     assert!(

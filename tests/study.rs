@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use fastrand::Rng;
 use serde_json::Value;
 
 use crate::support::{Sandbox, checkout, trace};
@@ -100,4 +101,70 @@ fn the_published_results_are_reproduced_and_balance_beats_them() {
         unallocated_ratio += (100.0 - allocated) / (100.0 - FGD_AT_130[index]) / 5.0;
     }
     assert!(unallocated_ratio <= 0.8, "{unallocated_ratio}");
+}
+
+/// The GPU of the trace's nodes, in thousandths.
+const CAPACITY: u32 = 6_212_000;
+
+/// Draws requests that never end, one a second, up to 130% of the GPUs. Short jobs come between
+/// them, and are `share` of all: copies of requests for GPU that last `copies_last` seconds, or
+/// else one second of 1m CPU.
+fn with_short_jobs(workload: &str, share: f64, copies_last: Option<u32>) -> String {
+    let table =
+        std::fs::read_to_string(trace().join(format!("openb_pod_list_{workload}.csv"))).unwrap();
+    // Each request's cells from `cpu_milli` to `gpu_spec`, which one file lacks, and its GPU.
+    let parse = |line: &str| {
+        let cells: Vec<_> = line.split(',').skip(1).chain([""]).take(5).collect();
+        (cells.join(","), cells[2].parse::<u32>().unwrap() * cells[3].parse::<u32>().unwrap())
+    };
+    let requests: Vec<_> = table.lines().skip(1).map(parse).collect();
+    let for_gpu: Vec<_> = requests.iter().filter(|(_, gpu)| *gpu > 0).collect();
+
+    let (mut random, mut rows, mut demand, mut second) = (Rng::with_seed(1), Vec::new(), 0, 0);
+    while demand < CAPACITY / 10 * 13 {
+        if random.f64() >= share {
+            let (cells, gpu) = &requests[random.usize(..requests.len())];
+            rows.push(format!("{cells},{second},"));
+            (demand, second) = (demand + gpu, second + 1);
+        } else if let Some(duration) = copies_last {
+            let (cells, _) = for_gpu[random.usize(..for_gpu.len())];
+            rows.push(format!("{cells},{second},{duration}"));
+        } else {
+            rows.push(format!("1,0,0,0,,{second},1"));
+        }
+    }
+    let rows: String = (0..).zip(rows).map(|(index, row)| format!("r{index},{row}\n")).collect();
+    format!("name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,arrival,duration\n{rows}")
+}
+
+/// For each workload, how much less GPU `balance` leaves idle at its peak than `fgd`.
+fn leads_over_fgd(share: f64, copies_last: Option<u32>) -> [f64; 5] {
+    let trace = trace().display().to_string();
+    WORKLOADS.map(|workload| {
+        let config = format!(
+            "default_policy = 'balance'
+            cluster.nodes = '{trace}/openb_node_list_gpu_node.csv'
+            workload = {{ requests = 'requests.csv', shuffle = true }}
+            policies.balance.plugin = 'balance'
+            policies.fgd.plugin = 'fgd'
+            policies.fgd.expected_workload = '{trace}/openb_pod_list_{workload}.csv'"
+        );
+        let sandbox = Sandbox::new();
+        sandbox.write("berth.toml", config);
+        sandbox.write("requests.csv", with_short_jobs(workload, share, copies_last));
+        let [balance, fgd] = ["balance", "fgd"]
+            .map(|policy| sandbox.start(&format!("run --json --policy {policy}")))
+            .map(|run| 1.0 - run.wait().json()["peak_allocation"]["gpu"].as_f64().unwrap());
+        1.0 - balance / fgd
+    })
+}
+
+#[test]
+#[ignore = "needs the public trace"]
+fn balance_keeps_its_lead_among_short_jobs() {
+    for (share, copies_last) in [(0.01, None), (0.1, Some(600)), (0.5, Some(1))] {
+        let leads = leads_over_fgd(share, copies_last);
+        let mean = leads.iter().sum::<f64>() / leads.len() as f64;
+        assert!(mean >= 0.15, "{share} of {copies_last:?}: {leads:?}");
+    }
 }
