@@ -25,7 +25,7 @@ impl Display for Cost {
 
 /// One run, which must end with `status`.
 pub fn once(sandbox: &Sandbox, arguments: &str, status: i32) -> Cost {
-    let mut command = sandbox.command(env!("CARGO_BIN_EXE_berth"));
+    let mut command = sandbox.command(crate::support::binary());
     command.args(arguments.split_whitespace()).stdout(Stdio::null()).stderr(Stdio::null());
     let start = Instant::now();
     let ended = command.spawn().and_then(|mut child| child.wait4()).unwrap();

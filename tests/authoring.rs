@@ -163,7 +163,7 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
         let again = Running::start(sandbox.command("sh").args([
             "-c",
             &format!("\"$0\" {command}"),
-            env!("CARGO_BIN_EXE_berth"),
+            crate::support::binary(),
         ]))
         .wait();
         assert_eq!(again.exits(3).prints(&["seed 5", why]).stdout.lines().count(), 3);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Sandbox, entries, eventually};
+use crate::support::{Running, Sandbox, build, entries, eventually};
 
 /// With no applications directory, so that there is a temporary one to leave behind.
 fn homeless(config: &str) -> Sandbox {
@@ -84,17 +84,71 @@ fn a_score_that_is_left_unwritten_is_a_fault() {
 }
 
 #[test]
-fn a_crash_on_a_plugins_own_thread_names_it() {
-    let sandbox = homeless(
-        "host.system_interceptors = []\npolicies.p = { plugin = PUPPET, config.mischief = { hook = 'create', does = 'segfault-on-a-thread' } }",
-    );
-    // Work for the host alone, so that it is still there when the thread crashes.
-    let requests: String = (0..200_000).map(|index| format!("r{index},99,{index}\n")).collect();
-    sandbox
-        .write("requests.csv", format!("name,cpu,arrival\n{requests}"))
-        .berth("run")
-        .exits(3)
-        .says(&["SIGSEGV", "suspect", "policy `p`"]);
+fn a_fault_on_a_plugins_thread_is_blamed_on_it_and_not_on_the_running_call() {
+    for (does, how) in &NATIVE_FAULTS[..4] {
+        let mischief = format!(
+            "config.mischief = {{ hook = 'HOOK', does = '{does}', on_a_thread = true, once_there_is = 'gate.reached' }}"
+        );
+        // The second has the same library as the policy whose call is running.
+        for (guilty, named) in [
+            (
+                format!("interceptors = [{{ plugin = WITNESS, {mischief} }}]")
+                    .replace("HOOK", "pre_application"),
+                "interceptor `witness`",
+            ),
+            (
+                format!("policies.twin = {{ plugin = PUPPET, shadow = true, {mischief} }}")
+                    .replace("HOOK", "create"),
+                "policy `twin`",
+            ),
+        ] {
+            let ran = Sandbox::small(&format!("{GATED}\n{guilty}")).berth("run").exits(3);
+            let ran = ran.says(&[named, "failed on a thread of its own", how]);
+            assert!(!ran.stderr.contains("policy `p`"), "{}", ran.stderr);
+        }
+    }
+}
+
+#[test]
+fn a_plugin_that_ignores_sigterm_does_not_keep_a_replay_from_stopping() {
+    let sandbox = Sandbox::small(&format!(
+        "policies.deaf = {{ plugin = './libp.so', shadow = true }}\n{GATED}"
+    ));
+    sandbox.faulty("libp.so", &["-DCREATE=signal(SIGTERM, SIG_IGN)"]);
+    let running = sandbox.start("run --log-level debug");
+    sandbox.await_gate();
+    running.signal(Signal::TERM);
+    eventually("it is seen", || running.log().contains("stopping").then_some(()));
+    std::thread::sleep(Duration::from_millis(200));
+    sandbox.open_gate();
+    running.wait().exits(1).says(&["interrupted", "[timer] replay-p-0 was interrupted"]);
+}
+
+#[test]
+#[ignore = "waits half a minute"]
+fn sigterm_ends_berth_whatever_it_waits_for() {
+    let sandbox = Sandbox::small(&format!("host.call_timeout = '1h'\n{GATED}"));
+    let in_a_plugin = sandbox.start("run");
+    sandbox.await_gate();
+
+    // The worker never ends its read of the table, since no writer ever opens the pipe.
+    let other = Sandbox::small("policies.p.plugin = 'spread'");
+    std::fs::remove_file(other.path("requests.csv")).unwrap();
+    build::succeed(other.command("mkfifo").args(["requests.csv", "out.csv"]));
+    let reading = other.start("run");
+    // The supervisor never ends its write of the result, for the same reason.
+    other.write("one.csv", "name,cpu\nr,1\n");
+    other.write("other.toml", other.read("berth.toml").replace("requests.csv", "one.csv"));
+    let writing = other.start("run other.toml --placements out.csv");
+    eventually("the replay is over", || writing.log().contains("finished").then_some(()));
+
+    let mut all = [in_a_plugin, reading, writing];
+    all.iter().for_each(|running| running.signal(Signal::TERM));
+    eventually("all have ended", || all.iter_mut().all(Running::has_ended).then_some(()));
+    let [in_a_plugin, reading, writing] = all.map(Running::wait);
+    in_a_plugin.exits(3).says(&["policy `p`", "`placed`", "did not end within 25s"]);
+    reading.exits(1).says(&["did not end within 25s"]);
+    writing.exits(1);
 }
 
 const GATED: &str = "policies.p = { plugin = PUPPET, config.mischief = { hook = 'placed', does.wait-for = 'gate' } }";
@@ -156,5 +210,5 @@ fn in_process_runs_plugins_in_the_process_that_was_started() {
     let running = sandbox.start("run --in-process --placements -");
     assert_eq!(sandbox.await_gate(), running.pid());
     sandbox.open_gate();
-    running.wait().ok().prints(&["0,placed,r1,a,0,p", "placed 3"]);
+    running.wait().ok().prints(&["0,placed,r1,a,0,p"]).says(&["placed 3"]);
 }

@@ -57,7 +57,7 @@ fn xdg_data_home_is_the_applications_directory() {
     let sandbox = Sandbox::small(BUNDLED);
     Running::start(
         sandbox
-            .command(env!("CARGO_BIN_EXE_berth"))
+            .command(crate::support::binary())
             .arg("run")
             .env("XDG_DATA_HOME", sandbox.path("xdg")),
     )
@@ -119,14 +119,7 @@ fn a_noexec_read_only_or_full_file_system_gives_way_to_a_temporary_directory() {
             "mkdir home && mount -t tmpfs -o mode=700,{options} none home && exec \"$0\" run"
         );
         let mut command = sandbox.command("unshare");
-        command.args([
-            "--map-root-user",
-            "--mount",
-            "sh",
-            "-c",
-            &script,
-            env!("CARGO_BIN_EXE_berth"),
-        ]);
+        command.args(["--map-root-user", "--mount", "sh", "-c", &script, crate::support::binary()]);
         Running::start(&mut command).wait().ok().says(&[why, "until exit"]).prints(&["placed 3"]);
     }
 }

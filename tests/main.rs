@@ -6,6 +6,7 @@ mod support;
 
 mod abi;
 mod authoring;
+mod boundary;
 mod comparing;
 mod config;
 mod containment;
@@ -17,8 +18,10 @@ mod faults;
 mod header;
 mod inputs;
 mod interceptors;
+mod languages;
 mod live;
 mod observability;
+mod operating;
 mod policies;
 mod properties;
 mod refusals;

@@ -193,16 +193,13 @@ fn an_output_never_replaces_an_input_or_a_device() {
         .berth("run --placements missing/out.csv")
         .exits(2)
         .says(&["cannot write missing/out.csv"]);
-    sandbox.berth("run --placements /dev/stdout").ok().prints(&["0,placed,r1,a,0,p", "placed 3"]);
+    sandbox.berth("run --placements /dev/stdout").ok().prints(&["0,placed,r1,a,0,p"]);
     sandbox
         .command("sh")
-        .args(["-c", "\"$0\" run --placements /dev/stdout >all.txt", env!("CARGO_BIN_EXE_berth")])
+        .args(["-c", "\"$0\" run --placements /dev/stdout >all.txt", crate::support::binary()])
         .output()
         .unwrap();
-    assert!(
-        sandbox.read("all.txt").starts_with("time,event,")
-            && sandbox.read("all.txt").contains("unplaced")
-    );
+    assert!(sandbox.read("all.txt").starts_with("time,event,"));
     sandbox.berth("run --placements -").ok().prints(&["0,placed,r1,a,0,p"]);
     std::os::unix::fs::symlink("real.csv", sandbox.write("real.csv", "old").path("link.csv"))
         .unwrap();

@@ -30,7 +30,8 @@ data:
   berth.toml: |
     [kubernetes]
     mode = "observe"
-    status_listen = "0.0.0.0:8687"
+    # Both IPv4 and IPv6, since the kubelet probes whichever the pod has first.
+    status_listen = "[::]:8687"
 
     [host]
     plugin_dir = "/var/lib/berth"

@@ -6,6 +6,16 @@ metadata:
   name: berth
   labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
+# Some clusters, such as GKE's, admit a critical pod outside kube-system only under a quota for it.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: berth-critical-pods, namespace: berth}
+spec:
+  hard: {pods: "10"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: berth-scheduler, namespace: berth}
@@ -33,7 +43,8 @@ data:
     plugin = "balance"
 
     [kubernetes]
-    status_listen = "0.0.0.0:8687"
+    # Both IPv4 and IPv6, since the kubelet probes whichever the pod has first.
+    status_listen = "[::]:8687"
 
     [host]
     plugin_dir = "/var/lib/berth"

@@ -14,7 +14,7 @@ pub enum Failure {
     Refused(Vec<Problem>),
     /// A plugin failed while running.
     Plugin(Box<Fault>),
-    /// A worker died between calls, so any of its plugins may be the cause.
+    /// A worker died in the code of no plugin, so any of its plugins may be the cause.
     Suspected {
         how: String,
         suspects: Vec<Culprit>,
@@ -51,7 +51,7 @@ impl Display for Failure {
                 let suspects: Vec<_> = suspects.iter().map(Culprit::to_string).collect();
                 write!(
                     f,
-                    "the worker {how} between calls; suspect a thread or a stray write of {}",
+                    "the worker {how} in no plugin's code; suspect a stray write of {}",
                     suspects.join(", or ")
                 )
             }
@@ -114,6 +114,17 @@ pub struct Fault {
     pub fallback: Option<String>,
 }
 
+impl Fault {
+    /// Stands for the hook of a fault that was in none.
+    const NO_HOOK: &str = "none";
+
+    /// A fault on a thread or in a signal handler of the instance's own.
+    pub fn outside_hooks(culprit: Culprit, message: String) -> Self {
+        let hook = Self::NO_HOOK.to_owned();
+        Self { culprit, hook, iteration: None, request: None, message, fallback: None }
+    }
+}
+
 impl Display for Culprit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} `{}` (plugin {})", self.kind, self.instance, self.plugin)
@@ -122,7 +133,10 @@ impl Display for Culprit {
 
 impl Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} failed in `{}`", self.culprit, self.hook)?;
+        match &*self.hook {
+            Self::NO_HOOK => write!(f, "{} failed on a thread of its own", self.culprit)?,
+            hook => write!(f, "{} failed in `{hook}`", self.culprit)?,
+        }
         if let Some(iteration) = self.iteration {
             write!(f, ", iteration {iteration}")?;
         }

@@ -10,6 +10,7 @@ mod input;
 mod kubernetes;
 mod logging;
 mod metrics;
+mod os_path;
 mod plugin;
 mod problem;
 mod process;

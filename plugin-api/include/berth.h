@@ -322,7 +322,7 @@ typedef struct BerthCluster {
   struct BerthStrSlice model_names;
   // By partition id. Partition 0 is "".
   struct BerthStrSlice partition_names;
-  // `largest[resource]`: the largest capacity among the nodes that have joined.
+  // `largest[resource]`: the largest capacity among the nodes that are neither ABSENT nor LOST.
   const int64_t *largest;
   // `capacity[resource][node]`.
   const int64_t *const *capacity;
@@ -379,8 +379,8 @@ typedef struct BerthDeclaration {
   uint32_t depends_on;
   // How many keys a score has; 1 by default. They are compared in order.
   uint32_t key_count;
-  // The keys of the request labels that belong to the shape. Keep them valid until this
-  // instance's next hook starts.
+  // The keys of the request labels that belong to the shape, at most 1,024. Keep them valid
+  // until this instance's next hook starts.
   struct BerthStrSlice label_keys;
 } BerthDeclaration;
 
@@ -568,8 +568,8 @@ typedef struct BerthPlugin {
 // A failed `create` has made no instance, so it must clean up itself: `destroy` is not called.
 #define BERTH_FAILED 1
 
-// This instance has no use for this optional hook. Berth treats it as null from now on.
-// From `create` it counts as OK, and from `score` as FAILED.
+// This instance has no use for this optional hook. Berth treats it as null from now on, and
+// ignores what it wrote. From `create` it counts as OK, and from `score` as FAILED.
 #define BERTH_UNUSED 2
 
 /* The one function that a plugin exports. */

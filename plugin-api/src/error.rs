@@ -35,7 +35,8 @@ impl Error {
         Self(Cause::Config(located.collect()))
     }
 
-    /// No failure: it tells Berth not to call this hook on this instance again.
+    /// No failure: it tells Berth not to call this hook on this instance again, and to ignore
+    /// what the hook wrote. From `start` it counts as success.
     pub fn unused() -> Self {
         Self(Cause::Unused)
     }
@@ -43,6 +44,11 @@ impl Error {
     /// With `?`, turns a hook off for good unless it is wanted.
     pub fn unused_unless(is_wanted: bool) -> Result {
         if is_wanted { Ok(()) } else { Err(Self::unused()) }
+    }
+
+    /// Succeeds if this only says that a hook is unused.
+    pub(crate) fn unless_unused(self) -> Result {
+        if matches!(self.0, Cause::Unused) { Ok(()) } else { Err(self) }
     }
 }
 

@@ -1,6 +1,8 @@
 //! `berth serve`, against a real etcd, kube-apiserver and kube-scheduler on loopback.
 
 mod accounting;
+mod isolating;
+mod lasting;
 mod operating;
 mod placing;
 mod recording;

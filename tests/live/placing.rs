@@ -28,7 +28,7 @@ fn a_scaffolded_plugin_decides_and_rack_spread_stays_right_across_a_reload() {
     kube.create((0..3).map(|index| pod(&format!("plain-{index}"), "1", json!({}))));
     assert!(kube.await_bound(3).values().all(|node| node == "d"));
     berth.await_metric(r#"bookings_total{result="bound"}"#, 3.0);
-    assert_eq!(berth.metric("shadow_disagreements_total"), Some(3.0));
+    berth.await_metric("shadow_disagreements_total", 3.0);
     assert_eq!(
         berth.metric(r#"operation_duration_seconds_count{name="doubter",operation="decision"}"#),
         Some(3.0)

@@ -61,7 +61,7 @@ fn assert_ejected(berth: &Berth, how: &str) {
         [Some(1.0); 2]
     );
     assert!(
-        berth.metric(r#"decisions_total{policy="spread",role="deciding",result="placed"}"#)
+        berth.metric(r#"decisions_total{policy="kube-default",role="deciding",result="placed"}"#)
             > Some(0.0)
     );
 }
@@ -71,11 +71,8 @@ fn assert_ejected(berth: &Berth, how: &str) {
 fn a_segfaulting_plugin_is_ejected_until_its_config_changes() {
     let (berth, kube) = survives(&faulty("segfault"), trigger);
     assert_ejected(&berth, "SIGSEGV");
-    berth.process.signal(Signal::HUP);
-    berth.await_metric(RELOADS, 1.0);
-    assert_eq!(berth.metric("plugin_ejected"), Some(1.0));
     kube.configure("policies.mine = { plugin = PUPPET, config.favourite = 'n7' }");
-    berth.await_metric(RELOADS, 2.0);
+    berth.await_metric(RELOADS, 1.0);
     assert_eq!(berth.filter(pod("x", "1", json!({})), &["n1", "n7"])["NodeNames"], json!(["n7"]));
     assert_eq!(berth.metric("plugin_ejected"), None);
 }
@@ -160,7 +157,7 @@ fn a_crash_after_a_bad_reload_restarts_from_the_last_good_config_and_libraries()
 
 #[test]
 #[ignore = "needs Kubernetes"]
-fn a_killed_worker_is_replaced_and_past_a_cap_spread_serves_alone() {
+fn a_killed_worker_is_replaced_and_past_a_cap_the_last_resort_serves_alone() {
     let kill = |berth: &Berth| {
         let worker = berth.worker();
         kill_process(worker, Signal::KILL).unwrap();
@@ -178,7 +175,7 @@ fn a_killed_worker_is_replaced_and_past_a_cap_spread_serves_alone() {
     (0..5).for_each(|_| kill(&berth));
     berth.await_metric("degraded", 1.0);
     assert_eq!(berth.metric(r#"decisions_total{policy="p""#), None);
-    // Packing has left a node empty, and `spread` prefers it to one in use.
+    // Packing has left a node empty, and `kube-default` prefers it to one in use.
     let used: Vec<_> = kube.await_bound(PODS).into_values().collect();
     let empty = (0..20).map(|index| format!("n{index}")).find(|name| !used.contains(name)).unwrap();
     let answer = berth.filter(pod("x", "1", json!({})), &[&used[0], &empty]);

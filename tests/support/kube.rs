@@ -15,8 +15,12 @@ pub struct Kube {
 
 impl Kube {
     pub fn up() -> Self {
-        let kube = Self { sandbox: Sandbox::new() };
-        kube.start_control_plane();
+        Self::up_in(Sandbox::new(), "")
+    }
+
+    pub fn up_in(sandbox: Sandbox, apiserver_flags: &str) -> Self {
+        let kube = Self { sandbox };
+        build::succeed(kube.script("up").env("KUBE_SANDBOX_APISERVER_FLAGS", apiserver_flags));
         kube.kubectl(&format!("apply -f {}", checkout().join("examples/kubernetes").display()));
         // Nothing would ever run it, and it would count as a pending pod.
         kube.kubectl("delete pod berth-observer --namespace berth-observer --force");
@@ -32,10 +36,6 @@ impl Kube {
         let mut command = self.sandbox.command(checkout().join("tests/support/kube-sandbox"));
         command.arg(verb).arg(self.sandbox.path("cluster"));
         command
-    }
-
-    fn start_control_plane(&self) {
-        build::succeed(&mut self.script("up"));
     }
 
     /// Writes `NAME.kubeconfig`, with the token of a service account. The admin's bypasses RBAC.
@@ -226,6 +226,16 @@ impl Berth {
             self.post("/filter", &json!({ "Pod": pod, "NodeNames": nodes }).to_string());
         assert_eq!(status, 200, "{body}");
         serde_json::from_str(&body).unwrap()
+    }
+
+    /// The one node that the filter answers with.
+    #[track_caller]
+    pub fn chosen(&self, pod: Value, nodes: &[&str]) -> String {
+        let answer = self.filter(pod, nodes);
+        match &answer["NodeNames"].as_array().unwrap()[..] {
+            [node] => node.as_str().unwrap().to_owned(),
+            _ => panic!("{answer}"),
+        }
     }
 
     /// The value of the first series that starts with `berth_` and then `series`.

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod apiserver;
 pub mod build;
 pub mod copy;
 pub mod kube;
@@ -8,6 +9,7 @@ mod sandbox;
 pub mod scenario;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use sandbox::{Ran, Running, Sandbox};
@@ -15,6 +17,12 @@ pub use sandbox::{Ran, Running, Sandbox};
 /// The root of the checkout.
 pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+/// The `berth` under test. `BERTH_BINARY` names another, such as that of an earlier release.
+pub fn binary() -> &'static str {
+    static OTHER: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("BERTH_BINARY").ok());
+    OTHER.as_deref().unwrap_or(env!("CARGO_BIN_EXE_berth"))
 }
 
 /// The directory of the public trace.

@@ -170,10 +170,10 @@ impl<'a> Model<'a> {
     fn offer(&mut self, index: usize) -> bool {
         let Scenario { nodes, requests, .. } = self.scenario;
         let request = &requests[index];
-        let joined =
-            || nodes.iter().zip(&self.states).filter(|(_, state)| **state != State::Absent);
+        let is_present = |state: &State| !matches!(state, State::Absent | State::Lost);
+        let present = || nodes.iter().zip(&self.states).filter(|(_, state)| is_present(state));
         let largest = [0, 1, 2, 3]
-            .map(|resource| joined().map(|(node, _)| node.capacity[resource]).max().unwrap_or(0));
+            .map(|resource| present().map(|(node, _)| node.capacity[resource]).max().unwrap_or(0));
         let mut by_node: Vec<Vec<&Resident>> = vec![Vec::new(); nodes.len()];
         self.residents.iter().for_each(|resident| by_node[resident.node].push(resident));
 

@@ -94,7 +94,7 @@ impl Sandbox {
 
     /// Starts `berth` with arguments that are split at spaces.
     pub fn start(&self, arguments: &str) -> Running {
-        Running::start(self.command(env!("CARGO_BIN_EXE_berth")).args(arguments.split_whitespace()))
+        Running::start(self.command(crate::support::binary()).args(arguments.split_whitespace()))
     }
 
     pub fn berth(&self, arguments: &str) -> Ran {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::check::{check, open_for_replay};
-use super::{ConfigArg, Global, output, print_as, write_report};
+use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
+use crate::process::Output;
 use crate::replay::{Comparison, Contender, Replay};
 use crate::report::html::DRAWN_POLICIES;
 
@@ -62,8 +63,9 @@ impl Compare {
         let comparison =
             Comparison { mode: config.workload.mode, policies: policies.collect(), seeds };
 
+        let is_stdout_taken = report.as_ref().is_some_and(Output::is_stdout);
         write_report(report, &comparison)?;
-        print_as(self.json, &comparison)?;
+        print_beside(is_stdout_taken, self.json, &comparison)?;
         let failures: Vec<_> =
             comparison.policies.into_iter().filter_map(|policy| policy.failure).collect();
         if failures.is_empty() { Ok(()) } else { Err(Failure::Plugins(failures.join("; "))) }

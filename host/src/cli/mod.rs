@@ -20,7 +20,7 @@ use serde::Serialize;
 use crate::config::HostConfig;
 use crate::conformance::Trial;
 use crate::failure::{Doing, Failure, Result};
-use crate::kubernetes::Serve;
+use crate::kubernetes::{Serve, Shadow};
 use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
@@ -94,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Worker { task } => match &*task {
             plugin::Describe::NAME => work::<plugin::Describe>(),
             Serve::NAME => work::<Serve>(),
+            Shadow::NAME => work::<Shadow>(),
             Trial::NAME => work::<Trial>(),
             Check::NAME => work::<Check>(),
             Explain::NAME => work::<Explain>(),
@@ -166,9 +167,20 @@ fn print(result: impl Display) -> Result {
 }
 
 fn print_as(json: bool, result: &(impl Display + Serialize)) -> Result {
-    if json {
-        print(serde_json::to_string_pretty(result).doing("write JSON")? + "\n")
-    } else {
-        print(result)
+    print(render(json, result)?)
+}
+
+/// Prints a result, on stderr if an output file takes stdout, so that a pipe gets only that file.
+fn print_beside(is_stdout_taken: bool, json: bool, result: &(impl Display + Serialize)) -> Result {
+    match is_stdout_taken {
+        true => write!(std::io::stderr(), "{}", render(json, result)?).doing("write the result"),
+        false => print_as(json, result),
+    }
+}
+
+fn render(json: bool, result: &(impl Display + Serialize)) -> Result<String> {
+    match json {
+        true => Ok(serde_json::to_string_pretty(result).doing("write JSON")? + "\n"),
+        false => Ok(result.to_string()),
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::check::{open_for_replay, stop_if_refused};
-use super::{ConfigArg, Global, output, print_as, write_report};
+use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::Result;
 use crate::problem::Problem;
 use crate::process::{Output, Session};
@@ -62,7 +62,8 @@ impl Run {
         let (session, replay) = self.which.open(global)?;
         let placements = output(self.placements.as_deref(), &session)?;
         let report = output(self.report.as_deref(), &session)?;
-        if self.report.is_some() && self.report == self.placements {
+        let on_stdout = placements.iter().chain(&report).filter(|file| file.is_stdout()).count();
+        if on_stdout > 1 || (self.report.is_some() && self.report == self.placements) {
             return Err(Problem::new("--report and --placements name the same file").into());
         }
         let files: Vec<_> = placements.iter().map(|output| &output.file).collect();
@@ -76,6 +77,6 @@ impl Run {
             &Comparison { mode: summary.mode, seeds: vec![summary.seed], policies },
         )?;
         placements.map(Output::commit).transpose()?;
-        print_as(self.json, &Summary { portrait: None, ..summary })
+        print_beside(on_stdout > 0, self.json, &Summary { portrait: None, ..summary })
     }
 }

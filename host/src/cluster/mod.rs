@@ -45,13 +45,18 @@ pub struct Cluster {
     pub changes: ChangeLog,
     order: NodeOrder,
     names: Names,
+    /// The ids in the order of their names, and each node's position in that.
+    by_name: Vec<NodeId>,
     name_order: Vec<u32>,
     /// `0, 1, 2, ...`, to lend out runs of consecutive ids.
     ids: Vec<NodeId>,
     /// `capacity[resource][node]`, and the same for `free`.
     capacity: Lists<i64>,
     free: Lists<i64>,
+    /// By resource: the largest capacity among the nodes that are present, and how many have it.
     largest: Vec<i64>,
+    nodes_with_largest: Vec<usize>,
+    present_nodes: usize,
     /// Sums over all nodes, by resource.
     total_capacity: Vec<i128>,
     total_used: Vec<i128>,
@@ -79,11 +84,14 @@ impl Cluster {
             changes: ChangeLog::default(),
             order,
             names: Names::default(),
+            by_name: Vec::new(),
             name_order: Vec::new(),
             ids: Vec::new(),
             capacity: Lists::default(),
             free: Lists::default(),
             largest: Vec::new(),
+            nodes_with_largest: Vec::new(),
+            present_nodes: 0,
             total_capacity: Vec::new(),
             total_used: Vec::new(),
             nodes_in_use: 0,
@@ -109,6 +117,7 @@ impl Cluster {
             self.capacity.push(vec![0; self.len()]);
             self.free.push(vec![0; self.len()]);
             self.largest.push(0);
+            self.nodes_with_largest.push(self.present_nodes);
             self.total_capacity.push(0);
             self.total_used.push(0);
         }
@@ -130,29 +139,45 @@ impl Cluster {
             self.model.push(0);
             self.partition.push(0);
             self.open_partition.push(fit::CLOSED);
-            self.state.push(state);
+            self.state.push(NodeState::Absent);
             self.labels.push(Labels::default());
             self.label_views.push(abi::Slice::new(&[]));
             self.residents.push(Vec::new());
             self.resident_views.push(Vec::new());
             self.changes.add_node();
             self.describe(node, spec);
+            self.set_state(node, state);
         }
-        let mut by_name: Vec<_> = self.names.iter().zip(0usize..).collect();
-        by_name.sort_unstable();
-        self.name_order.resize(by_name.len(), 0);
-        for (position, (_, node)) in (0..).zip(by_name) {
-            self.name_order[node] = position;
-        }
-        self.measure_largest();
+        self.sort_names();
         self.changes.record_all();
+    }
+
+    /// Sorts the names that are new into the others.
+    fn sort_names(&mut self) {
+        let name = |node: &NodeId| self.names.get(*node);
+        let first_moved = match self.ids[self.by_name.len()..] {
+            [node] => {
+                let position = self.by_name.partition_point(|other| name(other) < name(&node));
+                self.by_name.insert(position, node);
+                position
+            }
+            _ => {
+                let mut named: Vec<_> = self.names.iter().zip(0..).collect();
+                named.sort_unstable();
+                self.by_name = named.into_iter().map(|(_, node)| node).collect();
+                0
+            }
+        };
+        self.name_order.resize(self.by_name.len(), 0);
+        for (position, node) in (0..).zip(&self.by_name).skip(first_moved) {
+            self.name_order[*node as usize] = position;
+        }
     }
 
     /// Changes a node's capacity, model, partition and labels. Its residents stay.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) {
         self.cover_resources();
         self.describe(node, spec);
-        self.measure_largest();
     }
 
     /// Whether `update_node` would change nothing.
@@ -167,10 +192,14 @@ impl Cluster {
     fn describe(&mut self, node: NodeId, spec: NodeSpec) {
         let index = node as usize;
         for resource in 0..self.largest.len() {
-            let growth = spec.capacity.of(resource) - self.capacity[resource][index];
+            let (before, after) = (self.capacity[resource][index], spec.capacity.of(resource));
+            let growth = after - before;
             self.capacity.edit(resource, |column| column[index] += growth);
             self.free.edit(resource, |column| column[index] += growth);
             self.total_capacity[resource] += i128::from(growth);
+            if self.state[index].is_present() {
+                self.follow_largest(resource, Some(before), Some(after));
+            }
         }
         let mut devices = vec![WHOLE_DEVICE; (spec.capacity.of(GPU) / WHOLE_DEVICE) as usize];
         for resident in &self.residents[index] {
@@ -187,22 +216,38 @@ impl Cluster {
     pub fn set_state(&mut self, node: NodeId, state: NodeState) {
         let previous = std::mem::replace(&mut self.state[node as usize], state);
         self.closures += u64::from(previous == NodeState::Running);
-        let is_larger =
-            |resource: usize| self.capacity[resource][node as usize] > self.largest[resource];
-        if previous == NodeState::Absent && (0..self.largest.len()).any(is_larger) {
-            self.measure_largest();
+        if previous.is_present() != state.is_present() {
+            self.present_nodes += usize::from(state.is_present());
+            self.present_nodes -= usize::from(previous.is_present());
+            for resource in 0..self.largest.len() {
+                let capacity = self.capacity(node, resource);
+                let [left, joined] =
+                    [previous, state].map(|state| state.is_present().then_some(capacity));
+                self.follow_largest(resource, left, joined);
+            }
         }
         self.refresh(node);
     }
 
-    fn measure_largest(&mut self) {
-        for resource in 0..self.largest.len() {
-            let nodes = self.capacity[resource].iter().zip(&self.state);
-            let joined = nodes.filter(|(_, state)| **state != NodeState::Absent);
-            let largest = joined.map(|(capacity, _)| *capacity).max().unwrap_or(0);
-            if std::mem::replace(&mut self.largest[resource], largest) != largest {
-                self.changes.record_all();
+    /// Takes note that one capacity has left those of the present nodes, and another has joined
+    /// them. The columns must show that already. They are scanned only when the last of the
+    /// largest has left.
+    fn follow_largest(&mut self, resource: usize, left: Option<i64>, joined: Option<i64>) {
+        let (before, count) = (self.largest[resource], self.nodes_with_largest[resource]);
+        let count = count + usize::from(joined == Some(before)) - usize::from(left == Some(before));
+        let (largest, count) = match joined {
+            Some(capacity) if capacity > before => (capacity, 1),
+            _ if count > 0 => (before, count),
+            _ => {
+                let nodes = self.capacity[resource].iter().zip(&self.state);
+                let present = nodes.filter(|(_, state)| state.is_present()).map(|(size, _)| *size);
+                let largest = present.clone().max().unwrap_or(0);
+                (largest, present.filter(|capacity| *capacity == largest).count())
             }
+        };
+        (self.largest[resource], self.nodes_with_largest[resource]) = (largest, count);
+        if largest != before {
+            self.changes.record_all();
         }
     }
 
@@ -299,6 +344,16 @@ impl Cluster {
 
     pub fn residents(&self, node: NodeId) -> &[Rc<Placement>] {
         &self.residents[node as usize]
+    }
+
+    /// How many nodes are neither absent nor lost.
+    pub fn present_nodes(&self) -> usize {
+        self.present_nodes
+    }
+
+    /// By resource: the largest capacity among those.
+    pub fn largest(&self) -> &[i64] {
+        &self.largest
     }
 
     pub fn closures(&self) -> u64 {

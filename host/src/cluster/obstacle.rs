@@ -112,6 +112,9 @@ impl Constraint {
                         format!(", but at most {} on one device", words(room))
                     }
                     GPU => format!(", but {} idle devices", room.max(0) / WHOLE_DEVICE),
+                    MEMORY if words(free) == words(needed) => {
+                        format!(", which is {} too little", words(needed - free))
+                    }
                     _ => String::new(),
                 };
                 format!(

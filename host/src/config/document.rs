@@ -17,11 +17,21 @@ const MAX_CONFIG_MIB: u64 = 1;
 /// The text of a config. It is read once, so that every worker sees the same.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ConfigFile {
+    #[serde(with = "crate::os_path")]
     pub path: PathBuf,
+    /// Found before any plugin has had a chance to change the working directory.
+    #[serde(with = "crate::os_path")]
+    pub absolute_directory: PathBuf,
     pub text: String,
 }
 
 impl ConfigFile {
+    pub fn new(path: PathBuf, text: String) -> Self {
+        let directory = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
+        let absolute_directory = std::path::absolute(&directory).unwrap_or(directory);
+        Self { path, absolute_directory, text }
+    }
+
     /// A directory stands for the `berth.toml` in it.
     pub fn locate(path: &Path) -> PathBuf {
         if path.is_dir() { path.join("berth.toml") } else { path.to_owned() }
@@ -30,7 +40,7 @@ impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let path = &Self::locate(path);
         match read_text(path, MAX_CONFIG_MIB) {
-            Ok(text) => Ok(Self { path: path.to_owned(), text }),
+            Ok(text) => Ok(Self::new(path.to_owned(), text)),
             Err(problem) if !path.exists() => {
                 Err(problem.help("`berth init` writes a config to start from"))
             }

@@ -64,7 +64,7 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
         keeps_soft_preferences: section
             .choice("soft_preferences", &[("keep", true), ("ignore", false)])
             .unwrap_or(true),
-        booking_timeout: section.timeout("booking_timeout").unwrap_or(30 * SECOND),
+        booking_timeout: section.timeout("booking_timeout").unwrap_or(3600 * SECOND),
         record_limit: record_limit.unwrap_or(64 << 20),
     }
 }

@@ -22,6 +22,9 @@ pub use section::unknown_key;
 use crate::cluster::PolicyId;
 use crate::problem::{Problem, suggest};
 
+/// Live, this decides when no configured policy can. It is what the cluster would do without Berth.
+pub const LAST_RESORT: &str = "kube-default";
+
 pub struct Config {
     pub document: Document,
     pub seed: u64,
@@ -37,7 +40,7 @@ pub struct Config {
     pub host: HostConfig,
     pub extended_metrics: bool,
     pub kubernetes: KubernetesConfig,
-    /// Live: the bundled `spread`, on which every chain of fallbacks ends.
+    /// Live: the instance of [`LAST_RESORT`], on which every chain of fallbacks ends.
     pub last_resort: Option<PolicyId>,
 }
 
@@ -100,8 +103,9 @@ impl Config {
 
     /// Makes sure that something decides, whichever policies fail.
     pub fn add_last_resort(&mut self) {
-        let names =
-            ["spread".to_owned()].into_iter().chain((2..).map(|number| format!("spread-{number}")));
+        let names = [LAST_RESORT.to_owned()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{LAST_RESORT}-{number}")));
         let name = names
             .into_iter()
             .find(|name| self.plugins().all(|plugin| plugin.name != *name))
@@ -110,7 +114,7 @@ impl Config {
         self.policies.iter_mut().for_each(|policy| _ = policy.fallback.get_or_insert(id));
         let plugin = PluginConfig::implied(
             &name,
-            "spread",
+            LAST_RESORT,
             Pointer::default().child("policies").child(&name),
         );
         self.policies.push(PolicyConfig {

@@ -1,12 +1,13 @@
 //! `[policies.NAME]` and `[[interceptors]]`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
 use super::section::Section;
 use super::{Document, Pointer, deciding_policy};
 use crate::cluster::{PolicyId, Time};
+use crate::failure::Culprit;
 use crate::problem::Problem;
 
 /// The most policies, and the most interceptors, in one config.
@@ -46,6 +47,13 @@ pub struct PolicyConfig {
     pub expected_workload: Option<PathBuf>,
     pub sorting: Sorting,
     pub shadow: bool,
+}
+
+impl PolicyConfig {
+    pub fn culprit(&self) -> Culprit {
+        let (instance, plugin) = (self.plugin.name.clone(), self.plugin.source.clone());
+        Culprit { kind: "policy".into(), instance, plugin: plugin.unwrap_or_default() }
+    }
 }
 
 /// How the list of a sorted policy is kept and walked.
@@ -173,14 +181,24 @@ pub(super) fn interceptors(
     interceptors
 }
 
-/// `audit` for `audit`, `audit@1.0.0` and `vendor/libaudit.so`.
+/// The plugin's name without its version, so that an upgrade keeps the labels of its metrics.
 fn name_after(source: &str) -> String {
-    let stem = Path::new(source.split('@').next().unwrap_or(source))
-        .file_stem()
-        .unwrap_or_default()
-        .to_string_lossy();
-    let is_library = source.ends_with(".so") || source.ends_with(".dylib");
-    stem.strip_prefix("lib").filter(|_| is_library).unwrap_or(&stem).to_owned()
+    let file = source.rsplit('/').next().unwrap_or(source);
+    let ending = [".so", ".dylib"].into_iter().find_map(|ending| {
+        file.strip_suffix(ending).or_else(|| Some(file.split_once(&format!("{ending}."))?.0))
+    });
+    let stem = ending.map_or(file, |stem| stem.strip_prefix("lib").unwrap_or(stem));
+    let is_version = |text: &str| {
+        let text = text.strip_prefix('v').unwrap_or(text);
+        let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
+        rest.len() < text.len()
+            && rest.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric))
+    };
+    // A plugin's name has no `.` or `@`, but it may have `-` and digits.
+    let end = stem.char_indices().find(|(at, c)| {
+        *at > 0 && (matches!(c, '.' | '@') || matches!(c, '-' | '_') && is_version(&stem[at + 1..]))
+    });
+    end.map_or(stem, |(at, _)| &stem[..at]).to_owned()
 }
 
 fn refuse_excess(tables: &mut Vec<Section>, what: &str) {
@@ -189,4 +207,27 @@ fn refuse_excess(tables: &mut Vec<Section>, what: &str) {
             .refuse_table(Problem::new(format!("there can be at most {MAX_INSTANCES} {what}")));
     }
     tables.drain(MAX_INSTANCES.min(tables.len())..).for_each(Section::skip);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interceptor_is_named_after_its_plugin_without_a_version() {
+        for (source, name) in [
+            ("audit", "audit"),
+            ("audit@1.0.0", "audit"),
+            ("audit-0.1.0.berth", "audit"),
+            ("dist/audit-log-2.0.0-rc.1.berth", "audit-log"),
+            ("audit-2-v1.4.berth", "audit-2"),
+            ("library-2.berth", "library-2"),
+            ("vendor@2/libaudit.so", "audit"),
+            ("./libaudit.so.1.2", "audit"),
+            ("libaudit-1.2.0.so", "audit"),
+            ("libaudit.1.dylib", "audit"),
+        ] {
+            assert_eq!(name_after(source), name, "{source}");
+        }
+    }
 }

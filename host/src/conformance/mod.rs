@@ -122,10 +122,8 @@ impl<'a> Subject<'a> {
                 extracted.insert(0, Some(bystander.clone()));
             }
         }
-        let file = ConfigFile {
-            path: self.config_dir.join("conformance.toml"),
-            text: toml::to_string(&root).doing("write a config")?,
-        };
+        let text = toml::to_string(&root).doing("write a config")?;
+        let file = ConfigFile::new(self.config_dir.join("conformance.toml"), text);
         let setup = Setup { file, extracted, needs_default: false, is_live: false };
         Ok(Trial {
             setup,

@@ -178,12 +178,10 @@ impl Events {
         for entry in scene.journal {
             match entry {
                 Entry::Decided(decision) => {
-                    let instance = decision
-                        .by
-                        .and_then(|by| scene.policies.seat(by.policy))
-                        .map(|seat| seat.instance());
+                    let policies = scene.policies;
+                    let decider = decision.by.map(|by| by.policy);
                     decisions.push(decision.view(
-                        instance.map_or(["", ""], |instance| [instance.name(), &instance.sha256]),
+                        decider.map_or(["", ""], |id| [policies.name(id), &policies.hashes[id]]),
                     ));
                 }
                 Entry::Released(placement, reason) => releases.push(reason.view(placement)),

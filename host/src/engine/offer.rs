@@ -7,7 +7,7 @@ use super::select::Selector;
 use super::waiting::Likeness;
 use super::{Choice, Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason, Scope};
 use crate::cluster::{Cluster, Devices, Job, NodeId, Placement, Request, Time};
-use crate::plugin::{Dependence, Hook};
+use crate::plugin::Dependence;
 
 impl Engine {
     /// Makes a job of a request, and counts it in the learned mix.
@@ -133,8 +133,10 @@ impl Engine {
             .1)
     }
 
-    fn consult_shadows(&mut self, job: &Rc<Job>, scope: Scope, decided: Choice) -> Result {
+    /// Asks each shadow, and counts whether it agrees with the answer that was `decided`.
+    pub fn consult_shadows(&mut self, job: &Rc<Job>, scope: Scope, decided: Choice) -> Result {
         let (now, mut from) = (self.now, 0);
+        self.board.set_request(&job.name);
         while let Some(policy) = self.policies.next_shadow(from) {
             from = policy + 1;
             let Some((choice, devices)) =
@@ -266,11 +268,8 @@ fn node_and_devices(
     let has_choice = !devices.is_empty()
         && devices.len() == shape.device_count()
         && cluster.check_devices(shape, node, &devices).is_ok();
-    if has_choice && policy.choose_devices(&cluster.view(now), job, node, &mut devices)? {
-        devices.sort_unstable();
-        cluster
-            .check_devices(shape, node, &devices)
-            .map_err(|why| policy.instance.fault(Hook::ChooseDevices, why))?;
+    if has_choice {
+        policy.choose_devices(&cluster.view(now), job, node, &mut devices)?;
     }
     Ok((choice, devices))
 }

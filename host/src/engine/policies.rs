@@ -41,6 +41,8 @@ pub struct Policies {
     seats: Vec<Option<Seat>>,
     /// The name and the fallback of each, which outlast a seat.
     names: Vec<(String, Option<PolicyId>)>,
+    /// The hash of each one's plugin.
+    pub(super) hashes: Vec<String>,
     default: PolicyId,
     /// Whether `default` is in charge even of requests that name another.
     is_forced: bool,
@@ -60,6 +62,7 @@ impl Policies {
     ) -> Self {
         Self {
             seats,
+            hashes: vec![String::new(); names.len()],
             names,
             default,
             is_forced,

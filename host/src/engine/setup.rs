@@ -17,6 +17,8 @@ pub struct Casting {
     pub ignore_fallbacks: bool,
     /// The policies that requests name, where that is known. The rest then sit out.
     pub named: Option<Vec<PolicyId>>,
+    /// These policies run in other processes.
+    pub elsewhere: Vec<PolicyId>,
     pub exhaustive: bool,
     /// Treats every policy as depending on anything, to show whether it reads more than it declares.
     pub ignore_declarations: bool,
@@ -68,6 +70,9 @@ impl Plugins {
             config.policies.iter().zip(policy_files).enumerate().map(|(id, (policy, file))| {
                 // A mistake in a policy that sits out is still reported, unless another was forced.
                 let file = file.as_ref().filter(|_| has_part[id] || casting.forced.is_none())?;
+                if casting.elsewhere.contains(&id) {
+                    return None;
+                }
                 let mut instance = load_policy(policy, file, environment)
                     .map_err(|found| problems.extend(found))
                     .ok()?;
@@ -89,7 +94,10 @@ impl Plugins {
                     wake_at: None,
                 })
             });
-        let policies = Policies::new(seats.collect(), names, default, casting.forced.is_some());
+        let mut policies = Policies::new(seats.collect(), names, default, casting.forced.is_some());
+        for (hash, file) in policies.hashes.iter_mut().zip(policy_files) {
+            file.iter().for_each(|file| hash.clone_from(&file.sha256));
+        }
 
         let mut interceptors = Chain::default();
         let usual = if environment.is_live { OnFailure::Disable } else { OnFailure::Stop };

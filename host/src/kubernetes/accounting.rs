@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::objects::{Container, Pod, PodSpec, PodStatus, Quantities};
 
 /// By Kubernetes' name for the resource: thousandths of a core for `cpu`, and else whole units.
 pub type Resources = BTreeMap<String, i64>;
@@ -16,7 +17,7 @@ const MAX_AMOUNT: i128 = 1 << 50;
 struct Exact(BTreeMap<String, i128>);
 
 impl Exact {
-    fn of(quantities: Option<&BTreeMap<String, Quantity>>) -> Self {
+    fn of(quantities: Option<&Quantities>) -> Self {
         Self(
             quantities
                 .into_iter()
@@ -63,30 +64,28 @@ fn thousandths(quantity: &str) -> Option<i128> {
     Some((number.parse::<f64>().ok()? * (scale * 1000.0) - 1e-4).ceil() as i128)
 }
 
-pub fn allocatable(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
-    Exact::of(quantities).rounded()
+pub fn allocatable(quantities: &Quantities) -> Resources {
+    Exact::of(Some(quantities)).rounded()
 }
 
 /// With 1 of `pods`, since their number on a node is a limit too.
-pub fn requests(pod: &Pod) -> Resources {
-    let Some(spec) = &pod.spec else { return Resources::new() };
-    let mut total = of_containers(spec, pod.status.as_ref());
-    let whole_pod =
-        Exact::of(spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()));
+pub fn requests(Pod { spec, status, .. }: &Pod) -> Resources {
+    let mut total = of_containers(spec, status);
+    let whole_pod = Exact::of(spec.resources.requests.as_ref());
     total.0.extend(
         whole_pod.0.into_iter().filter(|(name, _)| {
             matches!(&**name, "cpu" | "memory") || name.starts_with("hugepages-")
         }),
     );
-    let mut requests = total.plus(&Exact::of(spec.overhead.as_ref())).rounded();
+    let mut requests = total.plus(&Exact::of(Some(&spec.overhead))).rounded();
     requests.insert("pods".into(), 1);
     requests
 }
 
-fn of_containers(spec: &PodSpec, status: Option<&PodStatus>) -> Exact {
+fn of_containers(spec: &PodSpec, status: &PodStatus) -> Exact {
     let (mut sidecars, mut start_up) = (Exact::default(), Exact::default());
-    for container in spec.init_containers.iter().flatten() {
-        if container.restart_policy.as_deref() == Some("Always") {
+    for container in &spec.init_containers {
+        if container.restart_policy == "Always" {
             sidecars = sidecars.plus(&while_running(container, status));
         } else {
             start_up = start_up.at_least(&asked(container).plus(&sidecars));
@@ -99,24 +98,19 @@ fn of_containers(spec: &PodSpec, status: Option<&PodStatus>) -> Exact {
 }
 
 fn asked(container: &Container) -> Exact {
-    Exact::of(container.resources.as_ref().and_then(|resources| resources.requests.as_ref()))
+    Exact::of(container.resources.requests.as_ref())
 }
 
 /// During a resize, a container holds the most of what it had, was granted, and now asks for.
-fn while_running(container: &Container, status: Option<&PodStatus>) -> Exact {
-    let statuses = status
-        .into_iter()
-        .flat_map(|status| [&status.container_statuses, &status.init_container_statuses])
-        .flatten()
-        .flatten();
+fn while_running(container: &Container, status: &PodStatus) -> Exact {
+    let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
     let own = statuses
         .filter(|status| status.name == container.name)
         .find_map(|status| Some((status.resources.as_ref()?, &status.allocated_resources)));
     let Some((actual, allocated)) = own else { return asked(container) };
-    let held = Exact::of(actual.requests.as_ref()).at_least(&Exact::of(allocated.as_ref()));
-    let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
-    let is_infeasible = conditions.any(|condition| {
-        condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible")
+    let held = Exact::of(actual.requests.as_ref()).at_least(&Exact::of(Some(allocated)));
+    let is_infeasible = status.conditions.iter().any(|condition| {
+        condition.r#type == "PodResizePending" && condition.reason == "Infeasible"
     });
     if is_infeasible { held } else { held.at_least(&asked(container)) }
 }

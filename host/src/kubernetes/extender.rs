@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use serde::{Deserialize, Serialize};
 
 use super::facts::{PodFacts, has_soft_preferences, tolerates};
 use super::model::{Model, present};
+use super::objects::Pod;
 use crate::cluster::{Job, NodeId};
-use crate::engine::{Choice, Engine, Scope};
+use crate::engine::{Engine, Scope};
 use crate::failure::Result;
 
 /// Far above what a scheduler can have in flight.
@@ -57,39 +57,66 @@ impl Handling {
 pub struct Filtered {
     pub handling: Handling,
     pub body: Vec<u8>,
+    /// Present if a policy was asked.
+    pub offer: Option<Offer>,
 }
 
-fn reply<'a>(handling: Handling, names: impl Iterator<Item = &'a str>, error: String) -> Filtered {
-    Filtered {
-        handling,
-        body: serde_json::to_vec(&Answer { node_names: names.collect(), error })
-            .expect("text can be written"),
+/// What the policy in charge was asked about a pod, and what it answered.
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    pub pod: PodFacts,
+    /// Each tier of nodes that it was offered, with the one that it took.
+    pub tiers: Vec<(NodeSet, Option<NodeId>)>,
+}
+
+impl Offer {
+    pub fn chosen(&self) -> Option<NodeId> {
+        self.tiers.last()?.1
     }
+}
+
+/// A bit for each node, which is cheap to send to a shadow.
+#[derive(Serialize, Deserialize)]
+pub struct NodeSet(Vec<u64>);
+
+impl NodeSet {
+    fn of(nodes: &[NodeId], node_count: usize) -> Self {
+        let mut words = vec![0; node_count.div_ceil(64)];
+        nodes.iter().for_each(|node| words[*node as usize / 64] |= 1 << (node % 64));
+        Self(words)
+    }
+
+    pub fn ids(&self) -> Vec<NodeId> {
+        let all = 0..64 * self.0.len() as NodeId;
+        all.filter(|node| self.0[*node as usize / 64] >> (node % 64) & 1 == 1).collect()
+    }
+}
+
+fn answer<'a>(names: impl Iterator<Item = &'a str>, error: String) -> Vec<u8> {
+    serde_json::to_vec(&Answer { node_names: names.collect(), error }).expect("text can be written")
 }
 
 /// An empty list, even with every node marked unresolvable, would let kube-scheduler preempt on the
 /// nodes that it never offered us. An error only has it try again later.
-fn say_no(handling: Handling, why: String) -> Filtered {
-    reply(handling, std::iter::empty(), why)
+pub fn error_answer(why: String) -> Vec<u8> {
+    answer(std::iter::empty(), why)
 }
 
-/// `on_booking` is told of the pod if a node is booked for it.
-pub fn filter(
-    model: &mut Model,
-    engine: &mut Engine,
-    call: Call,
-    on_booking: impl FnOnce(&PodFacts),
-) -> Result<Filtered> {
+fn invalid(why: String) -> Result<Filtered> {
+    Ok(Filtered { handling: Handling::Invalid, body: error_answer(why), offer: None })
+}
+
+pub fn filter(model: &mut Model, engine: &mut Engine, call: Call) -> Result<Filtered> {
     let Some(names) = &call.node_names else {
-        return Ok(say_no(
-            Handling::Invalid,
+        return invalid(
             "Berth needs NodeNames: set nodeCacheCapable: true for its extender".into(),
-        ));
+        );
     };
-    let as_it_came =
-        |handling| Ok(reply(handling, names.iter().map(|name| &*name.0), String::new()));
-    let (settings, no_spec) = (&model.translator.config.kubernetes, PodSpec::default());
-    let spec = call.pod.spec.as_ref().unwrap_or(&no_spec);
+    let as_it_came = |handling| {
+        let body = answer(names.iter().map(|name| &*name.0), String::new());
+        Ok(Filtered { handling, body, offer: None })
+    };
+    let (settings, spec) = (&model.translator.config.kubernetes, &call.pod.spec);
     if spec.scheduler_name.as_ref() != Some(&settings.scheduler_name) {
         return as_it_came(Handling::OtherScheduler);
     }
@@ -110,56 +137,50 @@ pub fn filter(
         known.iter().copied().partition(is_shunned)
     };
 
-    let facts = PodFacts::from(call.pod);
-    if facts.uid.is_empty() || model.is_bound(&facts.uid) || model.unbound() >= MAX_UNBOUND_PODS {
-        return Ok(say_no(
-            Handling::Invalid,
-            format!(
-                "the pod has no UID or is bound already, or {MAX_UNBOUND_PODS} others are being bound"
-            ),
-        ));
+    let pod = PodFacts::from(call.pod);
+    if pod.uid.is_empty() || !model.may_be_pending(&pod.uid) {
+        return invalid("the pod has no UID, or is bound or deleted already".into());
     }
-    let job = model.begin_offer(engine, &facts)?;
+    if model.unbound() >= MAX_UNBOUND_PODS {
+        return invalid(format!("{MAX_UNBOUND_PODS} other pods are being bound"));
+    }
+    let job = model.begin_offer(engine, &pod)?;
     engine.prepare_offers()?;
-    let (handling, nodes) = match is_soft {
-        true => (Handling::SoftPreferences, engine.acceptable(&job, &known)?),
-        false => (
-            Handling::Placed,
-            first_choice(engine, &job, [&preferred, &shunned])?.into_iter().collect(),
-        ),
+    let mut offer = Offer { pod, tiers: Vec::new() };
+    let (handling, nodes) = if is_soft {
+        (Handling::SoftPreferences, engine.acceptable(&job, &known)?)
+    } else {
+        offer.tiers = offer_tiers(engine, &job, [&preferred, &shunned])?;
+        (Handling::Placed, offer.chosen().into_iter().collect())
     };
-    let is_booked = handling == Handling::Placed && !nodes.is_empty();
-    if is_booked {
-        on_booking(&facts);
-    }
-    model.end_offer(
-        engine,
-        facts,
-        Rc::clone(&job),
-        is_booked,
-        engine.now() + settings.booking_timeout,
-    );
-    if nodes.is_empty() {
-        return refusal(engine, job, &known);
-    }
-    Ok(reply(handling, nodes.iter().map(|node| engine.cluster.name(*node)), String::new()))
+    model.end_offer(engine, offer.pod.clone(), Rc::clone(&job), offer.chosen().is_some());
+    let names = nodes.iter().map(|node| engine.cluster.name(*node));
+    let (handling, body) = match nodes.is_empty() {
+        false => (handling, answer(names, String::new())),
+        true => (Handling::Refused, error_answer(refuse(engine, job, &known)?)),
+    };
+    Ok(Filtered { handling, body, offer: Some(offer) })
 }
 
 /// Offers each tier of nodes in turn, until the policy takes one.
-fn first_choice(
+fn offer_tiers(
     engine: &mut Engine,
     job: &Rc<Job>,
     tiers: [&[NodeId]; 2],
-) -> Result<Option<NodeId>> {
+) -> Result<Vec<(NodeSet, Option<NodeId>)>> {
+    let mut answers = Vec::new();
     for nodes in tiers.into_iter().filter(|nodes| !nodes.is_empty()) {
-        if let Choice::Node(node) = engine.offer(job, Scope::Vetted(nodes))? {
-            return Ok(Some(node));
+        let chosen = engine.offer(job, Scope::Vetted(nodes))?.node();
+        answers.push((NodeSet::of(nodes, engine.cluster.len()), chosen));
+        if chosen.is_some() {
+            break;
         }
     }
-    Ok(None)
+    Ok(answers)
 }
 
-fn refusal(engine: &mut Engine, job: Rc<Job>, offered: &[NodeId]) -> Result<Filtered> {
+/// Declares the job unplaced, and says why.
+fn refuse(engine: &mut Engine, job: Rc<Job>, offered: &[NodeId]) -> Result<String> {
     let reason = engine.refusal_reason(&job, offered[0])?;
     let example = reason.map_or_else(String::new, |why| {
         format!("; {}: {}", engine.cluster.name(offered[0]), &why[..why.floor_char_boundary(500)])
@@ -170,5 +191,5 @@ fn refusal(engine: &mut Engine, job: Rc<Job>, offered: &[NodeId]) -> Result<Filt
         offered.len()
     );
     engine.give_up(job)?;
-    Ok(say_no(Handling::Refused, why))
+    Ok(why)
 }

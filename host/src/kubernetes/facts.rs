@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
 use serde::{Deserialize, Serialize};
 
 use super::accounting::{self, Resources};
+use super::objects::{Node, Pod, PodSpec};
 use crate::cluster::Time;
 
 const QUEUE_ANNOTATION: &str = "berth/queue";
@@ -40,23 +40,19 @@ pub struct NodeFacts {
 }
 
 impl From<Node> for NodeFacts {
-    fn from(node: Node) -> Self {
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    fn from(Node { metadata, spec, status }: Node) -> Self {
         let is_unready = status
             .conditions
             .iter()
-            .flatten()
-            .any(|condition| condition.type_ == "Ready" && condition.status != "True");
+            .any(|condition| condition.r#type == "Ready" && condition.status != "True");
         let soft_taints =
-            spec.taints.into_iter().flatten().filter(|taint| taint.effect == "PreferNoSchedule");
+            spec.taints.into_iter().filter(|taint| taint.effect == "PreferNoSchedule");
         Self {
-            name: node.metadata.name.unwrap_or_default(),
-            allocatable: accounting::allocatable(status.allocatable.as_ref()),
-            labels: node.metadata.labels.unwrap_or_default(),
-            is_closed: spec.unschedulable == Some(true) || is_unready,
-            soft_taints: soft_taints
-                .map(|taint| (taint.key, taint.value.unwrap_or_default()))
-                .collect(),
+            name: metadata.name,
+            allocatable: accounting::allocatable(&status.allocatable),
+            labels: metadata.labels,
+            is_closed: spec.unschedulable || is_unready,
+            soft_taints: soft_taints.map(|taint| (taint.key, taint.value)).collect(),
         }
     }
 }
@@ -78,38 +74,39 @@ pub struct PodFacts {
     pub node: Option<String>,
     /// Succeeded or Failed, and so holding nothing.
     pub has_ended: bool,
-    /// A scheduler has tried it, and found no node.
-    pub had_to_wait: bool,
+    /// Its `resourceVersion`.
+    pub version: u64,
+    /// Why a scheduler's last attempt at it failed.
+    pub failed_attempt: Option<String>,
 }
 
 impl From<Pod> for PodFacts {
     fn from(pod: Pod) -> Self {
         let requests = accounting::requests(&pod);
-        let (metadata, spec, status) =
-            (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
-        let controller =
-            metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-        let mut annotations = metadata.annotations.unwrap_or_default();
+        let Pod { mut metadata, spec, status } = pod;
+        let controller = metadata.owner_references.iter().find(|owner| owner.controller);
+        // A policy's refusal, and a binding that failed, reach the pod as an error.
+        let failed_attempt = status.conditions.into_iter().find(|condition| {
+            condition.r#type == "PodScheduled"
+                && matches!(&*condition.reason, "Unschedulable" | "SchedulerError")
+        });
         Self {
-            uid: metadata.uid.unwrap_or_default(),
-            namespace: metadata.namespace.unwrap_or_default(),
-            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid,
+            namespace: metadata.namespace,
+            name: metadata.name,
             owner: controller
                 .map_or_else(String::new, |owner| format!("{}/{}", owner.kind, owner.name)),
-            labels: metadata.labels.unwrap_or_default(),
-            selector: spec.node_selector.unwrap_or_default(),
+            labels: metadata.labels,
+            selector: spec.node_selector,
             requests,
-            priority: spec.priority.unwrap_or(0),
-            queue: annotations.remove(QUEUE_ANNOTATION),
-            policy: annotations.remove(POLICY_ANNOTATION),
+            priority: spec.priority,
+            queue: metadata.annotations.remove(QUEUE_ANNOTATION),
+            policy: metadata.annotations.remove(POLICY_ANNOTATION),
             scheduler: spec.scheduler_name.unwrap_or_else(|| "default-scheduler".into()),
-            node: spec.node_name.filter(|name| !name.is_empty()),
-            has_ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-            had_to_wait: status.conditions.iter().flatten().any(|condition| {
-                condition.type_ == "PodScheduled"
-                    // A policy's refusal reaches the pod as an error.
- && matches!(condition.reason.as_deref(), Some("Unschedulable" | "SchedulerError"))
-            }),
+            node: Some(spec.node_name).filter(|name| !name.is_empty()),
+            has_ended: matches!(&*status.phase, "Succeeded" | "Failed"),
+            version: metadata.resource_version.parse().unwrap_or(0),
+            failed_attempt: failed_attempt.map(|condition| condition.message),
         }
     }
 }
@@ -127,7 +124,7 @@ impl PodFacts {
 
 /// Whether the pod has wishes that only kube-scheduler's own scoring would honour.
 pub fn has_soft_preferences(spec: &PodSpec) -> bool {
-    let affinity = spec.affinity.clone().unwrap_or_default();
+    let affinity = spec.affinity.clone();
     let preferred = [
         affinity
             .node_affinity
@@ -146,12 +143,11 @@ pub fn has_soft_preferences(spec: &PodSpec) -> bool {
         || spec
             .topology_spread_constraints
             .iter()
-            .flatten()
             .any(|constraint| constraint.when_unsatisfiable == "ScheduleAnyway")
 }
 
 pub fn tolerates(spec: &PodSpec, (key, value): &(String, String)) -> bool {
-    spec.tolerations.iter().flatten().any(|toleration| {
+    spec.tolerations.iter().any(|toleration| {
         let is_or_omits = |field: &Option<String>, wanted: &str| {
             field.as_deref().is_none_or(|text| text.is_empty() || text == wanted)
         };

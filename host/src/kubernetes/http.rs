@@ -16,6 +16,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::process::is_stopping;
+
 /// A pod is at most 1.5 MiB, and 100,000 node names about as much again.
 const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_CONNECTIONS: usize = 256;
@@ -23,21 +25,50 @@ const MAX_CONNECTIONS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a connection may stay idle after a handover has begun.
 const GRACE: Duration = Duration::from_millis(200);
+/// So many times `GRACE` are spent on requests that have not yet arrived whole at a handover.
+const GRACES_FOR_SLOW_CLIENTS: u32 = 10;
+
+pub type FilterReply = oneshot::Sender<Result<Vec<u8>, String>>;
 
 /// What only the engine's side can answer.
 pub enum Question {
-    Filter(Bytes, oneshot::Sender<Result<Vec<u8>, String>>),
+    Filter(Bytes, FilterReply),
     Metrics(oneshot::Sender<String>),
 }
 
 /// What all connections of a worker share.
-pub struct Front {
-    pub questions: mpsc::Sender<Question>,
-    pub is_ready: Cell<bool>,
-    pub is_retiring: watch::Sender<bool>,
+pub struct HttpServer {
+    questions: mpsc::Sender<Question>,
+    /// Each question that waits for its answer holds a copy.
+    open_questions: Rc<()>,
+    is_ready: watch::Sender<bool>,
+    is_retiring: watch::Sender<bool>,
+    /// A kind of object that the worker has long been unable to watch.
+    pub stale_kind: Cell<Option<&'static str>>,
 }
 
-impl Front {
+impl HttpServer {
+    pub fn new(questions: mpsc::Sender<Question>) -> Self {
+        let (open_questions, is_ready, is_retiring, stale_kind) = Default::default();
+        Self { questions, open_questions, is_ready, is_retiring, stale_kind }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.is_ready.borrow()
+    }
+
+    pub fn become_ready(&self) {
+        self.is_ready.send_replace(true);
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        *self.is_retiring.borrow()
+    }
+
+    pub fn retire(&self) {
+        self.is_retiring.send_replace(true);
+    }
+
     /// Serves until the worker retires, and then until its last request is answered. The socket
     /// stays open in the supervisor, so new connections wait there for the next worker.
     pub async fn serve(self: Rc<Self>, listener: TcpListener, has_filter: bool) {
@@ -54,7 +85,24 @@ impl Front {
                 },
             }
         }
-        let _ = timeout(Duration::from_secs(2), connections.join_all()).await;
+        // There will be no next worker, so the connections that wait in the socket are ours too.
+        if is_stopping()
+            && let Ok(listener) = listener.into_std()
+        {
+            let waiting = listener.incoming().map_while(Result::ok).take(MAX_CONNECTIONS);
+            for stream in waiting.filter(|stream| stream.set_nonblocking(true).is_ok()) {
+                if let Ok(stream) = TcpStream::from_std(stream) {
+                    connections.spawn_local(Rc::clone(&self).converse(stream, has_filter));
+                }
+            }
+        }
+        // Waits are counted, and not timed, since a slow policy holds this thread up.
+        let mut graces = 0;
+        while !connections.is_empty() && graces < GRACES_FOR_SLOW_CLIENTS {
+            let is_idle = timeout(GRACE, connections.join_next()).await.is_err();
+            let is_deciding = self.is_ready() && Rc::strong_count(&self.open_questions) > 1;
+            graces += u32::from(is_idle && !is_deciding);
+        }
     }
 
     async fn converse(self: Rc<Self>, stream: TcpStream, has_filter: bool) {
@@ -64,7 +112,7 @@ impl Front {
             let mut response =
                 Response::builder().status(status).header(CONTENT_TYPE, content_type);
             // A busy client then moves on by itself, and never races with our closing.
-            if *self.is_retiring.borrow() {
+            if self.is_retiring() {
                 response = response.header(CONNECTION, "close");
             }
             Ok::<_, Infallible>(
@@ -82,6 +130,8 @@ impl Front {
             tokio::time::sleep(GRACE).await;
         };
         tokio::select! {
+            // A request that has come meanwhile is read before the connection can count as idle.
+            biased;
             _ = connection.as_mut() => {}
             () = grace => {
                 connection.as_mut().graceful_shutdown();
@@ -100,8 +150,12 @@ impl Front {
             "/healthz" | "/readyz" | "/metrics" if !is_read => {
                 plain(StatusCode::METHOD_NOT_ALLOWED, "use GET")
             }
-            "/readyz" | "/metrics" if !self.is_ready.get() => not_ready(),
-            "/healthz" | "/readyz" => plain(StatusCode::OK, "ok"),
+            "/readyz" | "/metrics" if !self.is_ready() => not_ready(),
+            "/readyz" => self.stale_kind.get().map_or(plain(StatusCode::OK, "ok"), |kind| {
+                let why = format!("Berth cannot watch {kind}, and answers from what it last saw");
+                plain(StatusCode::SERVICE_UNAVAILABLE, &why)
+            }),
+            "/healthz" => plain(StatusCode::OK, "ok"),
             "/metrics" => self.ask(Question::Metrics).await.map_or_else(
                 |refusal| refusal,
                 |text| (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.into()),
@@ -141,12 +195,14 @@ impl Front {
         &self,
         question: impl FnOnce(oneshot::Sender<T>) -> Question,
     ) -> Result<T, Answer> {
+        let (_open, mut ready) = (Rc::clone(&self.open_questions), self.is_ready.subscribe());
+        timeout(PATIENCE, ready.wait_for(|is_ready| *is_ready))
+            .await
+            .map(drop)
+            .map_err(|_| not_ready())?;
         let (reply, answer) = oneshot::channel();
-        let asked = async {
-            self.questions.send(question(reply)).await.ok()?;
-            answer.await.ok()
-        };
-        timeout(PATIENCE, asked).await.ok().flatten().ok_or_else(not_ready)
+        self.questions.send(question(reply)).await.map_err(|_| not_ready())?;
+        answer.await.map_err(|_| not_ready())
     }
 }
 

@@ -8,6 +8,7 @@ use prometheus::proto::{
 use super::extender::Handling;
 use super::model::Model;
 use super::protocol::History;
+use super::shadow::Shadows;
 use crate::cluster::{CPU, GPU, NodeState};
 use crate::engine::{Engine, Readings};
 use crate::failure::Culprit;
@@ -93,10 +94,21 @@ impl Page {
     }
 }
 
-pub fn render(engine: &Engine, model: &Model, tallies: &Tallies) -> String {
+pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, tallies: &Tallies) -> String {
     let mut page = Page::default();
     add_cluster(&mut page, engine);
     add_readings(&mut page, &engine.readings());
+    for (policy, mut status) in shadows.statuses() {
+        // The engine's own operations have no instance in their names, and are the worker's to show.
+        status.readings.operations.retain(|name, _| name.contains('.'));
+        add_readings(&mut page, &status.readings);
+        page.add(
+            "shadow_skipped_offers_total",
+            "Offers that a shadow skipped, since it had fallen behind.",
+            &[("policy", engine.policies.name(policy))],
+            status.skipped_offers as f64,
+        );
+    }
     add_history(&mut page, &tallies.history);
     for (handling, calls) in Handling::NAMES.into_iter().zip(tallies.filter_calls) {
         page.add(
@@ -222,7 +234,7 @@ fn add_history(page: &mut Page, history: &History) {
     history.ejected.iter().for_each(|culprit| {
         page.add(
             "plugin_ejected",
-            "Instances that are left out until they change.",
+            "Instances that are left out until they change, or SIGHUP.",
             &labels(culprit),
             1.0,
         )
@@ -232,6 +244,12 @@ fn add_history(page: &mut Page, history: &History) {
         "Workers that died and were replaced.",
         &[],
         history.restarts as f64,
+    );
+    page.add(
+        "worker_renewals_total",
+        "Workers that were replaced to free the memory of departed nodes.",
+        &[],
+        history.renewals as f64,
     );
     for (result, count) in [("ok", history.reloads), ("failed", history.failed_reloads)] {
         page.add(
@@ -243,7 +261,7 @@ fn add_history(page: &mut Page, history: &History) {
     }
     page.add(
         "degraded",
-        "1 while the bundled spread serves alone, after too many restarts.",
+        "1 while the bundled kube-default serves alone, after too many restarts.",
         &[],
         history.is_degraded.into(),
     );

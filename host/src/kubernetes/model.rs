@@ -8,10 +8,20 @@ use foldhash::{HashMap, HashSet};
 use super::facts::{Change, NodeFacts, PodFacts, Update};
 use super::protocol::Booking;
 use super::translate::Translator;
-use crate::cluster::{Job, NodeAction, NodeId, NodeState, Placement, Request, Time, Timeout};
+use crate::cluster::{
+    Cluster, GPU, Job, MAX_NAMED_RESOURCES, NodeAction, NodeId, NodeState, Placement, Request,
+    SECOND, Time, Timeout,
+};
 use crate::config::LiveMode;
 use crate::engine::{Decision, DecisionKind, Engine, ReleaseReason};
 use crate::failure::Result;
+
+/// A pod without a booking is remembered for so long, so that its retries count as one arrival.
+const UNPLACED_MEMORY: Time = 30 * SECOND;
+/// At least so many deleted pods are remembered, since a filter call can come after the deletion.
+const DELETED_MEMORY: usize = 4096;
+/// Fewer departed nodes than this are not worth a new worker, which lists the cluster again.
+const TOLERATED_DEPARTURES: usize = 1000;
 
 pub struct Model<'a> {
     pub translator: Translator<'a>,
@@ -19,6 +29,10 @@ pub struct Model<'a> {
     pods: HashMap<Box<str>, Tracked>,
     /// The UIDs of the unbound ones among them, by when they are forgotten.
     expiries: BTreeMap<(Time, u64), Box<str>>,
+    /// The UIDs of pods that were deleted unbound: the latest ones, and those before.
+    deleted: [HashSet<Box<str>>; 2],
+    /// Whether shadows are asked about the pods that an observed scheduler binds.
+    pub asks_shadows: bool,
     pub soft_taints: HashMap<NodeId, Vec<(String, String)>>,
     pub counts: Counts,
 }
@@ -48,6 +62,15 @@ impl State {
         matches!(self, Self::Bound { .. })
     }
 
+    /// Whether a list that started at this time must have the pod, unless it is gone.
+    fn predates(&self, listed_at: Time) -> bool {
+        match self {
+            Self::Bound { .. } => true,
+            Self::Booked(booked) => booked.0.since < listed_at,
+            Self::Unplaced { .. } => false,
+        }
+    }
+
     fn until(&self) -> Option<Time> {
         match self {
             Self::Bound { .. } => None,
@@ -63,12 +86,29 @@ impl<'a> Model<'a> {
             translator,
             pods: HashMap::default(),
             expiries: BTreeMap::new(),
+            deleted: Default::default(),
+            asks_shadows: true,
             soft_taints: HashMap::default(),
             counts: Counts::default(),
         }
     }
 
-    /// Before the application starts, a list builds the cluster that policies are first shown.
+    /// Builds the cluster that policies are first shown, before the application starts.
+    pub fn build_cluster(&mut self, engine: &mut Engine, now: Time, lists: &[Update]) -> Result {
+        engine.prepare_cluster(now, |engine| {
+            lists.iter().try_for_each(|update| self.apply(engine, update))
+        })
+    }
+
+    /// Whether nodes that are gone hold much memory, or ids of resources that others need. No id is
+    /// reused within an application, so only a new one frees them.
+    pub fn needs_renewal(&self, cluster: &Cluster) -> bool {
+        let departed = cluster.len() - cluster.present_nodes();
+        let named = &cluster.largest()[GPU + 1..];
+        departed > TOLERATED_DEPARTURES.max(cluster.present_nodes())
+            || (departed > 0 && named.len() >= MAX_NAMED_RESOURCES && named.contains(&0))
+    }
+
     pub fn apply(&mut self, engine: &mut Engine, update: &Update) -> Result {
         match update {
             Update::Nodes(Change::Listed(_, nodes)) => {
@@ -90,15 +130,20 @@ impl<'a> Model<'a> {
                 .cluster
                 .find(&node.name)
                 .map_or(Ok(()), |node| self.remove_node(engine, node)),
-            Update::Pods(Change::Listed(_, pods)) => {
+            Update::Pods(Change::Listed(listed_at, pods)) => {
                 let listed: HashSet<&str> = pods.iter().map(|pod| &*pod.uid).collect();
-                // A booking may be newer than the list, and has a timeout of its own.
-                let gone = self.uids(|uid, pod| pod.state.is_bound() && !listed.contains(uid));
+                let gone =
+                    self.uids(|uid, pod| pod.state.predates(*listed_at) && !listed.contains(uid));
                 gone.iter().try_for_each(|uid| self.forget(engine, uid))?;
                 pods.iter().try_for_each(|pod| self.set_pod(engine, pod))
             }
             Update::Pods(Change::Applied(pod)) => self.set_pod(engine, pod),
-            Update::Pods(Change::Deleted(pod)) => self.forget(engine, &pod.uid),
+            Update::Pods(Change::Deleted(pod)) => {
+                if pod.node.is_none() {
+                    self.remember_deletion(&pod.uid);
+                }
+                self.forget(engine, &pod.uid)
+            }
         }
     }
 
@@ -177,7 +222,8 @@ impl<'a> Model<'a> {
         if facts.has_ended {
             return self.forget(engine, &facts.uid);
         }
-        let Some(node) = &facts.node else { return Ok(()) };
+        let Some(node) = &facts.node else { return self.set_pending_pod(engine, facts) };
+        let is_new_binding = self.is_new_binding(facts);
         let (job, earlier) = self.take(engine, facts);
         let mut placement = None;
         if let Some(earlier) = earlier {
@@ -192,7 +238,8 @@ impl<'a> Model<'a> {
                 None => {}
             }
         } else if self.translator.config.kubernetes.mode == LiveMode::Observe
-            && !facts.is_daemon()
+            && self.asks_shadows
+            && is_new_binding
             && let Some(node) = present(engine, node)
         {
             engine.second_guess(&job, node)?;
@@ -202,6 +249,34 @@ impl<'a> Model<'a> {
             Tracked { job, state: State::Bound { node: node.as_str().into() }, placement },
         );
         self.house(engine, &facts.uid)
+    }
+
+    /// Whether this is the first sight of a pod on a node that a policy could have chosen.
+    pub fn is_new_binding(&self, pod: &PodFacts) -> bool {
+        pod.node.is_some() && !pod.has_ended && !pod.is_daemon() && self.job_of(&pod.uid).is_none()
+    }
+
+    /// kube-scheduler gives a pod's room up when its binding fails, and writes that in its status.
+    fn set_pending_pod(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result {
+        let has_failed_since = |offered: &PodFacts| {
+            facts.version > offered.version
+                && facts.failed_attempt.is_some()
+                && facts.failed_attempt != offered.failed_attempt
+        };
+        match self.pods.get(&*facts.uid).map(|pod| &pod.state) {
+            Some(State::Booked(booked)) if has_failed_since(&booked.0.pod) => {
+                self.forget(engine, &facts.uid)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn remember_deletion(&mut self, uid: &str) {
+        if self.deleted[0].len() == DELETED_MEMORY {
+            self.deleted.swap(0, 1);
+            self.deleted[0].clear();
+        }
+        self.deleted[0].insert(uid.into());
     }
 
     /// Puts a bound pod on its node, if that is known and it is not there yet.
@@ -258,8 +333,14 @@ impl<'a> Model<'a> {
         Ok(pod.placement.map_or(Ok(()), |placement| engine.release(&placement, reason))?)
     }
 
-    pub fn is_bound(&self, uid: &str) -> bool {
-        self.pods.get(uid).is_some_and(|pod| pod.state.is_bound())
+    /// False for a pod that is known to be bound or deleted.
+    pub fn may_be_pending(&self, uid: &str) -> bool {
+        self.pods.get(uid).is_none_or(|pod| !pod.state.is_bound())
+            && !self.deleted.iter().any(|uids| uids.contains(uid))
+    }
+
+    pub fn job_of(&self, uid: &str) -> Option<&Rc<Job>> {
+        self.pods.get(uid).map(|pod| &pod.job)
     }
 
     /// Starts an offer, and drops the booking of an earlier one. Follow it with `end_offer`.
@@ -270,28 +351,33 @@ impl<'a> Model<'a> {
     }
 
     /// Books the engine's last placement, if the offer made one.
-    pub fn end_offer(
-        &mut self,
-        engine: &Engine,
-        facts: PodFacts,
-        job: Rc<Job>,
-        is_placed: bool,
-        until: Time,
-    ) {
-        let uid: Box<str> = facts.uid.as_str().into();
-        let placed = engine.last_placement().filter(|_| is_placed);
-        let state = placed.map_or(State::Unplaced { until }, |(placement, decision)| {
-            self.counts.open_bookings += 1;
-            State::Booked(Box::new((
-                Booking { pod: facts, node: engine.cluster.name(placement.node).into(), until },
-                decision.clone(),
-            )))
-        });
-        self.expiries.insert((until, job.id), uid.clone());
-        self.pods.insert(
-            uid,
-            Tracked { job, state, placement: placed.map(|(placement, _)| Rc::clone(placement)) },
-        );
+    pub fn end_offer(&mut self, engine: &Engine, pod: PodFacts, job: Rc<Job>, is_placed: bool) {
+        let now = engine.now();
+        match engine.last_placement().filter(|_| is_placed) {
+            Some((placement, _)) => {
+                let node = engine.cluster.name(placement.node).into();
+                let until = now.saturating_add(self.translator.config.kubernetes.booking_timeout);
+                self.book(engine, Booking { pod, node, since: now, until }, job);
+            }
+            None => {
+                let state = State::Unplaced { until: now + UNPLACED_MEMORY };
+                self.track(&pod.uid, Tracked { job, state, placement: None });
+            }
+        }
+    }
+
+    /// Holds the engine's last placement for the pod.
+    fn book(&mut self, engine: &Engine, booking: Booking, job: Rc<Job>) {
+        let (placement, decision) = engine.last_placement().expect("the pod was just placed");
+        let (uid, placement) = (booking.pod.uid.clone(), Some(Rc::clone(placement)));
+        self.counts.open_bookings += 1;
+        let state = State::Booked(Box::new((booking, decision.clone())));
+        self.track(&uid, Tracked { job, state, placement });
+    }
+
+    fn track(&mut self, uid: &str, pod: Tracked) {
+        self.expiries.extend(pod.state.until().map(|until| ((until, pod.job.id), uid.into())));
+        self.pods.insert(uid.into(), pod);
     }
 
     /// The pods that have been offered, and are not bound yet.
@@ -324,11 +410,12 @@ impl<'a> Model<'a> {
 
     /// Takes over the bookings of another worker, but for pods that we know better already.
     pub fn adopt(&mut self, engine: &mut Engine, bookings: Vec<Booking>) -> Result {
-        for Booking { pod, node, until } in bookings {
-            if let Some(node) = present(engine, &node).filter(|_| !self.is_bound(&pod.uid)) {
-                let job = self.begin_offer(engine, &pod)?;
+        for booking in bookings {
+            let node = present(engine, &booking.node);
+            if let Some(node) = node.filter(|_| self.may_be_pending(&booking.pod.uid)) {
+                let job = self.begin_offer(engine, &booking.pod)?;
                 engine.pin(Rc::clone(&job), node)?;
-                self.end_offer(engine, pod, job, true, until);
+                self.book(engine, booking, job);
             }
         }
         Ok(())

@@ -19,6 +19,8 @@ pub enum Note {
     Retired(Vec<Booking>),
     /// An instance failed, and the worker went on without it.
     Ejected(Culprit),
+    /// Nodes that are gone take up much of its memory, which only a new worker frees.
+    NeedsRenewal,
     /// For the recording.
     Saw(Time, Update),
     Booked(Time, Box<PodFacts>),
@@ -37,6 +39,7 @@ pub enum Instruction {
 pub struct Booking {
     pub pod: PodFacts,
     pub node: String,
+    pub since: Time,
     pub until: Time,
 }
 
@@ -47,8 +50,9 @@ pub struct History {
     pub faults: Vec<(Culprit, u64)>,
     pub ejected: Vec<Culprit>,
     pub restarts: u64,
+    pub renewals: u64,
     pub reloads: u64,
     pub failed_reloads: u64,
-    /// Whether the bundled `spread` serves alone.
+    /// Whether the last resort serves alone.
     pub is_degraded: bool,
 }

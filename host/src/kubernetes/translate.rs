@@ -19,6 +19,7 @@ pub struct Translator<'a> {
     tags: Pool<Tags>,
     /// How often a pod named a queue or a policy that the config lacks.
     pub unknown_annotations: u64,
+    pub logs_unknown_annotations: bool,
 }
 
 pub fn labels(map: &LabelMap) -> Labels {
@@ -33,6 +34,7 @@ impl<'a> Translator<'a> {
             shapes: Pool::default(),
             tags: Pool::default(),
             unknown_annotations: 0,
+            logs_unknown_annotations: true,
         }
     }
 
@@ -91,7 +93,8 @@ impl<'a> Translator<'a> {
         };
         let queue = facts.queue.as_ref().and_then(|name| config.queues.get_key_value(name));
         let own = facts.policy.as_ref().and_then(|name| config.policy_for_request(name).ok());
-        if facts.node.is_none()
+        if self.logs_unknown_annotations
+            && facts.node.is_none()
             && (facts.queue.is_some() != queue.is_some() || facts.policy.is_some() != own.is_some())
         {
             self.unknown_annotations += 1;

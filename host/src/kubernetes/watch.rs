@@ -1,19 +1,21 @@
 //! Lists and watches nodes and pods, and starts afresh after any trouble.
 
-use std::error::Error;
-use std::fmt::Debug;
-use std::path::Path;
+use std::borrow::Cow;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::api::ObjectMeta;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Config, Resource};
-use serde::de::DeserializeOwned;
+use kube::{Api, Client, Resource};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
 
+use super::client::with_causes;
 use super::facts::{Change, Update};
-use super::task::wall_clock;
+use super::objects::{Metadata, Object};
+use super::wall_clock;
 use crate::problem::Problem;
 
 /// Small pages keep the peak of memory low.
@@ -23,55 +25,94 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 pub enum Watched {
     Update(Update),
-    /// The watch is starting afresh.
-    Lost,
-    /// The apiserver turned us down, which waiting will not mend.
-    Denied(Problem),
+    /// The watch of these objects is starting afresh.
+    Lost(&'static str),
+    /// The same, after the apiserver turned us down, which waiting will not mend.
+    Denied(&'static str, Problem),
 }
 
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Problem> {
-    let unusable = |error: &dyn Error| {
-        Problem::new(format!("cannot use the kubeconfig: {}", with_causes(error)))
-    };
-    let config = match kubeconfig {
-        Some(path) => {
-            let file =
-                Kubeconfig::read_from(path).map_err(|error| unusable(&error).in_file(path))?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .map_err(|error| unusable(&error).in_file(path))?
-        }
-        None => Config::infer().await.map_err(|error| {
-            Problem::new(format!("there is no usable kubeconfig, and this is not a pod: {error}"))
-                .help("name one with --kubeconfig FILE, or in KUBECONFIG")
-        })?,
-    };
-    Client::try_from(config).map_err(|error| unusable(&error))
+/// An object of kind `K` as the facts `T`. Reading one never fails, so it cannot fail a whole list.
+struct Item<K, T> {
+    /// Holds the `resourceVersion`, from which the watcher resumes.
+    meta: ObjectMeta,
+    facts: T,
+    /// False if the facts hold only the object's identity.
+    is_whole: bool,
+    kind: PhantomData<fn() -> K>,
 }
 
-fn with_causes(error: &dyn Error) -> String {
-    let causes =
-        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
+impl<'de, K: Object, T: From<K>> Deserialize<'de> for Item<K, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Box::<RawValue>::deserialize(deserializer)?;
+        let parsed = serde_json::from_str::<K>(text.get());
+        let is_whole = parsed.is_ok();
+        let object = parsed.unwrap_or_else(|error| {
+            let identity = identity_of(text.get());
+            let name = format!("{}/{}", identity.namespace, identity.name);
+            let (kind, name) = (K::KIND.to_lowercase(), name.trim_start_matches('/'));
+            tracing::warn!("cannot read {kind} {name}, so it is ignored: {error}");
+            K::identified_by(identity)
+        });
+        let resource_version = Some(object.metadata().resource_version.clone());
+        let meta = ObjectMeta { resource_version, ..ObjectMeta::default() };
+        Ok(Self { meta, facts: object.into(), is_whole, kind: PhantomData })
+    }
+}
+
+fn identity_of(object: &str) -> Metadata {
+    let object: serde_json::Value = serde_json::from_str(object).unwrap_or_default();
+    let [name, namespace, uid, resource_version] = ["name", "namespace", "uid", "resourceVersion"]
+        .map(|key| object["metadata"][key].as_str().unwrap_or_default().to_owned());
+    Metadata { name, namespace, uid, resource_version, ..Metadata::default() }
+}
+
+impl<K, T: Clone> Clone for Item<K, T> {
+    fn clone(&self) -> Self {
+        Self { meta: self.meta.clone(), facts: self.facts.clone(), ..*self }
+    }
+}
+
+impl<K: Object, T> std::fmt::Debug for Item<K, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(K::KIND)
+    }
+}
+
+impl<K: Object, T> Resource for Item<K, T> {
+    type DynamicType = ();
+    type Scope = kube::core::DynamicResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        K::KIND.into()
+    }
+    fn group(_: &()) -> Cow<'_, str> {
+        "".into()
+    }
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+    fn plural(_: &()) -> Cow<'_, str> {
+        K::PLURAL.into()
+    }
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
 }
 
 /// Runs until nobody listens.
-pub async fn watch<K, T>(
+pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
     client: Client,
     as_update: fn(Change<T>) -> Update,
     out: Sender<Watched>,
-) -> Option<()>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: From<K>,
-{
+) -> Option<()> {
     let mut pause = FIRST_PAUSE;
     loop {
         // After an error, a new watcher lists again. To resume could miss what a restored etcd lost.
         let mut events = std::pin::pin!(watcher::watcher(
-            Api::<K>::all(client.clone()),
+            Api::<Item<K, T>>::all(client.clone()),
             watcher::Config::default().page_size(PAGE_SIZE)
         ));
         let (mut started, mut listed) = (0, Vec::new());
@@ -81,13 +122,14 @@ where
                     (started, listed) = (wall_clock(), Vec::new());
                     continue;
                 }
-                Ok(Event::InitApply(object)) => {
-                    listed.push(object.into());
+                Ok(Event::InitApply(item)) => {
+                    listed.extend(item.is_whole.then_some(item.facts));
                     continue;
                 }
                 Ok(Event::InitDone) => Change::Listed(started, std::mem::take(&mut listed)),
-                Ok(Event::Apply(object)) => Change::Applied(Box::new(object.into())),
-                Ok(Event::Delete(object)) => Change::Deleted(Box::new(object.into())),
+                Ok(Event::Apply(item)) if !item.is_whole => continue,
+                Ok(Event::Apply(item)) => Change::Applied(Box::new(item.facts)),
+                Ok(Event::Delete(item)) => Change::Deleted(Box::new(item.facts)),
                 Err(error) => break error,
             };
             out.send(Watched::Update(as_update(change))).await.ok()?;
@@ -98,15 +140,15 @@ where
         {
             pause = FIRST_PAUSE;
         }
-        let kind = K::plural(&());
-        out.send(match denial(&error, &kind) {
-            Some(problem) => Watched::Denied(problem),
+        let kind = K::PLURAL;
+        out.send(match denial(&error, kind) {
+            Some(problem) => Watched::Denied(kind, problem),
             None => {
                 tracing::warn!(
                     "cannot watch {kind}, and will list them again: {}",
                     with_causes(&error)
                 );
-                Watched::Lost
+                Watched::Lost(kind)
             }
         })
         .await

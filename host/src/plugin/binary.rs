@@ -2,7 +2,8 @@
 
 use std::env::consts::{ARCH, OS};
 
-use object::read::macho::{FatArch, MachOFatFile32};
+use object::macho::{FatArch32, FatArch64, MH_BUNDLE};
+use object::read::macho::{FatArch, MachHeader, MachOFatFile};
 use object::{Architecture, BinaryFormat, FileKind, Object, ObjectKind, ObjectSegment};
 
 use crate::problem::Problem;
@@ -45,7 +46,7 @@ impl Binary {
         if file.format() == BinaryFormat::Pe {
             return Err(wrong_target(&target));
         }
-        if file.kind() != ObjectKind::Dynamic {
+        if !is_loadable(&file) {
             return Err(Problem::new("it is a program or an object file, not a shared library")
                 .help("link it with -shared, or as a cdylib"));
         }
@@ -69,6 +70,13 @@ impl Binary {
         let binary = Self::examine(bytes)?;
         if binary.target == this_target() { Ok(binary) } else { Err(wrong_target(&binary.target)) }
     }
+}
+
+/// macOS loads what `-bundle` links, too.
+fn is_loadable(file: &object::File) -> bool {
+    let is_bundle = matches!(file, object::File::MachO64(file)
+        if file.macho_header().filetype(file.endian()) == MH_BUNDLE);
+    is_bundle || file.kind() == ObjectKind::Dynamic
 }
 
 fn needed_glibc(file: &object::File) -> Option<Vec<u32>> {
@@ -95,9 +103,12 @@ fn wrong_target(target: &str) -> Problem {
 
 /// Of a universal macOS library, the part for this CPU, or else the first.
 fn own_slice(bytes: &[u8]) -> &[u8] {
-    let Ok(universal) = MachOFatFile32::parse(bytes) else { return bytes };
-    let own = universal.arches().iter().find(|arch| cpu_name(arch.architecture()) == ARCH);
-    own.or(universal.arches().first()).and_then(|arch| arch.data(bytes).ok()).unwrap_or(bytes)
+    fn of<Arch: FatArch>(bytes: &[u8]) -> Option<&[u8]> {
+        let parts = MachOFatFile::<Arch>::parse(bytes).ok()?.arches();
+        let own = parts.iter().find(|part| cpu_name(part.architecture()) == ARCH);
+        own.or(parts.first())?.data(bytes).ok()
+    }
+    of::<FatArch32>(bytes).or_else(|| of::<FatArch64>(bytes)).unwrap_or(bytes)
 }
 
 fn target_of(file: &object::File) -> String {
@@ -115,4 +126,45 @@ fn target_of(file: &object::File) -> String {
 
 fn cpu_name(architecture: Architecture) -> String {
     format!("{architecture:?}").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CPUS: [(&str, u32); 2] = [("x86_64", 0x0100_0007), ("aarch64", 0x0100_000c)];
+
+    /// A 64-bit Mach-O header with no load commands.
+    fn thin(cpu: u32, file_type: u32) -> Vec<u8> {
+        [0xfeed_facf, cpu, 0, file_type, 0, 0, 0, 0].map(u32::to_le_bytes).concat()
+    }
+
+    /// A universal library for both CPUs, whose offsets and sizes have `width` bytes.
+    fn universal(magic: u32, width: usize) -> Vec<u8> {
+        let field = |value: u64| value.to_be_bytes()[8 - width..].to_vec();
+        let mut file = [magic, 2].map(u32::to_be_bytes).concat();
+        for (offset, (_, cpu)) in [128, 160].into_iter().zip(CPUS) {
+            file.extend([cpu, 0].map(u32::to_be_bytes).concat());
+            file.extend([offset, 32, 0].map(field).concat());
+        }
+        file.resize(128, 0);
+        file.extend(CPUS.iter().flat_map(|(_, cpu)| thin(*cpu, 6)));
+        file
+    }
+
+    #[test]
+    fn macos_loads_a_dylib_or_a_bundle_and_no_program() {
+        for (file_type, is_loadable) in [(6, true), (8, true), (2, false), (1, false)] {
+            let target = Binary::examine(&thin(CPUS[1].1, file_type)).map(|binary| binary.target);
+            assert_eq!(target.ok().as_deref(), is_loadable.then_some("aarch64-macos"));
+        }
+    }
+
+    #[test]
+    fn a_universal_library_of_either_width_gives_the_part_for_this_cpu() {
+        for (magic, width) in [(0xcafe_babe, 4), (0xcafe_babf, 8)] {
+            let binary = Binary::examine(&universal(magic, width)).unwrap();
+            assert_eq!(binary.target, format!("{ARCH}-macos"));
+        }
+    }
 }

@@ -13,7 +13,7 @@ use super::Hook;
 use crate::failure::{Culprit, Fault};
 
 /// Above what a config can ask for.
-const SLOTS: usize = 255;
+pub(super) const SLOTS: usize = 255;
 
 /// Made only of atomics, so that any bytes are a valid value, whatever a dying worker left there.
 #[repr(C)]
@@ -24,6 +24,10 @@ pub struct Page {
     done: AtomicU64,
     total: AtomicU64,
     enrolled: AtomicUsize,
+    /// A [`Crash`], or 0 before any.
+    crash: AtomicU8,
+    /// By slot: 1 for each instance that a crash outside the running call is blamed on.
+    blamed: [AtomicU8; SLOTS],
     request: Text<256>,
     instances: [[Text<256>; 3]; SLOTS],
 }
@@ -48,6 +52,17 @@ impl<const MAX: usize> Text<MAX> {
     }
 }
 
+/// What a worker found out about its own end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Crash {
+    /// The running call faulted.
+    InCall = 1,
+    /// An exception escaped from the running call.
+    Exception,
+    /// Something else faulted, so the running call is not the cause.
+    Elsewhere,
+}
+
 pub struct Board(MmapMut);
 
 /// One call into a plugin. No two calls of a worker compare equal.
@@ -55,7 +70,7 @@ pub struct Board(MmapMut);
 pub struct Call(u64);
 
 impl Call {
-    fn slot(self) -> usize {
+    pub(super) fn slot(self) -> usize {
         usize::from(self.0 as u8) - 1
     }
 
@@ -100,9 +115,35 @@ impl Page {
     pub(super) fn during<T>(&self, slot: usize, hook: Hook, call: impl FnOnce() -> T) -> T {
         let idle = ((self.call.load(Relaxed) >> 16) + 1) << 16;
         self.call.store(idle | (hook as u64) << 8 | (slot as u64 + 1), Relaxed);
+        let guard = UnwindGuard(self);
         let result = call();
+        std::mem::forget(guard);
         self.call.store(idle, Relaxed);
         result
+    }
+
+    /// Tells whether this is the worker's first crash. Any later one may only follow from it.
+    pub(super) fn note_crash(&self, crash: Crash) -> bool {
+        self.crash.compare_exchange(0, crash as u8, Relaxed, Relaxed).is_ok()
+    }
+
+    /// Corrects the note of the first crash.
+    pub(super) fn revise_crash(&self, crash: Crash, is_blamed: impl Fn(usize) -> bool) {
+        self.crash.store(crash as u8, Relaxed);
+        (0..SLOTS).for_each(|slot| self.blamed[slot].store(is_blamed(slot).into(), Relaxed));
+    }
+
+    pub fn crash(&self) -> Option<Crash> {
+        let noted = self.crash.load(Relaxed);
+        [Crash::InCall, Crash::Exception, Crash::Elsewhere]
+            .into_iter()
+            .find(|crash| *crash as u8 == noted)
+    }
+
+    /// The instances whose thread or code faulted outside the running call.
+    pub fn blamed(&self) -> Vec<Culprit> {
+        let slots = (0..SLOTS).filter(|slot| self.blamed[*slot].load(Relaxed) != 0);
+        slots.map(|slot| self.culprit(slot)).collect()
     }
 
     pub fn running_call(&self) -> Option<Call> {
@@ -149,5 +190,19 @@ impl Page {
     fn culprit(&self, slot: usize) -> Culprit {
         let [kind, instance, plugin] = self.instances[slot].each_ref().map(Text::get);
         Culprit { kind, instance, plugin }
+    }
+}
+
+/// Ends the worker if a plugin unwinds into the host, while its call is still the running one.
+struct UnwindGuard<'a>(&'a Page);
+
+impl Drop for UnwindGuard<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        // A plugin has its own copy of Rust's runtime, so a panic that ours knows of is the host's.
+        if !std::thread::panicking() {
+            self.0.note_crash(Crash::Exception);
+            std::process::abort();
+        }
     }
 }

@@ -7,19 +7,24 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Kind;
 use super::library::copy_text;
 use crate::cluster::{NodeId, Time};
 
 const MAX_METRICS: usize = 256;
+const MAX_REJECTIONS: usize = 100;
 
 /// The table comes first, so that its address is also ours. Instances leak it, because a plugin's
 /// own threads may call back at any time.
 #[repr(C)]
 pub(super) struct Callbacks {
     table: abi::Host,
+    kind: Kind,
     instance: String,
     config: Value,
-    pub complaints: Mutex<Complaints>,
+    complaints: Mutex<Complaints>,
+    /// Spares the lock before the many calls that follow no complaint.
+    has_complaints: AtomicBool,
     wishes: Mutex<Wishes>,
     /// Spares the lock after the many calls that ask for nothing.
     has_wishes: AtomicBool,
@@ -59,7 +64,7 @@ pub struct MetricReading {
 }
 
 impl Callbacks {
-    pub fn leak(instance: &str, config: Value) -> &'static Self {
+    pub fn leak(kind: Kind, instance: &str, config: Value) -> &'static Self {
         let table = abi::Host {
             struct_size: size_of::<abi::Host>(),
             abi_major: abi::ABI_MAJOR,
@@ -77,12 +82,14 @@ impl Callbacks {
             drop_scores: Some(drop_scores),
             drop_all_scores: Some(drop_all_scores),
         };
-        let (complaints, wishes, has_wishes, metrics) = Default::default();
+        let (complaints, has_complaints, wishes, has_wishes, metrics) = Default::default();
         Box::leak(Box::new(Self {
             table,
+            kind,
             instance: instance.to_owned(),
             config,
             complaints,
+            has_complaints,
             wishes,
             has_wishes,
             metrics,
@@ -101,9 +108,34 @@ impl Callbacks {
         })
     }
 
+    /// Nothing takes what an interceptor asks for, so that is not kept.
     fn wish(&self, wish: impl FnOnce(&mut Wishes)) {
-        wish(&mut self.wishes.lock());
-        self.has_wishes.store(true, Ordering::Relaxed);
+        if self.kind == Kind::Policy {
+            wish(&mut self.wishes.lock());
+            self.has_wishes.store(true, Ordering::Relaxed);
+        }
+    }
+
+    fn complain(&self, complain: impl FnOnce(&mut Complaints)) {
+        complain(&mut self.complaints.lock());
+        self.has_complaints.store(true, Ordering::Relaxed);
+    }
+
+    pub fn take_complaints(&self) -> Complaints {
+        self.has_complaints.store(false, Ordering::Relaxed);
+        std::mem::take(&mut self.complaints.lock())
+    }
+
+    pub fn take_rejections(&self) -> Vec<(String, String)> {
+        std::mem::take(&mut self.complaints.lock().config)
+    }
+
+    /// A complaint from a hook that then succeeded must not explain a later failure.
+    #[inline]
+    pub fn forget_complaints(&self) {
+        if self.has_complaints.load(Ordering::Relaxed) {
+            self.take_complaints();
+        }
     }
 
     /// # Safety
@@ -129,14 +161,19 @@ unsafe extern "C" fn log(host: Ptr<abi::Host>, level: u32, message: Str) {
 
 unsafe extern "C" fn fail(host: Ptr<abi::Host>, message: Str) {
     // SAFETY: the plugin passes its table, and text that lasts for the call.
-    unsafe { Callbacks::of(host).complaints.lock().message = Some(copy_text(message)) };
+    let (callbacks, message) = unsafe { (Callbacks::of(host), copy_text(message)) };
+    callbacks.complain(|complaints| complaints.message = Some(message));
 }
 
 unsafe extern "C" fn reject_config(host: Ptr<abi::Host>, pointer: Str, message: Str) {
     // SAFETY: the plugin passes its table, and text that lasts for the call.
-    unsafe {
-        Callbacks::of(host).complaints.lock().config.push((copy_text(pointer), copy_text(message)))
-    };
+    let (callbacks, rejection) =
+        unsafe { (Callbacks::of(host), (copy_text(pointer), copy_text(message))) };
+    callbacks.complain(|complaints| {
+        if complaints.config.len() < MAX_REJECTIONS {
+            complaints.config.push(rejection);
+        }
+    });
 }
 
 /// # Safety
@@ -154,7 +191,7 @@ unsafe fn config_at(host: Ptr<abi::Host>, pointer: Str) -> Option<&'static Value
 }
 
 /// # Safety
-/// As for [`config_at`], and `out` must be a place to write to.
+/// As for [`config_at`], and `out` must be null or a place to write to.
 unsafe fn read_config<T>(
     host: Ptr<abi::Host>,
     pointer: Str,
@@ -162,9 +199,12 @@ unsafe fn read_config<T>(
     read: impl FnOnce(&'static Value) -> Option<T>,
 ) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe {
-        config_at(host, pointer).and_then(read).map(|value| out.write(value)).is_some().into()
+    let Some(value) = unsafe { config_at(host, pointer) }.and_then(read) else { return 0 };
+    if !out.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { out.write(value) };
     }
+    1
 }
 
 unsafe extern "C" fn config_len(host: Ptr<abi::Host>, pointer: Str) -> usize {

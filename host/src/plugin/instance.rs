@@ -1,5 +1,6 @@
 //! One configured instance of a plugin, and the one way in which its hooks are called.
 
+use std::os::fd::IntoRawFd;
 use std::path::Path;
 
 use berth_plugin_api::abi::{self, Str};
@@ -8,6 +9,7 @@ use super::board::Page;
 use super::callbacks::{Callbacks, MetricReading};
 use super::library::broken;
 use super::store::Extracted;
+use super::unwinding::MayUnwind;
 use super::{Hook, Kind, Library, schema};
 use crate::config::{Document, PluginConfig};
 use crate::failure::{Culprit, Fault};
@@ -28,7 +30,6 @@ pub struct Environment<'a> {
 
 pub struct Instance {
     pub culprit: Culprit,
-    pub sha256: String,
     pub library: Library,
     pub(super) callbacks: &'static Callbacks,
     board: &'static Page,
@@ -49,7 +50,8 @@ impl Library {
             instance: extracted.source.clone(),
             plugin: extracted.source.clone(),
         };
-        let opened = board.during(board.enroll(&culprit), Hook::Load, || Self::open(extracted));
+        let slot = board.enroll(&culprit);
+        let opened = board.during(slot, Hook::Load, || Self::open(extracted, slot));
         opened.map_err(|problem| extracted.refusal(problem))
     }
 }
@@ -72,7 +74,7 @@ impl Instance {
         let slot = board.enroll(&culprit);
 
         let library =
-            board.during(slot, Hook::Load, || Library::open(extracted)).map_err(refused)?;
+            board.during(slot, Hook::Load, || Library::open(extracted, slot)).map_err(refused)?;
         match (kind, library.description.kind) {
             (Kind::Policy, Kind::Interceptor) => {
                 Err(Problem::new("it is an interceptor, not a policy")
@@ -98,9 +100,8 @@ impl Instance {
 
         let mut instance = Self {
             culprit,
-            sha256: extracted.sha256.clone(),
             library,
-            callbacks: Callbacks::leak(&config.name, config.config.clone()),
+            callbacks: Callbacks::leak(kind, &config.name, config.config.clone()),
             board,
             slot,
             state: None,
@@ -122,10 +123,9 @@ impl Instance {
     ) -> Result<(), Vec<Problem>> {
         let document = environment.document;
         let config_json = config.config.to_string();
-        let config_dir =
-            std::path::absolute(Path::new(".").join(document.file.directory())).unwrap_or_default();
-        let data_dir = extracted.bundle.as_ref().map_or(Path::new(""), |bundle| &bundle.data_dir);
-        let (config_dir, data_dir) = (config_dir.to_string_lossy(), data_dir.to_string_lossy());
+        let config_dir = as_text(&document.file.absolute_directory);
+        let data_dir = extracted.bundle.as_ref().map(|bundle| as_text(&bundle.data_dir));
+        let data_dir = data_dir.unwrap_or_default();
         let start = abi::Start {
             struct_size: size_of::<abi::Start>(),
             host: self.callbacks.table(),
@@ -138,11 +138,19 @@ impl Instance {
             log_level: environment.log_level as u32,
         };
         let mut state = abi::Instance(std::ptr::null_mut());
-        let status = self.library.plugin.create.map_or(abi::OK, |create| {
-            // SAFETY: both pointers outlast the call.
-            self.watched(Hook::Create, || unsafe { create(abi::Ptr(&start), &mut state) })
-        });
-        let rejections = std::mem::take(&mut self.callbacks.complaints.lock().config);
+        let status =
+            self.library.plugin.create.map(MayUnwind::may_unwind).map_or(abi::OK, |create| {
+                // SAFETY: both pointers outlast the call.
+                self.watched(Hook::Create, || unsafe { create(abi::Ptr(&start), &mut state) })
+            });
+        if status == abi::UNUSED && state.0.is_null() && self.library.is_rust {
+            let problem = Problem::new(
+                "its `start` returned `Error::unused`, and made no instance",
+            )
+            .help("return Ok(()) there, or rebuild it with the SDK that `berth plugin new` writes");
+            return Err(vec![config.locate(document, extracted.refusal(problem))]);
+        }
+        let rejections = self.callbacks.take_rejections();
         let succeeded = matches!(status, abi::OK | abi::UNUSED);
         self.state = succeeded.then_some(state);
         if !succeeded && rejections.is_empty() {
@@ -165,8 +173,12 @@ impl Instance {
 
     /// The hook, unless it is null or the instance has no use for it.
     #[inline]
-    pub(super) fn wanted<F>(&self, hook: Hook, function: Option<F>) -> Option<F> {
-        function.filter(|_| self.unused & (1 << hook as u32) == 0)
+    pub(super) fn wanted<F: MayUnwind>(
+        &self,
+        hook: Hook,
+        function: Option<F>,
+    ) -> Option<F::Unwinding> {
+        function.filter(|_| self.unused & (1 << hook as u32) == 0).map(F::may_unwind)
     }
 
     /// Runs one hook, and tells whether the instance had a use for it.
@@ -190,6 +202,7 @@ impl Instance {
     #[inline]
     fn watched(&mut self, hook: Hook, function: impl FnOnce() -> abi::Status) -> abi::Status {
         let operation = &mut self.operations[hook as usize];
+        self.callbacks.forget_complaints();
         let started = operation.start();
         let status = self.board.during(self.slot, hook, function);
         if status != abi::UNUSED {
@@ -200,7 +213,7 @@ impl Instance {
 
     #[cold]
     fn failed(&self, hook: Hook, status: abi::Status) -> Box<Fault> {
-        let complaints = std::mem::take(&mut *self.callbacks.complaints.lock());
+        let complaints = self.callbacks.take_complaints();
         let rejected =
             complaints.config.first().map(|(pointer, why)| format!("config {pointer}: {why}"));
         self.fault(
@@ -220,9 +233,8 @@ impl Instance {
 
     /// The last call. A second does nothing.
     pub fn destroy(&mut self) -> Result<(), Box<Fault>> {
-        let Some(destroy) = self.library.plugin.destroy.filter(|_| self.state.is_some()) else {
-            return Ok(());
-        };
+        let destroy = self.library.plugin.destroy.map(MayUnwind::may_unwind);
+        let Some(destroy) = destroy.filter(|_| self.state.is_some()) else { return Ok(()) };
         // SAFETY: this is the instance that `create` made, and it is forgotten below.
         let result = self.call(Hook::Destroy, |state| unsafe { destroy(state) }).map(drop);
         self.state = None;
@@ -241,6 +253,17 @@ impl Instance {
     pub fn metrics(&self) -> Vec<MetricReading> {
         self.callbacks.metrics.lock().clone()
     }
+}
+
+/// The ABI's text is UTF-8, and a path on Linux need not be. There a descriptor that stays open
+/// gives such a directory a second name that is.
+fn as_text(directory: &Path) -> String {
+    let by_descriptor = || {
+        let descriptor = std::fs::File::open(directory).ok()?.into_raw_fd();
+        Some(format!("/proc/{}/fd/{descriptor}", std::process::id()))
+    };
+    let text = directory.to_str().map(str::to_owned).or_else(by_descriptor);
+    text.unwrap_or_else(|| directory.display().to_string())
 }
 
 impl Drop for Instance {

@@ -5,7 +5,7 @@ use berth_plugin_api::abi;
 use super::{Hook, Instance};
 use crate::failure::Fault;
 
-type Function = unsafe extern "C" fn(abi::Instance, abi::Ptr<abi::Context>) -> abi::Status;
+type Function = unsafe extern "C-unwind" fn(abi::Instance, abi::Ptr<abi::Context>) -> abi::Status;
 
 pub struct InterceptorInstance(pub Instance);
 

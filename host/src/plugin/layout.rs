@@ -12,12 +12,12 @@ use crate::problem::Problem;
 
 const FIX: &str = "rebuild it with an unchanged SDK; `berth plugin new` writes a copy";
 
-/// A plugin in another language has no root module, and passes.
-pub(super) fn check(library: &libloading::Library, plugin_minor: u32) -> Result<(), Problem> {
+/// Tells whether it is a Rust plugin. One in another language has no root module, and passes.
+pub(super) fn check(library: &libloading::Library, plugin_minor: u32) -> Result<bool, Problem> {
     // SAFETY: abi_stable gives this name only to its header, whose first part never changes.
     let Ok(header) = (unsafe { library.get::<AbiHeaderRef>(ROOT_MODULE_LOADER_NAME_WITH_NUL) })
     else {
-        return Ok(());
+        return Ok(false);
     };
     let header = header.upgrade().map_err(|_| {
         Problem::new("it was built with another version of abi_stable than 0.11").help(FIX)
@@ -41,7 +41,8 @@ pub(super) fn check(library: &libloading::Library, plugin_minor: u32) -> Result<
             ))
             .help(FIX)
         },
-    )
+    )?;
+    Ok(true)
 }
 
 /// One line out of a report of hundreds.

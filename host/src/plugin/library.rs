@@ -14,6 +14,10 @@ use super::layout;
 use super::store::Extracted;
 use crate::problem::Problem;
 
+/// A longer message, reason or key from a plugin is cut here.
+const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_SCHEMA_BYTES: usize = 4 << 20;
+
 /// The sizes of the tables in ABI 1.0, below which none is valid.
 const FIRST_PLUGIN_SIZE: usize = offset_of!(abi::Plugin, interceptor) + size_of::<usize>();
 const FIRST_POLICY_SIZE: usize = offset_of!(abi::Policy, wake) + size_of::<usize>();
@@ -50,14 +54,16 @@ pub struct Description {
 /// Our own copies of a library's tables, in which a hook that it is too old for is null.
 pub struct Library {
     pub description: Description,
+    /// Whether it was built on the Rust SDK.
+    pub(super) is_rust: bool,
     pub(super) plugin: abi::Plugin,
     pub(super) policy: abi::Policy,
     pub(super) interceptor: abi::Interceptor,
 }
 
 impl Library {
-    /// Runs the library's constructors and its entry.
-    pub(super) fn open(extracted: &Extracted) -> Result<Self, Problem> {
+    /// Runs the library's constructors and its entry, for the instance in `slot`.
+    pub(super) fn open(extracted: &Extracted, slot: usize) -> Result<Self, Problem> {
         let path = &extracted.library;
         // SAFETY: a plugin is trusted code, and only a worker, whose crash is contained, gets here.
         let library =
@@ -68,10 +74,11 @@ impl Library {
         let library: &libloading::Library = Box::leak(Box::new(library.into()));
 
         // SAFETY: the ABI gives the entry this type.
-        let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const abi::Plugin>(ENTRY) }.map_err(|_| {
+        let entry = unsafe { library.get::<unsafe extern "C-unwind" fn() -> *const abi::Plugin>(ENTRY) }.map_err(|_| {
             Problem::new(format!("it is a library, but not a Berth plugin: it does not export `{ENTRY}`"))
                 .help("in Rust, add export_policy! or export_interceptor!; in C, define it as berth.h declares it")
         })?;
+        super::crash::note_library(slot, *entry as *const _);
         // SAFETY: as for opening it.
         let table = unsafe { entry() };
         if table.is_null() {
@@ -90,9 +97,9 @@ impl Library {
                 abi::ABI_MAJOR
             )));
         }
-        layout::check(library, minor)?;
+        let is_rust = layout::check(library, minor)?;
         // SAFETY: the plugin returned this table, and its major version is ours.
-        let library = unsafe { Self::from_table(table) }?;
+        let library = unsafe { Self::from_table(table, is_rust) }?;
         let is = format!("{}@{}", library.description.name, library.description.version);
         match extracted
             .bundle
@@ -109,7 +116,7 @@ impl Library {
 
     /// # Safety
     /// `table` must be a plugin's table of our major version.
-    unsafe fn from_table(table: *const abi::Plugin) -> Result<Self, Problem> {
+    unsafe fn from_table(table: *const abi::Plugin, is_rust: bool) -> Result<Self, Problem> {
         // SAFETY: the caller's promise.
         let plugin = unsafe { copy_table(table, FIRST_PLUGIN_SIZE, "plugin") }?;
         if plugin.min_host_minor > abi::ABI_MINOR {
@@ -147,10 +154,16 @@ impl Library {
         if kind == Kind::Policy && policy.score.is_none() {
             return Err(broken("its `score` hook is null".into()));
         }
+        if plugin.config_schema.len > MAX_SCHEMA_BYTES {
+            let limit = MAX_SCHEMA_BYTES >> 20;
+            return Err(broken(format!("its config schema is over the limit of {limit} MiB")));
+        }
         // SAFETY: a table's text lives as long as the library.
-        let [name, version, description, schema] =
-            [plugin.name, plugin.version, plugin.description, plugin.config_schema]
-                .map(|text| unsafe { copy_text(text) });
+        let ([name, version, description], schema) = unsafe {
+            let texts = [plugin.name, plugin.version, plugin.description];
+            let schema = String::from_utf8_lossy(plugin.config_schema.as_bytes());
+            (texts.map(|text| copy_text(text)), schema)
+        };
         if !super::store::is_plugin_name(&name) {
             return Err(broken(format!(
                 "its name `{name}` is not 1 to 64 letters, digits, - and _"
@@ -166,7 +179,7 @@ impl Library {
             abi: format!("{}.{}", plugin.abi_major, plugin.abi_minor),
             config_schema: super::schema::parse(&schema).map_err(broken)?,
         };
-        Ok(Self { description, plugin, policy, interceptor })
+        Ok(Self { description, is_rust, plugin, policy, interceptor })
     }
 }
 
@@ -201,11 +214,12 @@ unsafe fn copy_table<T>(table: *const T, least: usize, what: &str) -> Result<T, 
     }
 }
 
-/// A plugin in C may get UTF-8 wrong.
+/// A plugin in C may get UTF-8, or a length, wrong.
 ///
 /// # Safety
 /// The bytes must be readable.
 pub(super) unsafe fn copy_text(text: abi::Str) -> String {
+    let text = abi::Str { len: text.len.min(MAX_TEXT_BYTES), ..text };
     // SAFETY: the caller's promise.
     String::from_utf8_lossy(unsafe { text.as_bytes() }).into_owned()
 }

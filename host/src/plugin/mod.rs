@@ -6,6 +6,7 @@
 mod binary;
 mod board;
 mod callbacks;
+mod crash;
 mod hook;
 mod instance;
 mod interceptor;
@@ -14,10 +15,13 @@ mod library;
 mod policy;
 mod schema;
 pub mod store;
+mod threads;
+mod unwinding;
 
 pub use binary::{Binary, this_target};
-pub use board::{Board, Call, Page};
+pub use board::{Board, Call, Crash, Page};
 pub use callbacks::{MetricKind, MetricReading, Wishes};
+pub use crash::{FAULT_SIGNALS, trace_crashes};
 pub use hook::Hook;
 pub use instance::{Environment, Instance};
 pub use interceptor::InterceptorInstance;

@@ -6,12 +6,15 @@
 use berth_plugin_api::abi::{self, Out, Ptr, Slice};
 
 use super::library::copy_text;
+use super::unwinding::MayUnwind;
 use super::{Hook, Instance, Wishes};
-use crate::cluster::{ClusterView, Job, NodeId, Nodes, Placement};
+use crate::cluster::{ClusterView, Devices, Job, NodeId, Nodes, Placement};
 use crate::failure::Fault;
 
 type Result<T = ()> = std::result::Result<T, Box<Fault>>;
 type EventHook<E> = unsafe extern "C" fn(abi::Instance, Ptr<abi::Cluster>, Ptr<E>) -> abi::Status;
+
+const MAX_LABEL_KEYS: usize = 1024;
 
 /// What a policy declared that its scores depend on.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -37,15 +40,33 @@ pub struct ScoreOutput<'a> {
 
 impl PolicyInstance {
     pub fn declare(mut instance: Instance) -> Result<Self> {
-        let mut declared = abi::Declaration {
+        let defaults = || abi::Declaration {
             struct_size: size_of::<abi::Declaration>(),
             depends_on: abi::DEPENDS_ON_ANYTHING,
             key_count: 1,
             label_keys: Slice::new(&[]),
         };
-        if let Some(declare) = instance.library.policy.declare {
-            // SAFETY: see the module's comment.
-            instance.call(Hook::Declare, |state| unsafe { declare(state, Out(&mut declared)) })?;
+        let (mut declared, mut label_keys) = (defaults(), Vec::new());
+        if let Some(declare) = instance.wanted(Hook::Declare, instance.library.policy.declare) {
+            // SAFETY: see the module's comment. The plugin keeps the keys valid until its next hook.
+            // They are copied within its call, so that a bad pointer is blamed on it.
+            let is_used = instance.call(Hook::Declare, |state| unsafe {
+                let status = declare(state, Out(&mut declared));
+                if status == abi::OK && declared.label_keys.len <= MAX_LABEL_KEYS {
+                    let keys = declared.label_keys.as_slice();
+                    label_keys.extend(keys.iter().map(|key| copy_text(*key)));
+                }
+                status
+            })?;
+            if !is_used {
+                declared = defaults();
+            }
+        }
+        if declared.label_keys.len > MAX_LABEL_KEYS {
+            let count = declared.label_keys.len;
+            let message =
+                format!("declared {count} label keys, where {MAX_LABEL_KEYS} is the most");
+            return Err(instance.fault(Hook::Declare, message));
         }
         if !(1..=abi::MAX_KEYS).contains(&declared.key_count) {
             let message = format!(
@@ -60,9 +81,6 @@ impl PolicyInstance {
             abi::DEPENDS_ON_NODE => Dependence::Node,
             _ => Dependence::Anything,
         };
-        // SAFETY: the plugin keeps the keys valid until its next hook.
-        let label_keys =
-            unsafe { declared.label_keys.as_slice().iter().map(|key| copy_text(*key)).collect() };
         Ok(Self { instance, dependence, key_count: declared.key_count as usize, label_keys })
     }
 
@@ -95,8 +113,8 @@ impl PolicyInstance {
             keys: out.keys.as_mut_ptr(),
             refused: out.refused.as_mut_ptr(),
         };
-        let score =
-            self.instance.library.policy.score.expect("the loader refuses a policy without it");
+        let score = self.instance.library.policy.score.map(MayUnwind::may_unwind);
+        let score = score.expect("the loader refuses a policy without it");
         // SAFETY: see the module's comment. The lengths were checked above.
         let used = self
             .instance
@@ -113,23 +131,31 @@ impl PolicyInstance {
         }
     }
 
-    /// Lets the policy overwrite `devices`, and tells whether it has such a hook.
+    /// Replaces the host's choice in `devices` with the policy's, once that has been checked.
     pub fn choose_devices(
         &mut self,
         cluster: &ClusterView,
         job: &Job,
         node: NodeId,
-        devices: &mut [u32],
-    ) -> Result<bool> {
-        let Some(choose) =
-            self.instance.wanted(Hook::ChooseDevices, self.instance.library.policy.choose_devices)
+        devices: &mut Devices,
+    ) -> Result {
+        let hook = Hook::ChooseDevices;
+        let Some(choose) = self.instance.wanted(hook, self.instance.library.policy.choose_devices)
         else {
-            return Ok(false);
+            return Ok(());
         };
+        let mut chosen = devices.clone();
         // SAFETY: see the module's comment.
-        self.instance.call(Hook::ChooseDevices, |state| unsafe {
-            choose(state, cluster.raw(), Ptr(job.view()), node, devices.as_mut_ptr(), devices.len())
-        })
+        let is_used = self.instance.call(hook, |state| unsafe {
+            choose(state, cluster.raw(), Ptr(job.view()), node, chosen.as_mut_ptr(), chosen.len())
+        })?;
+        if is_used {
+            chosen.sort_unstable();
+            let checked = cluster.cluster.check_devices(&job.shape, node, &chosen);
+            checked.map_err(|why| self.instance.fault(hook, why))?;
+            *devices = chosen;
+        }
+        Ok(())
     }
 
     pub fn explain_refusal(
@@ -144,13 +170,18 @@ impl PolicyInstance {
         else {
             return Ok(None);
         };
-        let mut reason = abi::Str::new("");
-        // SAFETY: see the module's comment.
+        let mut words = String::new();
+        // SAFETY: see the module's comment. The plugin keeps the text valid until its next hook.
+        // It is copied within its call, so that a bad pointer is blamed on it.
         self.instance.call(Hook::ExplainRefusal, |state| unsafe {
-            explain(state, cluster.raw(), Ptr(job.view()), node, &mut reason)
+            let mut reason = abi::Str::new("");
+            let status = explain(state, cluster.raw(), Ptr(job.view()), node, &mut reason);
+            if status == abi::OK {
+                words = copy_text(reason);
+            }
+            status
         })?;
-        // SAFETY: the plugin keeps the text valid until its next hook.
-        Ok(Some(unsafe { copy_text(reason) }).filter(|reason| !reason.is_empty()))
+        Ok(Some(words).filter(|words| !words.is_empty()))
     }
 
     pub fn placed(&mut self, cluster: &ClusterView, placement: &Placement) -> Result {

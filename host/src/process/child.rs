@@ -1,28 +1,32 @@
 //! One worker, as its supervisor sees it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use command_fds::{CommandFdExt, FdMapping};
-use rustix::process::{Pid, Signal, kill_process};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use super::Task;
-use super::link::send;
+use super::link::{STOP, encode};
+use super::signals::STOP_TIMEOUT;
 use super::worker::{FIRST_FD, Order};
-use crate::failure::{Culprit, Failure, Fault};
+use super::{Death, Task};
 use crate::plugin::{Board, Call};
-use crate::problem::Problem;
+
+/// A worker that is suspended must not stop its supervisor with it.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a worker that has crashed may take to die.
+const CRASH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A line from the worker with this number, or `None` once its socket has closed.
-pub type Heard = (usize, Option<String>);
+pub type Heard = (usize, Option<Vec<u8>>);
 
 /// Dropping it ends the worker.
 pub struct Child {
@@ -31,14 +35,11 @@ pub struct Child {
     socket: UnixStream,
     /// The call that was running at the last look, and for how long it has been.
     watched: Option<(Call, Duration)>,
-}
-
-/// How a worker ended without a result.
-pub enum Death {
-    /// In a call, or past the timeout in one.
-    InCall { fault: Fault, is_load: bool, is_killed: bool },
-    /// Between calls, which a plugin's own thread or a stray write can cause.
-    Unexplained { how: String, suspects: Vec<Culprit> },
+    /// How long ago it was asked to stop.
+    stopping_for: Option<Duration>,
+    crashed_for: Duration,
+    /// Why a message did not reach it.
+    write_error: Option<io::Error>,
 }
 
 impl Child {
@@ -48,8 +49,10 @@ impl Child {
         number: usize,
         heard: Sender<Heard>,
     ) -> io::Result<Self> {
-        let (mut socket, theirs) = UnixStream::pair()?;
-        let shared = shared_file()?;
+        let order = encode(order)?;
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        let (shared, reader) = (shared_file()?, BufReader::new(socket.try_clone()?));
         let board = Board::map(&shared)?;
         let mut fds: Vec<OwnedFd> = vec![theirs.into(), shared.into()];
         for file in files {
@@ -65,16 +68,22 @@ impl Child {
             .fd_mappings(mappings.collect())
             .map_err(io::Error::other)?
             .spawn()?;
-        // A worker that is already dead is found out by its status.
-        let _ = send(&mut socket, order);
-        // A worker that is stopped must not stop us with it.
-        socket.set_write_timeout(Some(Duration::from_secs(5)))?;
-        let child = Self { process, board, socket, watched: None };
+        let mut child = Self {
+            process,
+            board,
+            socket,
+            watched: None,
+            stopping_for: None,
+            crashed_for: Duration::ZERO,
+            write_error: None,
+        };
+        child.write(Ok(order));
 
-        let lines = BufReader::new(child.socket.try_clone()?).lines().map_while(Result::ok);
-        std::thread::spawn(move || {
+        // A read fails only when the worker is gone, and its status then says why.
+        let lines = reader.split(b'\n').map_while(Result::ok);
+        std::thread::Builder::new().spawn(move || {
             lines.map(Some).chain([None]).try_for_each(|line| heard.send((number, line)))
-        });
+        })?;
         Ok(child)
     }
 
@@ -82,15 +91,40 @@ impl Child {
         self.process.id()
     }
 
-    /// A worker that is dead by now is found out by its status.
-    pub fn instruct(&mut self, instruction: &impl serde::Serialize) {
-        let _ = send(&mut self.socket, instruction);
+    /// If it does not arrive, the worker is ended, and its death says why.
+    pub fn instruct(&mut self, instruction: &impl Serialize) {
+        self.write(encode(instruction));
     }
 
-    /// Asks for an orderly end.
-    pub fn interrupt(&mut self) {
-        if !self.has_ended() {
-            let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
+    /// Asks for an orderly end, which the worker has [`STOP_TIMEOUT`] to reach.
+    pub fn stop(&mut self) {
+        self.limit_life();
+        self.write(Ok(format!("{STOP}\n").into()));
+    }
+
+    /// Gives a worker that is on its way out [`STOP_TIMEOUT`] to end.
+    pub fn limit_life(&mut self) {
+        self.stopping_for.get_or_insert_default();
+    }
+
+    fn write(&mut self, line: io::Result<Vec<u8>>) {
+        let Err(error) = line.and_then(|line| self.socket.write_all(&line)) else { return };
+        // A worker that is dead already is found out by its status.
+        if !matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) {
+            self.write_error.get_or_insert(error);
+            self.end();
+        }
+    }
+
+    /// Reads what was heard. Anything but a whole message is the end of the worker.
+    pub fn receive<T: DeserializeOwned>(&mut self, line: Option<Vec<u8>>) -> Result<T, Box<Death>> {
+        match line.map(|line| serde_json::from_slice(&line)) {
+            Some(Ok(message)) => Ok(message),
+            Some(Err(error)) if !error.is_eof() => {
+                self.end();
+                Err(Death::blameless(format!("sent a message that cannot be read: {error}")).into())
+            }
+            _ => Err(self.post_mortem().into()),
         }
     }
 
@@ -105,7 +139,22 @@ impl Child {
             let _ = self.socket.shutdown(std::net::Shutdown::Read);
             return None;
         }
+        if self.board.crash().is_some() {
+            self.crashed_for += elapsed;
+            return (self.crashed_for >= CRASH_TIMEOUT).then(|| Death::of(self.end(), &self.board));
+        }
         let running = self.board.running_call();
+        if let Some(age) = &mut self.stopping_for {
+            *age += elapsed;
+            if *age >= STOP_TIMEOUT {
+                self.end();
+                let how = format!("did not end within {STOP_TIMEOUT:?} of being asked to");
+                return Some(match running {
+                    Some(call) => Death::in_call(self.board.fault_of(call, how), false),
+                    None => Death::blameless(how),
+                });
+            }
+        }
         self.watched = match self.watched {
             Some((call, age)) if Some(call) == running => {
                 Some((call, if self.is_suspended() { age } else { age + elapsed }))
@@ -117,7 +166,7 @@ impl Child {
             .board
             .fault_of(call, format!("did not return within the call_timeout of {timeout:?}"));
         self.end();
-        Some(Death::InCall { fault, is_load: call.is_load(), is_killed: false })
+        Some(Death::in_call(fault, call.is_load()))
     }
 
     /// Ctrl-Z or a debugger is no hang.
@@ -152,27 +201,12 @@ impl Child {
     }
 
     /// Why a worker whose socket has closed gave no result.
-    pub fn post_mortem(&mut self) -> Death {
+    fn post_mortem(&mut self) -> Death {
         self.await_exit();
         let status = self.end();
-        let how = match status.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("exited with status {code}"),
-            Some((_, Some(signal))) => format!("crashed with {}", describe_signal(signal)),
-            _ => "ended".to_owned(),
-        };
-        // Nothing that a plugin does by accident sends SIGKILL, and 101 is our own panic.
-        let is_killed = status.is_some_and(|status| status.signal() == Some(Signal::KILL.as_raw()));
-        let is_ours = is_killed || status.is_some_and(|status| status.code() == Some(101));
-        match self.board.running_call() {
-            Some(call) => Death::InCall {
-                fault: self.board.fault_of(call, how),
-                is_load: call.is_load(),
-                is_killed,
-            },
-            None => Death::Unexplained {
-                how,
-                suspects: if is_ours { Vec::new() } else { self.board.suspects() },
-            },
+        match self.write_error.take() {
+            Some(error) => Death::blameless(format!("could not be sent a message: {error}")),
+            None => Death::of(status, &self.board),
         }
     }
 }
@@ -183,55 +217,9 @@ fn own_binary() -> io::Result<PathBuf> {
     Ok(if cfg!(target_os = "linux") && !path.exists() { "/proc/self/exe".into() } else { path })
 }
 
-impl Death {
-    /// The instance that is certainly to blame.
-    pub fn culprit(&self) -> Option<&Culprit> {
-        match self {
-            Self::InCall { fault, is_killed: false, .. } => Some(&fault.culprit),
-            Self::InCall { .. } | Self::Unexplained { .. } => None,
-        }
-    }
-}
-
 impl Drop for Child {
     fn drop(&mut self) {
         self.end();
-    }
-}
-
-fn describe_signal(signal: i32) -> String {
-    let name = signal_hook::low_level::signal_name(signal)
-        .map_or_else(|| format!("signal {signal}"), str::to_owned);
-    match &*name {
-        "SIGSEGV" | "SIGBUS" => {
-            format!("{name} (a segmentation fault: bad memory access or stack overflow)")
-        }
-        "SIGABRT" => format!("{name} (abort)"),
-        "SIGKILL" => format!("{name} (killed from outside, perhaps for lack of memory)"),
-        _ => name,
-    }
-}
-
-impl From<Death> for Failure {
-    fn from(death: Death) -> Self {
-        match death {
-            Death::InCall { fault, is_load: true, .. } => {
-                let message = format!(
-                    "cannot load `{}`: its constructor or entry {}",
-                    fault.culprit.plugin, fault.message
-                );
-                Problem::new(message)
-                    .help(
-                        "the plugin's author must mend this; --in-process runs it under a debugger",
-                    )
-                    .into()
-            }
-            Death::InCall { fault, .. } => Box::new(fault).into(),
-            Death::Unexplained { how, suspects } if suspects.is_empty() => {
-                Self::Other(format!("the worker {how}"))
-            }
-            Death::Unexplained { how, suspects } => Self::Suspected { how, suspects },
-        }
     }
 }
 

@@ -1,13 +1,16 @@
 //! A worker's line to its supervisor: JSON, one message to a line.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::failure::Result;
+use crate::failure::{Doing, Result};
+
+/// The line that asks for an orderly end. A signal would not do, since a plugin can ignore it.
+pub(super) const STOP: &str = "stop";
 
 /// What a worker sends.
 #[derive(Serialize, Deserialize)]
@@ -23,18 +26,24 @@ pub struct Link {
 }
 
 impl Link {
-    /// If the supervisor is gone, this worker is about to end anyway.
-    pub fn tell(&mut self, note: &impl Serialize) {
-        self.socket.iter_mut().for_each(|socket| drop(send(socket, &Report::<(), _>::Note(note))));
+    pub fn tell(&mut self, note: &impl Serialize) -> Result {
+        let Some(socket) = &mut self.socket else { return Ok(()) };
+        send(socket, &Report::<(), _>::Note(note)).doing("report to the supervisor")
     }
 
-    pub async fn hear<T: DeserializeOwned>(&mut self) -> Option<T> {
-        serde_json::from_str(&self.instructions.recv().await?).ok()
+    /// The next instruction, or `None` if no more can come.
+    pub async fn hear<T: DeserializeOwned>(&mut self) -> Option<Result<T>> {
+        let line = self.instructions.recv().await?;
+        Some(serde_json::from_str(&line).doing("read an instruction of the supervisor"))
     }
 }
 
-pub(super) fn send(socket: &mut UnixStream, message: &impl Serialize) -> std::io::Result<()> {
+pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
-    socket.write_all(&line)
+    Ok(line)
+}
+
+pub(super) fn send(socket: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
+    socket.write_all(&encode(message)?)
 }

@@ -1,6 +1,7 @@
 //! The `berth` process supervises, and never loads a plugin. Each application is a worker process.
 
 mod child;
+mod death;
 mod link;
 mod output;
 mod setup;
@@ -11,11 +12,12 @@ mod worker;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use child::{Child, Death, Heard};
-pub use link::{Link, Report};
+pub use child::{Child, Heard};
+pub use death::Death;
+pub use link::{Link, Report, encode};
 pub use output::{Output, to_stdout};
 pub use setup::{Session, Setup};
-pub use signals::{catch_stop_signals, is_stopping, stop_requests};
+pub use signals::{catch_stop_signals, is_stopping, stop_requests, stopping_for};
 pub use supervisor::{Supervisor, TICK, Ticker};
 pub use worker::{Worker, work};
 

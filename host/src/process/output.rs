@@ -58,6 +58,10 @@ impl Output {
         Ok(Self { file: file.map_err(|error| refuse(&error.kind()))?, target })
     }
 
+    pub fn is_stdout(&self) -> bool {
+        matches!(self.target, Target::Stdout)
+    }
+
     pub fn commit(mut self) -> Result {
         self.file.rewind().doing("read an output back")?;
         match &self.target {

@@ -52,8 +52,9 @@ impl Session {
         let mut extracted = Vec::new();
         for plugin in config.plugins() {
             let find = |source: &String| {
-                Package::find(source, document.file.directory(), config.host.plugin_dir.as_deref())?
-                    .check_pin(plugin.sha256.as_deref())
+                let (pin, plugin_dir) =
+                    (plugin.sha256.as_deref(), config.host.plugin_dir.as_deref());
+                Package::find(source, pin, document.file.directory(), plugin_dir)
             };
             let copy = match plugin.source.as_ref().map(find) {
                 Some(Ok(package)) => Some(store.extract(&package)?),

@@ -22,6 +22,10 @@ pub const TICK: Duration = Duration::from_millis(20);
 /// A shorter run shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 
+/// A task that is run to its end sends nothing but its result.
+#[derive(serde::Deserialize)]
+enum NoNote {}
+
 #[derive(Clone, Copy)]
 pub struct Supervisor<'a> {
     pub log: LogOptions,
@@ -113,26 +117,25 @@ impl Supervisor<'_> {
             }
             if std::mem::replace(&mut stops_passed_on, stop_requests()) == 0 && stops_passed_on > 0
             {
-                running.values_mut().for_each(Child::interrupt);
+                running.values_mut().for_each(Child::stop);
                 tracing::info!("stopping; a second signal does not wait for the post hooks");
             }
             if let Ok((number, line)) = heard.recv_timeout(TICK)
                 && let Some(mut child) = running.remove(&number)
             {
-                results[number] =
-                    Some(match line.and_then(|line| serde_json::from_str(&line).ok()) {
-                        Some(Report::Done(result)) => {
-                            child.await_exit();
-                            result
-                        }
-                        Some(Report::Note(())) | None => Err(child.post_mortem().into()),
-                    });
+                results[number] = Some(match child.receive(line) {
+                    Ok(Report::<_, NoNote>::Done(result)) => {
+                        child.await_exit();
+                        result
+                    }
+                    Err(death) => Err(death.failure),
+                });
             }
             if let Some(elapsed) = ticker.tick() {
                 running.retain(|number, child| {
                     child
                         .look(elapsed, self.call_timeout)
-                        .map(|death| results[*number] = Some(Err(death.into())))
+                        .map(|death| results[*number] = Some(Err(death.failure)))
                         .is_none()
                 });
                 progress.show(results.iter().flatten().count(), running.values());
@@ -141,7 +144,7 @@ impl Supervisor<'_> {
         // A failure on the way out says more than that we were interrupted.
         match (stop_requests(), &mut results[..]) {
             (0, _) => Ok(results.into_iter().flatten().collect()),
-            (_, [Some(Err(failure @ Failure::Plugin(_)))]) => Err(failure.clone()),
+            (_, [Some(Err(failure))]) => Err(failure.clone()),
             _ => Err(Failure::Interrupted),
         }
     }
@@ -160,10 +163,9 @@ impl Supervisor<'_> {
         let stdout = rustix::io::fcntl_dupfd_cloexec(std::io::stdout(), 0).doing(STARTING)?;
         rustix::stdio::dup2_stdout(std::io::stderr()).doing(STARTING)?;
         let (forward, instructions) = tokio::sync::mpsc::unbounded_channel();
-        script
-            .iter()
-            .filter_map(|line| serde_json::to_string(line).ok())
-            .for_each(|line| drop(forward.send(line)));
+        for instruction in script {
+            forward.send(serde_json::to_string(instruction).doing(STARTING)?).doing(STARTING)?;
+        }
         let result = task.perform(&mut Worker {
             board,
             log: self.log,

@@ -1,7 +1,7 @@
 //! The worker's side: it takes one task from the supervisor, and never outlives it.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -11,11 +11,11 @@ use std::sync::atomic::AtomicBool;
 use serde::{Deserialize, Serialize};
 
 use super::Task;
-use super::link::{Link, Report, send};
+use super::link::{Link, Report, STOP, encode};
 use crate::config::Config;
 use crate::failure::{Doing, Result};
 use crate::logging::LogOptions;
-use crate::plugin::{Board, Environment, Page};
+use crate::plugin::{Board, Environment, Page, trace_crashes};
 
 /// Where a worker finds its socket to the supervisor. The board and the task's files follow.
 pub(super) const FIRST_FD: RawFd = 3;
@@ -27,6 +27,7 @@ pub(super) struct Order<T> {
     pub log: LogOptions,
     pub file_count: usize,
     /// To remove if the supervisor is killed before it can.
+    #[serde(with = "crate::os_path::optional")]
     pub temporary_dir: Option<PathBuf>,
 }
 
@@ -61,6 +62,8 @@ pub fn work<T: Task>() -> Result {
         .doing(STARTING)?;
     let mut socket = UnixStream::from(inherit(0).doing(STARTING)?);
     let board = Board::map(&inherit(1).doing(STARTING)?.into()).doing(STARTING)?;
+    let board: &Page = Box::leak(Box::new(board));
+    trace_crashes(board).doing(STARTING)?;
     let mut lines = BufReader::new(socket.try_clone().doing(STARTING)?).lines();
     let first_line = lines.next().transpose().doing(STARTING)?.unwrap_or_default();
     let order: Order<T> = serde_json::from_str(&first_line).doing(STARTING)?;
@@ -70,16 +73,24 @@ pub fn work<T: Task>() -> Result {
 
     let (forward, instructions) = tokio::sync::mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        lines.map_while(Result::ok).for_each(|line| drop(forward.send(line)));
+        for line in lines.map_while(Result::ok) {
+            match &*line {
+                STOP => super::signals::request_stop(),
+                // A task that has ended hears no more.
+                _ => drop(forward.send(line)),
+            }
+        }
         // The socket has closed, so the supervisor is dead.
         order.temporary_dir.iter().for_each(|directory| drop(std::fs::remove_dir_all(directory)));
         signal_hook::low_level::exit(1)
     });
 
     let link = Link { socket: Some(socket.try_clone().doing(STARTING)?), instructions };
-    let mut worker = Worker { board: Box::leak(Box::new(board)), log: order.log, files, link };
-    let report: Report<T::Output> = Report::Done(order.task.perform(&mut worker));
-    send(&mut socket, &report).doing("report to the supervisor")
+    let mut worker = Worker { board, log: order.log, files, link };
+    let encoded = |result| encode(&Report::<T::Output>::Done(result));
+    let report = encoded(order.task.perform(&mut worker))
+        .or_else(|error| encoded(Err(error).doing("encode a worker's result")));
+    report.and_then(|line| socket.write_all(&line)).doing("report to the supervisor")
 }
 
 /// Takes over a descriptor from the supervisor, and keeps it from programs that a plugin starts.

@@ -16,6 +16,6 @@ pub use comparison::{Comparison, Contender, OverSeeds};
 pub use explain::{Explain, Explanation};
 pub use modes::timed;
 pub use portrait::{Heat, Point, Portrait};
-pub use prepare::missing_inputs;
+pub use prepare::{Prepared, missing_inputs, prepare_live};
 pub use tally::{Summary, Waits};
 pub use tasks::{Check, Checked, CheckedInstance, Replay};

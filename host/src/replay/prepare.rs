@@ -59,6 +59,22 @@ pub fn prepare(
     Ok(Prepared { inputs, catalog, plugins })
 }
 
+/// Makes the instances for a live cluster, which reads no table but each `expected_workload`.
+pub fn prepare_live(
+    setup: &Setup,
+    config: &Config,
+    worker: &Worker,
+    mut casting: Casting,
+) -> Result<Prepared> {
+    let mut reader = Reader::new(config);
+    casting.expected_mixes = reader.expected_mixes(casting.forced);
+    let Reader { catalog, mut problems, .. } = reader;
+    let environment = worker.environment(config, config.seed, true);
+    let plugins = Plugins::load(config, &setup.extracted, environment, casting, &mut problems);
+    Failure::unless_empty(problems)?;
+    Ok(Prepared { inputs: Inputs::default(), catalog, plugins })
+}
+
 /// What a replay needs of a config that `serve` does not.
 pub fn missing_inputs(config: &Config) -> Vec<Problem> {
     let root = Pointer::default();

@@ -9,7 +9,7 @@ use super::arrange::build_cluster;
 use super::modes::{self, Observer};
 use super::placements::PlacementLog;
 use super::portrait::Painter;
-use super::prepare::{Prepared, prepare};
+use super::prepare::{Prepared, prepare, prepare_live};
 use super::tally::{Summary, Tally};
 use crate::cluster::{PolicyId, Request, Time};
 use crate::config::Mode;
@@ -23,6 +23,8 @@ use crate::process::{Setup, Task, Worker};
 #[derive(Serialize, Deserialize)]
 pub struct Check {
     pub setup: Setup,
+    /// Starts the plugins as `berth serve` does, and reads no more than it does.
+    pub is_live: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +41,7 @@ pub struct CheckedInstance {
     pub plugin: Description,
     /// For a policy.
     pub dependence: Option<Dependence>,
+    #[serde(with = "crate::os_path")]
     pub loaded_from: PathBuf,
 }
 
@@ -48,8 +51,10 @@ impl Task for Check {
 
     fn perform(self, worker: &mut Worker) -> Result<Checked> {
         let config = self.setup.config()?;
-        let Prepared { inputs, plugins, .. } =
-            prepare(&self.setup, &config, worker, config.seed, Casting::default(), true)?;
+        let Prepared { inputs, plugins, .. } = match self.is_live {
+            true => prepare_live(&self.setup, &config, worker, Casting::default())?,
+            false => prepare(&self.setup, &config, worker, config.seed, Casting::default(), true)?,
+        };
         let copies = self.setup.extracted.iter().flatten();
         let declared = plugins
             .policies

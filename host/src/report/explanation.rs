@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::Table;
-use super::format::{count, counted};
+use super::format::{count, counted, digits_to_tell_apart, significant};
 use crate::engine::{Moment, Outcome};
 use crate::problem::printable;
 use crate::replay::Explanation;
@@ -56,10 +56,12 @@ impl Display for Moment {
         write!(f, "\n{census}")?;
 
         let mut best = Table::new(["node", "score", ""], 3);
+        let all_keys: Vec<f64> = self.best.iter().flat_map(|(_, keys)| keys).copied().collect();
+        let digits = digits_to_tell_apart(&all_keys);
         for (node, keys) in &self.best {
             let is_chosen =
                 matches!(&self.outcome, Outcome::Placed { node: chosen, .. } if chosen == node);
-            let keys: Vec<_> = keys.iter().map(|key| (*key as f32).to_string()).collect();
+            let keys: Vec<_> = keys.iter().map(|key| significant(*key, digits)).collect();
             best.row([&**node, &keys.join(", "), if is_chosen { "chosen" } else { "" }]);
         }
         if !best.is_empty() {

@@ -25,6 +25,29 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// Rounded to so many significant digits, but to none before the point.
+pub fn significant(value: f64, digits: usize) -> String {
+    let whole_digits = value.abs().log10() as usize + 1;
+    let is_plain = value == 0.0 || (1e-9..1e18).contains(&value.abs());
+    let digits = if is_plain { digits.max(whole_digits) } else { digits };
+    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
+    if is_plain { rounded.to_string() } else { format!("{rounded:e}") }
+}
+
+/// The fewest significant digits, from 7, with which values that differ also print differently.
+pub fn digits_to_tell_apart(values: &[f64]) -> usize {
+    const EXACT: usize = 17;
+    let mut distinct = values.to_vec();
+    distinct.sort_by(f64::total_cmp);
+    distinct.dedup();
+    let tells_apart = |digits: &usize| {
+        distinct
+            .windows(2)
+            .all(|pair| significant(pair[0], *digits) != significant(pair[1], *digits))
+    };
+    (7..EXACT).find(tells_apart).unwrap_or(EXACT)
+}
+
 /// The unit that suits a duration: its name, and its length in seconds.
 pub fn time_unit(seconds: f64) -> (&'static str, f64) {
     const UNITS: [(&str, f64, f64); 6] = [
@@ -60,5 +83,25 @@ pub fn amount(resource: &str, amount: f64) -> String {
         "memory" => format!("{} GiB", figure(amount / GIB)),
         "gpu" => format!("{} GPUs", figure(amount)),
         _ => figure(amount),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scores_get_as_many_digits_as_tell_them_apart() {
+        for (values, expected) in [
+            ([1.0 / 3.0, 175.0], ["0.3333333", "175"]),
+            ([1e9 + 1.0, 1e9 + 2.0], ["1000000001", "1000000002"]),
+            ([1e9 + 0.25, 1e9 + 0.5], ["1000000000.2", "1000000000.5"]),
+            ([-0.5, -0.500_000_000_001], ["-0.5", "-0.500000000001"]),
+            ([1e300, 2.5e-300], ["1e300", "2.5e-300"]),
+            ([0.0, 0.0], ["0", "0"]),
+        ] {
+            let digits = digits_to_tell_apart(&values);
+            assert_eq!(values.map(|value| significant(value, digits)), expected);
+        }
     }
 }

@@ -20,8 +20,8 @@ pub const OK: Status = 0;
 /// a failed policy but `destroy`. A failed interceptor still gets the post hooks that it is owed.
 /// A failed `create` has made no instance, so it must clean up itself: `destroy` is not called.
 pub const FAILED: Status = 1;
-/// This instance has no use for this optional hook. Berth treats it as null from now on.
-/// From `create` it counts as OK, and from `score` as FAILED.
+/// This instance has no use for this optional hook. Berth treats it as null from now on, and
+/// ignores what it wrote. From `create` it counts as OK, and from `score` as FAILED.
 pub const UNUSED: Status = 2;
 
 /// Microseconds on the application's clock. It counts from 1970 (UTC) when live and in a replay of

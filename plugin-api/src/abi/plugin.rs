@@ -75,8 +75,8 @@ pub struct Declaration {
     pub depends_on: u32,
     /// How many keys a score has; 1 by default. They are compared in order.
     pub key_count: u32,
-    /// The keys of the request labels that belong to the shape. Keep them valid until this
-    /// instance's next hook starts.
+    /// The keys of the request labels that belong to the shape, at most 1,024. Keep them valid
+    /// until this instance's next hook starts.
     #[sabi(last_prefix_field)]
     pub label_keys: Slice<Str>,
 }

@@ -43,7 +43,7 @@ pub struct Cluster {
     pub model_names: Slice<Str>,
     /// By partition id. Partition 0 is "".
     pub partition_names: Slice<Str>,
-    /// `largest[resource]`: the largest capacity among the nodes that have joined.
+    /// `largest[resource]`: the largest capacity among the nodes that are neither ABSENT nor LOST.
     pub largest: *const i64,
     /// `capacity[resource][node]`.
     pub capacity: *const *const i64,

@@ -40,7 +40,8 @@ pub(super) unsafe fn create<T: DeserializeOwned>(
         record_panics();
         logging::forward_events(read!(start.0, log_level));
         let mut plugin = parse_config(serde_json::from_str(read!(start.0, text config_json))?)?;
-        prepare(&mut plugin, &start)?;
+        // The host takes UNUSED from `create` as success, so the instance must be written then too.
+        prepare(&mut plugin, &start).or_else(Error::unless_unused)?;
         let boxed = Box::new(Boxed { plugin, callbacks, lent: Default::default() });
         // SAFETY: the host gave us this place to write to.
         unsafe { instance.write(abi::Instance(Box::into_raw(boxed).cast())) };

@@ -1,13 +1,13 @@
 //! The ABI's hooks for an [`Interceptor`].
 
 use super::instance::{self, destroy, enter};
-use super::{Identity, describe};
+use super::{Identity, Table, describe};
 use crate::abi::{self, Instance, Ptr, Status};
 use crate::view::View;
 use crate::{Context, Interceptor};
 
 /// The table of a library whose plugin is `I`.
-pub fn interceptor_table<I: Interceptor>(identity: Identity) -> abi::Plugin {
+pub fn interceptor_table<I: Interceptor>(identity: Identity) -> Table {
     macro_rules! hook {
         ($name:ident) => {{
             unsafe extern "C" fn $name<I: Interceptor>(
@@ -31,12 +31,12 @@ pub fn interceptor_table<I: Interceptor>(identity: Identity) -> abi::Plugin {
         post_iteration: hook!(post_iteration),
         post_application: hook!(post_application),
     };
-    abi::Plugin {
+    Table(abi::Plugin {
         create: Some(create::<I>),
         destroy: Some(destroy::<I>),
         interceptor: Ptr(Box::leak(Box::new(hooks))),
         ..describe::<I>(identity, abi::KIND_INTERCEPTOR)
-    }
+    })
 }
 
 unsafe extern "C" fn create<I: Interceptor>(start: Ptr<abi::Start>, made: *mut Instance) -> Status {

@@ -70,11 +70,14 @@ pub struct Identity {
     pub min_host_minor: u32,
 }
 
+/// A table that this module has built. Safe code cannot make one with pointers of its own.
+pub struct Table(abi::Plugin);
+
 static TABLE: OnceLock<abi::Plugin> = OnceLock::new();
 
 /// The library's table, or null if describing the config panicked.
-pub fn entry(table: fn() -> abi::Plugin) -> *const abi::Plugin {
-    std::panic::catch_unwind(|| std::ptr::from_ref(TABLE.get_or_init(table)))
+pub fn entry(table: fn() -> Table) -> *const abi::Plugin {
+    std::panic::catch_unwind(|| std::ptr::from_ref(TABLE.get_or_init(|| table().0)))
         .unwrap_or(std::ptr::null())
 }
 

@@ -5,7 +5,7 @@
 
 use super::instance::{self, destroy, enter};
 use super::score::score;
-use super::{Identity, describe};
+use super::{Identity, Table, describe};
 use crate::abi::{self, Instance, Out, Ptr, Status};
 use crate::view::View;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The table of a library whose plugin is `P`.
-pub fn policy_table<P: Policy>(identity: Identity) -> abi::Plugin {
+pub fn policy_table<P: Policy>(identity: Identity) -> Table {
     macro_rules! event_hook {
         ($name:ident, $event:ident) => {{
             unsafe extern "C" fn $name<P: Policy>(
@@ -43,12 +43,12 @@ pub fn policy_table<P: Policy>(identity: Identity) -> abi::Plugin {
         mix_changed: event_hook!(mix_changed, Mix),
         wake: Some(wake::<P>),
     };
-    abi::Plugin {
+    Table(abi::Plugin {
         create: Some(create::<P>),
         destroy: Some(destroy::<P>),
         policy: Ptr(Box::leak(Box::new(hooks))),
         ..describe::<P>(identity, abi::KIND_POLICY)
-    }
+    })
 }
 
 unsafe extern "C" fn create<P: Policy>(start: Ptr<abi::Start>, made: *mut Instance) -> Status {

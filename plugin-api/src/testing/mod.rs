@@ -31,7 +31,6 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 pub use serde_json::json;
 
-use crate::error::Cause;
 use crate::{Amounts, Error, Host, Node, Policy, Request, Result, Time, WHOLE_DEVICE};
 use views::{Machine, Scene};
 
@@ -99,7 +98,7 @@ impl<P: Policy> Bench<P> {
     /// Reads the config, and calls `start`. The config and data directories are `.` and `data`.
     pub fn new(config: Value) -> Result<Self> {
         let mut policy: P = crate::export::parse_config(config)?;
-        views::with_start(|start| policy.start(start))?;
+        optional(views::with_start(|start| policy.start(start)))?;
         Ok(Self { policy, machines: Vec::new(), now: Time::default(), placements: 0 })
     }
 
@@ -163,7 +162,11 @@ impl<P: Policy> Bench<P> {
         devices.sort_by_key(|device| node.device_free()[*device as usize]);
         devices.truncate(request.device_count());
         if !devices.is_empty() {
-            optional(self.policy.choose_devices(request, node, &mut devices))?;
+            let mut chosen = devices.clone();
+            match self.policy.choose_devices(request, node, &mut chosen) {
+                Ok(()) => devices = chosen,
+                Err(error) => error.unless_unused()?,
+            }
         }
         Ok(Some((node.id(), devices)))
     }
@@ -209,8 +212,5 @@ impl<P: Policy> Bench<P> {
 }
 
 fn optional(result: Result) -> Result {
-    match result {
-        Err(Error(Cause::Unused)) => Ok(()),
-        other => other,
-    }
+    result.or_else(Error::unless_unused)
 }

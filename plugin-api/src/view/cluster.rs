@@ -62,13 +62,13 @@ impl<'a> Cluster<'a> {
         all.filter(|node| node.state() != NodeState::Absent)
     }
 
-    /// The largest CPU, memory and GPU capacity that any node has.
+    /// The largest CPU, memory and GPU capacity among the nodes that are neither absent nor lost.
     #[inline]
     pub fn largest(&self) -> Amounts {
         self.largest
     }
 
-    /// The largest capacity that any node has of a resource.
+    /// The same of any resource.
     pub fn largest_of(&self, resource: Resource) -> i64 {
         self.of(read!(self.raw, largest), resource).unwrap_or(0)
     }

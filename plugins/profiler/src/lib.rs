@@ -1,3 +1,4 @@
+mod signal;
 mod stacks;
 
 use std::fs::{File, Permissions};
@@ -52,14 +53,14 @@ impl Profiler {
             return Err(Error::new("something other than an SVG file is there"));
         }
         tempfile::tempfile_in(path.parent().unwrap_or(path))?;
-        match ProfilerGuardBuilder::default()
-            .frequency(self.frequency.into())
-            .blocklist(UNSAMPLED)
-            .build()
-        {
+        let sampler =
+            ProfilerGuardBuilder::default().frequency(self.frequency.into()).blocklist(UNSAMPLED);
+        let sampling = match sampler.build() {
             Err(pprof::Error::Running) => Err(Error::new("another profiler is running")),
             built => Ok(built?),
-        }
+        }?;
+        signal::use_alternate_stack()?;
+        Ok(sampling)
     }
 }
 

@@ -89,7 +89,7 @@ impl Workshop {
     }
 
     fn find(&self, source: &str) -> Result<Package> {
-        Ok(Package::find(source, Path::new(""), self.plugin_dir())?)
+        Ok(Package::find(source, None, Path::new(""), self.plugin_dir())?)
     }
 
     fn load(&self, package: &Package) -> Result<Loaded> {

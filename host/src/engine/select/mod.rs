@@ -27,6 +27,12 @@ pub enum Choice {
     NoFit,
 }
 
+impl Choice {
+    pub fn node(self) -> Option<NodeId> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+}
+
 pub enum Verdict {
     Scored(Vec<f64>),
     Refused,

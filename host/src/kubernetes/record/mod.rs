@@ -75,6 +75,7 @@ impl Recorder {
     /// These policies cannot run without the config values that a recording must not hold.
     pub fn leave_out(&mut self, policies: &[String]) {
         self.candidates.need_config.extend(policies.iter().cloned());
+        self.is_dirty = true;
     }
 
     pub fn see(&mut self, time: Time, update: &Update) {

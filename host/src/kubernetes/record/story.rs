@@ -196,7 +196,7 @@ impl Story {
             self.pods.insert(facts.uid.clone(), story);
         }
         let pod = &mut self.pods[&facts.uid];
-        pod.had_to_wait |= facts.had_to_wait;
+        pod.had_to_wait |= facts.failed_attempt.is_some();
         if pod.facts.node.is_none() && facts.node.is_some() {
             pod.facts.node.clone_from(&facts.node);
             pod.started.get_or_insert(time);

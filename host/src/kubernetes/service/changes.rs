@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use super::Succession;
 use crate::config::{Config, ConfigFile};
 use crate::plugin::store::Package;
 
@@ -60,12 +61,12 @@ impl Changes {
     }
 
     /// A change counts once it has held for a whole poll, so that a file is not read half copied.
-    pub fn take_reload(&mut self) -> bool {
+    pub fn take_reload(&mut self) -> Option<Succession> {
         if self.hang_up.swap(false, Ordering::Relaxed) {
-            return true;
+            return Some(Succession::HangUp);
         }
         if self.polled.elapsed() < POLL_EVERY {
-            return false;
+            return None;
         }
         self.polled = Instant::now();
         let mut is_settled = true;
@@ -73,6 +74,7 @@ impl Changes {
             let now = signature(path);
             is_settled &= std::mem::replace(polled, now) == now;
         }
-        is_settled && self.files.iter().any(|(_, read, polled)| read != polled)
+        let has_changed = self.files.iter().any(|(_, read, polled)| read != polled);
+        (is_settled && has_changed).then_some(Succession::Change)
     }
 }

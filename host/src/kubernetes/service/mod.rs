@@ -2,30 +2,29 @@
 
 mod changes;
 mod ejections;
+mod launch;
+mod listen;
+mod shadows;
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::Serve;
 use super::protocol::{Booking, Instruction, Note};
 use super::record::Recorder;
-use crate::config::{Config, ConfigFile, OnFailure};
-use crate::failure::{Culprit, Doing, Failure, Result};
+use crate::config::{Config, ConfigFile, LAST_RESORT, OnFailure};
+use crate::failure::{Culprit, Failure, Result};
 use crate::logging::LogOptions;
 use crate::problem::Problem;
-use crate::process::{
-    Child, Death, Heard, Report, Session, Supervisor, TICK, Ticker, stop_requests,
-};
+use crate::process::{Child, Heard, Report, Session, TICK, Ticker, stop_requests};
 use changes::Changes;
 use ejections::Ejections;
+use launch::Launcher;
+use shadows::{ShadowNews, ShadowProcesses};
 
-/// More restarts than this within the window, and the bundled `spread` serves alone.
+/// More restarts than this within the window, and the last resort serves alone.
 const MOST_RESTARTS: usize = 5;
 const RESTART_WINDOW: Duration = Duration::from_secs(600);
 
@@ -37,12 +36,30 @@ pub struct ServeOptions {
     pub in_process: bool,
 }
 
+/// Why a worker takes over from one that is still serving.
+#[derive(Clone, Copy, PartialEq)]
+enum Succession {
+    /// The config or a file that it names has changed.
+    Change,
+    HangUp,
+    /// The worker has asked for it, to free what departed nodes hold. No file is read again.
+    Renewal,
+}
+
+impl Succession {
+    fn is_reload(self) -> bool {
+        self != Self::Renewal
+    }
+}
+
 /// A worker, with the session whose extracted files it uses.
-struct Post {
+struct WorkerProcess {
     number: usize,
     child: Child,
     session: Rc<Session>,
     stage: Stage,
+    succession: Option<Succession>,
+    started: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -55,74 +72,49 @@ enum Stage {
 }
 
 struct Service {
-    options: ServeOptions,
-    sockets: Vec<File>,
+    config_path: PathBuf,
+    launcher: Launcher,
     /// The last config and libraries that a worker has served with.
     good: Rc<Session>,
     /// The worker that has the sockets; the one that will take them over; and those on their way out.
-    current: Option<Post>,
-    successor: Option<Post>,
-    leaving: Vec<Post>,
+    current: Option<WorkerProcess>,
+    successor: Option<WorkerProcess>,
+    leaving: Vec<WorkerProcess>,
+    shadows: ShadowProcesses,
     bookings: Vec<Booking>,
     ejections: Ejections,
     changes: Changes,
     recorder: Option<Recorder>,
     has_served: bool,
+    needs_renewal: bool,
     restarts: VecDeque<Instant>,
-    last_start: Instant,
-    workers_started: usize,
-    heard: Sender<Heard>,
 }
 
 pub fn serve(options: ServeOptions) -> Result {
     let mut changes = Changes::new();
-    let session = open(&options, &mut changes)?;
-    let recorder = options
-        .record
-        .as_deref()
-        .map(|directory| Recorder::new(directory, &session.config))
-        .transpose()?;
-    let settings = &session.config.kubernetes;
-    let sockets = [
-        Some(("listen", settings.listen)),
-        settings.status_listen.map(|address| ("status_listen", address)),
-    ];
-    let sockets = sockets
-        .into_iter()
-        .flatten()
-        .map(|(key, address)| bind(key, address))
-        .collect::<Result<Vec<_>>>()?;
-    if options.in_process {
-        let task = Serve {
-            setup: session.setup.clone(),
-            kubeconfig: options.kubeconfig.clone(),
-            is_successor: false,
-            records: false,
-        };
-        return supervisor(&options, &session).run_here(
-            task,
-            &sockets.iter().collect::<Vec<_>>(),
-            &[Instruction::TakeOver(Vec::new())],
-        );
-    }
-
+    let session = open(&options.config, &mut changes)?;
+    let recorder = options.record.as_deref();
+    let recorder = recorder.map(|path| Recorder::new(path, &session.config)).transpose()?;
     let (heard, inbox) = mpsc::channel();
+    let launcher = Launcher::new(&options, listen::open(&session.config.kubernetes)?, heard);
+    if options.in_process {
+        return launcher.run_here(&session);
+    }
     let mut service = Service {
-        options,
-        sockets,
+        config_path: options.config,
+        launcher,
         good: session.into(),
         current: None,
         successor: None,
         leaving: Vec::new(),
+        shadows: ShadowProcesses::default(),
         bookings: Vec::new(),
         ejections: Ejections::default(),
         changes,
         recorder,
         has_served: false,
+        needs_renewal: false,
         restarts: VecDeque::new(),
-        last_start: Instant::now(),
-        workers_started: 0,
-        heard,
     };
     let outcome = service.run(&inbox);
     service.recorder.iter_mut().for_each(Recorder::save);
@@ -130,9 +122,9 @@ pub fn serve(options: ServeOptions) -> Result {
 }
 
 /// Reads the config and extracts its plugins, and watches their files from now on.
-fn open(options: &ServeOptions, changes: &mut Changes) -> Result<Session> {
-    changes.watch_config(&options.config);
-    let (mut config, mut problems) = Config::parse(ConfigFile::read(&options.config)?)?;
+fn open(path: &std::path::Path, changes: &mut Changes) -> Result<Session> {
+    changes.watch_config(path);
+    let (mut config, mut problems) = Config::parse(ConfigFile::read(path)?)?;
     changes.watch_files_of(&config);
     problems.extend(config.missing_for_serving());
     config.add_last_resort();
@@ -142,52 +134,23 @@ fn open(options: &ServeOptions, changes: &mut Changes) -> Result<Session> {
     Ok(session)
 }
 
-fn bind(key: &str, address: SocketAddr) -> Result<File> {
-    let listener = TcpListener::bind(address)
-        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-    let listener = listener.doing(format_args!("listen on {address}, for `{key}`"))?;
-    tracing::info!("`{key}` is {}", listener.local_addr().unwrap_or(address));
-    Ok(OwnedFd::from(listener).into())
-}
-
-fn supervisor<'a>(options: &ServeOptions, session: &'a Session) -> Supervisor<'a> {
-    Supervisor {
-        log: options.log,
-        in_process: false,
-        call_timeout: session.config.host.call_timeout,
-        temporary_dir: session.store.temporary_dir(),
-    }
-}
-
 impl Service {
     fn run(&mut self, inbox: &mpsc::Receiver<Heard>) -> Result {
-        self.current = Some(self.start(self.good.clone(), false)?);
+        self.current = Some(self.start(self.good.clone(), None)?);
         let (mut ticker, mut is_stopping) = (Ticker::start(), false);
-        while !(is_stopping && self.current.is_none() && self.leaving.is_empty()) {
+        while !(is_stopping && self.workers().next().is_none() && self.shadows.0.is_empty()) {
             if let Ok((number, line)) = inbox.recv_timeout(TICK) {
                 self.hear(number, line)?;
             }
             let Some(elapsed) = ticker.tick() else { continue };
-            let posts = self.current.iter_mut().chain(&mut self.successor).chain(&mut self.leaving);
-            let hung = posts.filter_map(|post| {
-                Some((
-                    post.number,
-                    post.child.look(elapsed, post.session.config.host.call_timeout)?,
-                ))
-            });
-            hung.collect::<Vec<_>>()
-                .into_iter()
-                .try_for_each(|(number, death)| self.ended(number, Err(death)))?;
+            self.look_for_hangs(elapsed)?;
             self.recorder.iter_mut().for_each(Recorder::save_if_due);
             match stop_requests() {
                 0 => self.tend()?,
                 1 if !std::mem::replace(&mut is_stopping, true) => {
                     tracing::info!("stopping");
                     self.leaving.extend(self.successor.take());
-                    self.current
-                        .iter_mut()
-                        .chain(&mut self.leaving)
-                        .for_each(|post| post.child.interrupt());
+                    self.workers().for_each(|worker| worker.child.stop());
                 }
                 1 => {}
                 _ => return Err(Failure::Interrupted),
@@ -196,48 +159,64 @@ impl Service {
         Ok(())
     }
 
-    fn start(&mut self, session: Rc<Session>, is_successor: bool) -> Result<Post> {
-        let setup = self.ejections.setup_for(&session, is_successor);
-        let task = Serve {
-            setup,
-            kubeconfig: self.options.kubeconfig.clone(),
-            is_successor,
-            records: self.recorder.is_some(),
-        };
-        (self.workers_started, self.last_start) = (self.workers_started + 1, Instant::now());
-        let child = supervisor(&self.options, &session).spawn(
-            task,
-            &self.sockets.iter().collect::<Vec<_>>(),
-            self.workers_started,
-            self.heard.clone(),
-        )?;
-        Ok(Post { number: self.workers_started, child, session, stage: Stage::Loading })
+    fn workers(&mut self) -> impl Iterator<Item = &mut WorkerProcess> {
+        self.current.iter_mut().chain(&mut self.successor).chain(&mut self.leaving)
     }
 
-    /// Starts a worker where there is none, and a successor where files have changed.
-    fn tend(&mut self) -> Result {
-        if self.current.is_none() {
-            if let Some(successor) = self.successor.take_if(|post| post.stage == Stage::Listed) {
-                self.promote(successor);
-            } else if !self.ejections.history.is_degraded
-                || self.last_start.elapsed() >= Duration::from_secs(1)
-            {
-                self.current = Some(self.start(self.good.clone(), false)?);
-            }
+    fn look_for_hangs(&mut self, elapsed: Duration) -> Result {
+        let hung = self.workers().filter_map(|worker| {
+            let death = worker.child.look(elapsed, worker.session.config.host.call_timeout)?;
+            Some((worker.number, death))
+        });
+        for (number, death) in hung.collect::<Vec<_>>() {
+            self.ended(number, Err(death.failure), &death.culprits)?;
         }
-        if self.has_served && self.successor.is_none() && self.changes.take_reload() {
-            tracing::info!("reloading {}", self.options.config.display());
-            let session = open(&self.options, &mut self.changes)
-                .and_then(|session| self.check_sockets(session));
-            match session.and_then(|session| self.start(session.into(), true)) {
-                Ok(successor) => self.successor = Some(successor),
-                Err(failure) => self.reload_failed(&failure),
-            }
+        let running: Vec<_> = self.workers().map(|worker| worker.number).collect();
+        for news in self.shadows.look(elapsed, |worker| running.contains(&worker)) {
+            self.take_shadow_news(news);
         }
         Ok(())
     }
 
-    fn check_sockets(&self, session: Session) -> Result<Session> {
+    fn start(
+        &mut self,
+        session: Rc<Session>,
+        succession: Option<Succession>,
+    ) -> Result<WorkerProcess> {
+        let setup = self.ejections.setup_for(&session, succession);
+        self.launcher.start(session, setup, succession, &mut self.shadows)
+    }
+
+    /// Starts a worker where there is none, and a successor where one is called for.
+    fn tend(&mut self) -> Result {
+        if self.current.is_none() && !self.promote_successor() {
+            let is_too_soon = self.ejections.history.is_degraded
+                && self.restarts.back().is_some_and(|last| last.elapsed() < Duration::from_secs(1));
+            if !is_too_soon {
+                self.current = Some(self.start(self.good.clone(), None)?);
+            }
+        }
+        if !self.has_served || self.successor.is_some() {
+            return Ok(());
+        }
+        let renewal = std::mem::take(&mut self.needs_renewal).then_some(Succession::Renewal);
+        let Some(succession) = self.changes.take_reload().or(renewal) else { return Ok(()) };
+        let session = if succession.is_reload() {
+            tracing::info!("reloading {}", self.config_path.display());
+            self.reopen().map(Rc::new)
+        } else {
+            tracing::info!("renewing the worker, to free the memory of departed nodes");
+            Ok(self.good.clone())
+        };
+        match session.and_then(|session| self.start(session, Some(succession))) {
+            Ok(successor) => self.successor = Some(successor),
+            Err(failure) => self.succession_failed(succession, &failure),
+        }
+        Ok(())
+    }
+
+    fn reopen(&mut self) -> Result<Session> {
+        let session = open(&self.config_path, &mut self.changes)?;
         let addresses = |session: &Session| {
             (session.config.kubernetes.listen, session.config.kubernetes.status_listen)
         };
@@ -249,7 +228,10 @@ impl Service {
         }
     }
 
-    fn reload_failed(&mut self, failure: &Failure) {
+    fn succession_failed(&mut self, succession: Succession, failure: &Failure) {
+        if !succession.is_reload() {
+            return tracing::error!("the renewal failed, and the old worker goes on: {failure}");
+        }
         tracing::error!("the reload failed, and the old config goes on serving: {failure}");
         self.ejections.history.failed_reloads += 1;
         self.share_history();
@@ -257,63 +239,86 @@ impl Service {
 
     fn share_history(&mut self) {
         let history = Instruction::History(self.ejections.history_for(&self.good));
-        self.current.iter_mut().for_each(|post| post.child.instruct(&history));
+        self.current.iter_mut().for_each(|worker| worker.child.instruct(&history));
     }
 
-    fn promote(&mut self, successor: Post) {
+    /// Tells whether there was a successor that is ready.
+    fn promote_successor(&mut self) -> bool {
+        let Some(successor) = self.successor.take_if(|worker| worker.stage == Stage::Listed) else {
+            return false;
+        };
         self.good = successor.session.clone();
-        self.current = Some(successor);
-        self.restarts.clear();
-        self.ejections.reloaded(&self.good);
+        if let Some(succession) = successor.succession {
+            self.ejections.succeeded(&self.good, succession, successor.started);
+            self.restarts.retain(|_| !succession.is_reload());
+        }
+        (self.current, self.needs_renewal) = (Some(successor), false);
         self.hand_over();
+        true
     }
 
     /// Has the current worker start to serve.
     fn hand_over(&mut self) {
         self.share_history();
-        if let Some(post) = &mut self.current {
-            post.child.instruct(&Instruction::TakeOver(std::mem::take(&mut self.bookings)));
-            (post.stage, self.has_served) = (Stage::Serving, true);
-            self.recorder.iter_mut().for_each(|recorder| recorder.configure(&post.session.config));
-            tracing::info!("worker {} is serving", post.child.id());
+        if let Some(worker) = &mut self.current {
+            worker.child.instruct(&Instruction::TakeOver(std::mem::take(&mut self.bookings)));
+            (worker.stage, self.has_served) = (Stage::Serving, true);
+            self.recorder
+                .iter_mut()
+                .for_each(|recorder| recorder.configure(&worker.session.config));
+            tracing::info!("worker {} is serving", worker.child.id());
         }
     }
 
-    fn post(&mut self, number: usize) -> Option<&mut Post> {
-        self.current
-            .iter_mut()
-            .chain(&mut self.successor)
-            .chain(&mut self.leaving)
-            .find(|post| post.number == number)
+    fn hear(&mut self, number: usize, line: Option<Vec<u8>>) -> Result {
+        let Some(worker) = self.workers().find(|worker| worker.number == number) else {
+            self.shadows
+                .hear(number, line)
+                .into_iter()
+                .for_each(|news| self.take_shadow_news(news));
+            return Ok(());
+        };
+        match worker.child.receive(line) {
+            Ok(Report::Note(note)) => {
+                self.take_note(number, note);
+                Ok(())
+            }
+            Ok(Report::Done(result)) => {
+                worker.child.await_exit();
+                self.ended(number, result, &[])
+            }
+            Err(death) => self.ended(number, Err(death.failure), &death.culprits),
+        }
     }
 
-    fn hear(&mut self, number: usize, line: Option<String>) -> Result {
-        let Some(post) = self.post(number) else { return Ok(()) };
-        match line.and_then(|line| serde_json::from_str(&line).ok()) {
-            Some(Report::Note(note)) => self.take_note(number, note),
-            Some(Report::Done(result)) => {
-                post.child.await_exit();
-                return self.ended(number, Ok(result));
-            }
-            None => {
-                let death = post.child.post_mortem();
-                return self.ended(number, Err(death));
-            }
+    fn take_shadow_news(&mut self, news: ShadowNews) {
+        match news {
+            ShadowNews::Loaded(need_config) => self.leave_out_of_recording(&need_config),
+            ShadowNews::Failed(session, culprit) => self.eject(&session, &culprit),
         }
-        Ok(())
+    }
+
+    fn leave_out_of_recording(&mut self, policies: &[String]) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.leave_out(policies));
+    }
+
+    fn eject(&mut self, session: &Session, culprit: &Culprit) {
+        self.ejections.eject(session, culprit);
+        self.share_history();
     }
 
     fn take_note(&mut self, number: usize, note: Note) {
-        let is_current = self.current.as_ref().is_some_and(|post| post.number == number);
-        let Some(post) = self.post(number) else { return };
+        let is_current = self.current.as_ref().is_some_and(|worker| worker.number == number);
+        let is_successor = self.successor.as_ref().is_some_and(|worker| worker.number == number);
+        let Some(worker) = self.workers().find(|worker| worker.number == number) else { return };
         match note {
             Note::Loaded { need_config } => {
-                post.stage = Stage::Listing;
-                self.recorder.iter_mut().for_each(|recorder| recorder.leave_out(&need_config));
+                worker.stage = Stage::Listing;
+                self.leave_out_of_recording(&need_config);
             }
             Note::Listed if is_current => self.hand_over(),
-            Note::Listed => {
-                post.stage = Stage::Listed;
+            Note::Listed if is_successor => {
+                worker.stage = Stage::Listed;
                 // One that does not serve yet has nothing to hand over.
                 self.current.take_if(|current| current.stage < Stage::Serving);
                 self.current
@@ -321,18 +326,16 @@ impl Service {
                     .for_each(|current| current.child.instruct(&Instruction::Retire));
             }
             Note::Retired(bookings) if is_current => {
+                worker.child.limit_life();
                 self.bookings = bookings;
                 self.leaving.extend(self.current.take());
-                if let Some(successor) = self.successor.take_if(|post| post.stage == Stage::Listed)
-                {
-                    self.promote(successor);
-                }
+                self.promote_successor();
             }
-            Note::Retired(_) => {}
+            Note::Listed | Note::Retired(_) => {}
+            Note::NeedsRenewal => self.needs_renewal |= is_current,
             Note::Ejected(culprit) => {
-                let session = post.session.clone();
-                self.ejections.eject(&session, &culprit);
-                self.share_history();
+                let session = worker.session.clone();
+                self.eject(&session, &culprit);
             }
             Note::Saw(time, update) => {
                 self.recorder.iter_mut().for_each(|recorder| recorder.see(time, &update))
@@ -343,45 +346,46 @@ impl Service {
         }
     }
 
-    /// A worker has ended, with a result or without. An error ends the service.
-    fn ended(&mut self, number: usize, end: Result<Result, Death>) -> Result {
-        let blamed = end.as_ref().err().and_then(Death::culprit).cloned();
-        let failure = end.unwrap_or_else(|death| Err(death.into())).err();
-        let is_this = |post: &mut Post| post.number == number;
-        if self.successor.take_if(is_this).is_some() {
-            self.reload_failed(&failure.unwrap_or(Failure::Interrupted));
-        } else if let Some(post) = self.current.take_if(is_this) {
-            return self.lost_worker(&post, failure.unwrap_or(Failure::Interrupted), blamed);
-        } else {
-            self.leaving.retain(|post| post.number != number);
-            failure
-                .iter()
-                .filter(|failure| !matches!(failure, Failure::Interrupted))
-                .for_each(|failure| tracing::warn!("{failure}"));
+    /// A worker has ended, by the fault of `culprits` if there are any. An error ends the service.
+    fn ended(&mut self, number: usize, result: Result, culprits: &[Culprit]) -> Result {
+        let failure = result.err().unwrap_or(Failure::Interrupted);
+        let is_this = |worker: &mut WorkerProcess| worker.number == number;
+        let (successor, current) = (self.successor.take_if(is_this), self.current.take_if(is_this));
+        self.leaving.retain(|worker| worker.number != number);
+        match (&failure, successor.and_then(|worker| worker.succession), current) {
+            (Failure::Interrupted, ..) if stop_requests() > 0 => {}
+            _ if stop_requests() > 0 => return Err(failure),
+            (_, Some(succession), _) => self.succession_failed(succession, &failure),
+            (_, _, Some(worker)) => return self.lost_worker(&worker, failure, culprits),
+            (Failure::Interrupted, ..) => {}
+            _ => tracing::warn!("{failure}"),
         }
         Ok(())
     }
 
-    fn lost_worker(&mut self, post: &Post, failure: Failure, blamed: Option<Culprit>) -> Result {
+    fn lost_worker(
+        &mut self,
+        worker: &WorkerProcess,
+        failure: Failure,
+        culprits: &[Culprit],
+    ) -> Result {
+        let stops = |name: &str| {
+            let mut interceptors = worker.session.config.interceptors.iter();
+            interceptors
+                .any(|each| each.plugin.name == name && each.on_failure == Some(OnFailure::Stop))
+        };
         let is_refusal = matches!(failure, Failure::Refused(_));
-        let stops =
-            |name: &str| {
-                post.session.config.interceptors.iter().any(|each| {
-                    each.plugin.name == name && each.on_failure == Some(OnFailure::Stop)
-                })
-            };
         match &failure {
-            Failure::Interrupted if stop_requests() > 0 => return Ok(()),
             Failure::Plugin(fault) if stops(&fault.culprit.instance) => return Err(failure),
             // There is no good config to go back to yet.
-            _ if !self.has_served && (post.stage == Stage::Loading || is_refusal) => {
+            _ if !self.has_served && (worker.stage == Stage::Loading || is_refusal) => {
                 return Err(failure);
             }
             _ => {}
         }
-        let consequence = blamed.as_ref().map_or("", |_| ", without that instance");
+        let consequence = if culprits.is_empty() { "" } else { ", without that instance" };
         tracing::error!("{failure}; starting a new worker{consequence}");
-        blamed.iter().for_each(|culprit| self.ejections.eject(&post.session, culprit));
+        culprits.iter().for_each(|culprit| self.ejections.eject(&worker.session, culprit));
         self.ejections.history.restarts += 1;
         self.restarts.retain(|restart| restart.elapsed() < RESTART_WINDOW);
         self.restarts.push_back(Instant::now());
@@ -389,7 +393,7 @@ impl Service {
             && !std::mem::replace(&mut self.ejections.history.is_degraded, true)
         {
             tracing::error!(
-                "too many restarts; the bundled `spread` serves alone until the next reload"
+                "too many restarts; the bundled `{LAST_RESORT}` serves alone until the next reload"
             );
         }
         Ok(())

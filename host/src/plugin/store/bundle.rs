@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
-use flate2::read::GzDecoder;
+use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
@@ -145,7 +145,7 @@ fn damaged(error: io::Error) -> Problem {
 
 /// No more than `limit` bytes are ever decompressed, whatever the headers claim.
 fn archive(bytes: &[u8], limit: u64) -> tar::Archive<impl Read> {
-    tar::Archive::new(GzDecoder::new(bytes).take(limit))
+    tar::Archive::new(MultiGzDecoder::new(bytes).take(limit))
 }
 
 fn read_manifest(bytes: &[u8]) -> Result<Manifest, Problem> {

@@ -1,9 +1,10 @@
 //! Whether a directory is fit to load code from. An error is the reason, with the path in it.
 
+use std::env::consts::OS;
 use std::fmt::Display;
-use std::fs::{self, DirBuilder, Metadata};
+use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, StatVfsMountFlags};
@@ -29,7 +30,7 @@ pub fn lasting(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
     if fs::symlink_metadata(&root).is_err() {
         create_private(&root).map_err(|error| cause(&root, error))?;
     }
-    check_private(&root)?;
+    check_store(&root, plugin_dir.is_some())?;
     check_usable(&root)?;
     Ok(root)
 }
@@ -38,7 +39,8 @@ pub fn lasting(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
 pub fn trusted(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
     let parent = lasting_parent(plugin_dir)?;
     if fs::symlink_metadata(parent.join("berth")).is_ok() {
-        check_private(&real_parent(&parent, plugin_dir.is_some())?.join("berth"))?;
+        let is_named = plugin_dir.is_some();
+        check_store(&real_parent(&parent, is_named)?.join("berth"), is_named)?;
     }
     Ok(parent.join("berth"))
 }
@@ -74,8 +76,8 @@ fn others_can_swap_entries(directory: &Metadata) -> bool {
     (others_write && !is_sticky) || ![0, us].contains(&directory.uid())
 }
 
-/// Checks that a directory is ours alone, without following a link.
-pub fn check_private(path: &Path) -> Result<(), String> {
+/// Checks that a directory belongs to us, without following a link.
+pub fn check_ours(path: &Path) -> Result<Metadata, String> {
     let metadata = fs::symlink_metadata(path).map_err(|error| cause(path, error))?;
     match () {
         () if metadata.is_symlink() => Err(cause(path, "it is a link")),
@@ -83,15 +85,26 @@ pub fn check_private(path: &Path) -> Result<(), String> {
         () if metadata.uid() != geteuid().as_raw() => {
             Err(cause(path, "it belongs to another user"))
         }
-        // The group that a set-group-id parent hands down gets no access from these bits.
-        () if metadata.mode() & 0o077 != 0 => Err(cause(
-            path,
-            format_args!(
-                "it is open to other users (mode {:o}; chmod 700 mends that)",
-                metadata.mode() & 0o777
-            ),
+        () => Ok(metadata),
+    }
+}
+
+/// Checks that the store is ours alone. A pod's `fsGroup` opens a whole volume to its group at each
+/// mount, so a store in a directory that the operator named is closed again, not refused.
+fn check_store(root: &Path, is_named: bool) -> Result<(), String> {
+    let mode = check_ours(root)?.mode() & 0o777;
+    match (mode & 0o070 != 0, mode & 0o007 != 0) {
+        (false, false) => Ok(()),
+        (true, _) if is_named && mode & 0o002 == 0 => {
+            match fs::set_permissions(root, Permissions::from_mode(mode & 0o700)) {
+                Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => Ok(()),
+                closed => closed.map_err(|error| cause(root, error)),
+            }
+        }
+        _ => Err(cause(
+            root,
+            format_args!("it is open to other users (mode {mode:o}; chmod 700 mends that)"),
         )),
-        () => Ok(()),
     }
 }
 
@@ -104,9 +117,39 @@ pub fn check_usable(path: &Path) -> Result<(), String> {
     if is_read_only {
         return Err(cause(path, "it is read-only"));
     }
-    #[cfg(target_os = "linux")]
-    if flags.contains(StatVfsMountFlags::NOEXEC) {
+    if forbids_execution(mount_flags(path).map_err(|error| cause(path, error))?, OS) {
         return Err(cause(path, "it is mounted noexec"));
     }
     Ok(())
+}
+
+/// macOS has `noexec` only in `statfs`, and Linux has it in `statvfs`.
+fn mount_flags(path: &Path) -> rustix::io::Result<u64> {
+    #[cfg(target_os = "macos")]
+    return rustix::fs::statfs(path).map(|mount| mount.f_flags.into());
+    #[cfg(not(target_os = "macos"))]
+    rustix::fs::statvfs(path).map(|mount| mount.f_flag.bits())
+}
+
+/// The bit is `MNT_NOEXEC` on macOS, and `ST_NOEXEC` on Linux.
+fn forbids_execution(mount_flags: u64, os: &str) -> bool {
+    mount_flags & if os == "macos" { 0x4 } else { 0x8 } != 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noexec_is_found_among_each_systems_mount_flags() {
+        // On macOS 0x8 is nosuid, and on Linux 0x4 is nodev.
+        for (os, flags, is_noexec) in [
+            ("macos", 0x0480_d004, true),
+            ("macos", 0x0480_d008, false),
+            ("linux", 0x100e, true),
+            ("linux", 0x1006, false),
+        ] {
+            assert_eq!(forbids_execution(flags, os), is_noexec, "{os} {flags:x}");
+        }
+    }
 }

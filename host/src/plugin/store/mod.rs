@@ -7,14 +7,16 @@ mod directory;
 mod installed;
 mod package;
 mod temporary;
+mod unique;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::binary::Binary;
+use super::binary::{Binary, this_target};
 use crate::config::HostConfig;
 use crate::failure::{Failure, Result};
 use crate::problem::Problem;
@@ -29,9 +31,11 @@ pub struct Extracted {
     /// The name or path, as the user wrote it.
     pub source: String,
     /// The file that it was read from, unless it is bundled.
+    #[serde(with = "crate::os_path::optional")]
     pub file: Option<PathBuf>,
     /// Of that file.
     pub sha256: String,
+    #[serde(with = "crate::os_path")]
     pub library: PathBuf,
     pub bundle: Option<BundleFacts>,
 }
@@ -41,6 +45,7 @@ pub struct BundleFacts {
     /// `NAME@VERSION`, as its manifest has them. `pack` loads a bundle to learn these.
     pub claims: Option<String>,
     pub targets: Vec<String>,
+    #[serde(with = "crate::os_path")]
     pub data_dir: PathBuf,
 }
 
@@ -156,9 +161,11 @@ impl Store {
 
     fn unpack(&mut self, package: &Package) -> Result<Extracted, Trouble> {
         let mut entry = self.cache.entry(&package.sha256)?;
+        let mut libraries = Vec::new();
         let (library, manifest) = if bundle::is_bundle(&package.bytes) {
             let unpacked = bundle::unpack(&package.bytes, &mut entry)?;
             for (name, sha256) in unpacked.companions {
+                libraries.push(Path::new("lib").join(this_target()).join(&name));
                 let (first_sha256, first) = self
                     .companions
                     .entry(name.clone())
@@ -187,8 +194,14 @@ impl Store {
             targets: manifest.libraries.into_keys().collect(),
             data_dir: lease.path().join("data"),
         });
-        let library = lease.path().join(library);
-        self.leases.push(lease);
+        libraries.push(library.clone());
+        // The bundled plugins are in Rust, and every start would read them once more.
+        let separated = match package.bytes {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(_) => unique::separate(&self.cache, lease.path(), &libraries)?,
+        };
+        let library = separated.as_ref().unwrap_or(&lease).path().join(library);
+        self.leases.extend([lease].into_iter().chain(separated));
         Ok(Extracted {
             source: package.source.clone(),
             file: package.file.clone(),

@@ -39,18 +39,27 @@ pub struct Package {
 }
 
 impl Package {
-    /// A path starts at `base`. A name without a version is the newest that is installed.
-    pub fn find(source: &str, base: &Path, plugin_dir: Option<&Path>) -> Result<Self, Problem> {
+    /// A path starts at `base`. A name without a version is the installed one whose hash is `pin`,
+    /// or else the newest. A file with another hash than `pin` is refused.
+    pub fn find(
+        source: &str,
+        pin: Option<&str>,
+        base: &Path,
+        plugin_dir: Option<&Path>,
+    ) -> Result<Self, Problem> {
         let found = match as_name(source) {
             None => Self::read(&resolve_path(base, Path::new(source))),
-            Some((name, version)) => Self::named(name, version, plugin_dir).map_err(|problem| {
-                match base.join(source).is_file() {
-                    true => problem.help(format!("for the file, write ./{source}")),
-                    false => problem,
-                }
-            }),
+            Some((name, version)) => {
+                Self::named(name, version, pin, plugin_dir).map_err(|problem| {
+                    match base.join(source).is_file() {
+                        true => problem.help(format!("for the file, write ./{source}")),
+                        false => problem,
+                    }
+                })
+            }
         };
         found
+            .and_then(|package| package.check_pin(pin))
             .map(|package| Self { source: source.to_owned(), ..package })
             .map_err(|problem| super::refusal(source, problem))
     }
@@ -67,6 +76,7 @@ impl Package {
     fn named(
         name: &str,
         version: Option<&str>,
+        pin: Option<&str>,
         plugin_dir: Option<&Path>,
     ) -> Result<Self, Problem> {
         match bundled::find(name) {
@@ -82,14 +92,14 @@ impl Package {
                 sha256: plugin.sha256.into(),
             }),
             None => {
-                let newest = Shelf::for_reading(plugin_dir)?
-                    .matching(name, version)?
-                    .pop()
-                    .expect("a match is not empty");
-                Ok(Self {
-                    file_name: format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"),
-                    ..Self::read(&newest.path)?
-                })
+                let mut installed = Shelf::for_reading(plugin_dir)?.matching(name, version)?;
+                let pinned = pin.and_then(|pin| {
+                    let mut packages = installed.iter().rev().flat_map(|one| Self::read(&one.path));
+                    packages.find(|package| package.sha256 == pin)
+                });
+                let newest = installed.pop().expect("a match is not empty");
+                let package = pinned.map_or_else(|| Self::read(&newest.path), Ok)?;
+                Ok(Self { file_name: format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"), ..package })
             }
         }
     }
@@ -127,16 +137,12 @@ impl Package {
         }
     }
 
-    pub fn check_pin(self, pin: Option<&str>) -> Result<Self, Problem> {
+    fn check_pin(self, pin: Option<&str>) -> Result<Self, Problem> {
         match pin.filter(|pin| *pin != self.sha256) {
             None => Ok(self),
             Some(pin) => {
-                let problem =
-                    Problem::new(format!("its SHA-256 is {}, not the pinned {pin}", self.sha256));
-                Err(super::refusal(
-                    &self.source,
-                    problem.help("if you trust this file, put its hash in `sha256`"),
-                ))
+                Err(Problem::new(format!("its SHA-256 is {}, not the pinned {pin}", self.sha256))
+                    .help("if you trust this file, put its hash in `sha256`"))
             }
         }
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::directory::{cause, check_private, check_usable, real_parent};
+use super::directory::{cause, check_ours, check_usable, real_parent};
 
 const PREFIX: &str = "berth-plugins-";
 
@@ -49,7 +49,7 @@ pub fn sweep(parent: &Path) {
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
         .map(|entry| entry.path())
     {
-        if check_private(&path).is_ok()
+        if check_ours(&path).is_ok()
             && let Ok(lock) = File::open(&path)
             && lock.try_lock().is_ok()
         {

@@ -1,0 +1,3 @@
+module most-memory
+
+go 1.19

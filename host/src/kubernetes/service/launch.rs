@@ -1,0 +1,122 @@
+//! Starts a live worker, and a process for each of its shadows.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use super::shadows::{ShadowProcess, ShadowProcesses};
+use super::{ServeOptions, Stage, Succession, WorkerProcess};
+use crate::cluster::PolicyId;
+use crate::failure::{Doing, Result};
+use crate::kubernetes::protocol::Instruction;
+use crate::kubernetes::{Serve, Shadow};
+use crate::logging::LogOptions;
+use crate::process::{Child, Heard, Session, Setup, Supervisor};
+
+pub struct Launcher {
+    kubeconfig: Option<PathBuf>,
+    records: bool,
+    log: LogOptions,
+    sockets: Vec<File>,
+    heard: Sender<Heard>,
+    processes_started: usize,
+}
+
+impl Launcher {
+    pub fn new(options: &ServeOptions, sockets: Vec<File>, heard: Sender<Heard>) -> Self {
+        Self {
+            kubeconfig: options.kubeconfig.clone(),
+            records: options.record.is_some(),
+            log: options.log,
+            sockets,
+            heard,
+            processes_started: 0,
+        }
+    }
+
+    /// For a debugger: everything runs in this process, and the shadows too.
+    pub fn run_here(&self, session: &Session) -> Result {
+        let task = self.task(session.setup.clone(), Vec::new(), false);
+        let sockets: Vec<_> = self.sockets.iter().collect();
+        self.supervisor(session).run_here(task, &sockets, &[Instruction::TakeOver(Vec::new())])
+    }
+
+    pub(super) fn start(
+        &mut self,
+        session: Rc<Session>,
+        mut setup: Setup,
+        succession: Option<Succession>,
+        running: &mut ShadowProcesses,
+    ) -> Result<WorkerProcess> {
+        let (number, started) = (self.next_number(), Instant::now());
+        let (mut shadows, mut feeds) = (Vec::new(), Vec::new());
+        for (policy, config) in session.config.policies.iter().enumerate() {
+            if !config.shadow || setup.extracted[policy].is_none() {
+                continue;
+            }
+            let own_number = self.next_number();
+            match self.start_shadow(&session, policy, own_number) {
+                Ok((child, feed)) => {
+                    running.0.push(ShadowProcess {
+                        number: own_number,
+                        worker: number,
+                        policy,
+                        child,
+                        session: Rc::clone(&session),
+                        orphaned_for: Duration::ZERO,
+                    });
+                    shadows.push(policy);
+                    feeds.push(feed);
+                }
+                Err(failure) => {
+                    tracing::error!("the shadow `{}` is left out: {failure}", config.plugin.name);
+                    setup.extracted[policy] = None;
+                }
+            }
+        }
+        let task = self.task(setup, shadows, succession.is_some());
+        let files: Vec<_> = feeds.iter().chain(&self.sockets).collect();
+        let child = self.supervisor(&session).spawn(task, &files, number, self.heard.clone())?;
+        Ok(WorkerProcess { number, child, session, stage: Stage::Loading, succession, started })
+    }
+
+    /// Returns the process, and the worker's end of the socket to it.
+    fn start_shadow(
+        &self,
+        session: &Session,
+        policy: PolicyId,
+        number: usize,
+    ) -> Result<(Child, File)> {
+        let mut setup = session.setup.clone();
+        for (_, file) in setup.extracted.iter_mut().enumerate().filter(|(id, _)| *id != policy) {
+            *file = None;
+        }
+        let ends = UnixStream::pair().doing("make a socket")?;
+        let [own, feed] = [ends.0, ends.1].map(|end| File::from(OwnedFd::from(end)));
+        let task = Shadow { setup };
+        Ok((self.supervisor(session).spawn(task, &[&own], number, self.heard.clone())?, feed))
+    }
+
+    fn next_number(&mut self) -> usize {
+        self.processes_started += 1;
+        self.processes_started
+    }
+
+    fn task(&self, setup: Setup, shadows: Vec<PolicyId>, is_successor: bool) -> Serve {
+        let (kubeconfig, records) = (self.kubeconfig.clone(), self.records);
+        Serve { setup, shadows, kubeconfig, is_successor, records }
+    }
+
+    fn supervisor<'a>(&self, session: &'a Session) -> Supervisor<'a> {
+        Supervisor {
+            log: self.log,
+            in_process: false,
+            call_timeout: session.config.host.call_timeout,
+            temporary_dir: session.store.temporary_dir(),
+        }
+    }
+}

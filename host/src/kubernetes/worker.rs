@@ -1,0 +1,301 @@
+//! The event loop of a live worker: it lists, takes over, serves, and retires. All of it runs on one
+//! thread, so a filter call meets no lock.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use hyper::body::Bytes;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::extender::{self, Handling};
+use super::facts::{Change, Update};
+use super::http::{FilterReply, HttpServer, Question};
+use super::metrics::{self, Tallies};
+use super::model::Model;
+use super::objects::{Node, Object, Pod};
+use super::protocol::{Instruction, Note};
+use super::shadow::{Event, Shadows};
+use super::translate::Translator;
+use super::wall_clock;
+use super::watch::{Watched, watch};
+use crate::config::{Config, LiveMode};
+use crate::engine::Engine;
+use crate::failure::{Doing, Failure, Result};
+use crate::process::{Link, is_stopping, stopping_for};
+
+/// How often signals, wake-ups and timeouts are looked for.
+const TICK: Duration = Duration::from_millis(50);
+/// The most watch events in one iteration, so that a filter call never waits long.
+const BATCH: usize = 64;
+/// So long into a stop, calls are turned away, so that the last one ends before the worker is killed.
+const STOP_DECIDING_AFTER: Duration = Duration::from_secs(14);
+/// A watch that has been lost for so long makes the worker unready.
+const STALE_AFTER: Duration = Duration::from_secs(60);
+/// How long to wait before asking again for a renewal that has not come.
+const RENEWAL_RETRY: Duration = Duration::from_secs(60);
+
+pub struct LiveWorker<'a> {
+    model: Model<'a>,
+    http: Rc<HttpServer>,
+    /// Until they are served.
+    sockets: Vec<OwnedFd>,
+    servers: JoinSet<()>,
+    watchers: JoinSet<Option<()>>,
+    shadows: Shadows,
+    link: &'a mut Link,
+    questions: mpsc::Receiver<Question>,
+    watched: mpsc::Receiver<Watched>,
+    /// By kind of object: since when its watch has been lost.
+    lost_since: BTreeMap<&'static str, Instant>,
+    renewal_asked_at: Option<Instant>,
+    tallies: Tallies,
+    records: bool,
+}
+
+impl<'a> LiveWorker<'a> {
+    pub fn new(
+        config: &'a Config,
+        client: kube::Client,
+        sockets: Vec<OwnedFd>,
+        shadows: Shadows,
+        link: &'a mut Link,
+        records: bool,
+    ) -> Self {
+        let (question_sender, questions) = mpsc::channel(BATCH);
+        let (sender, watched) = mpsc::channel(4 * BATCH);
+        let mut watchers = JoinSet::new();
+        watchers.spawn_local(watch::<Node, _>(client.clone(), Update::Nodes, sender.clone()));
+        watchers.spawn_local(watch::<Pod, _>(client, Update::Pods, sender));
+        Self {
+            model: Model::new(Translator::new(config)),
+            http: Rc::new(HttpServer::new(question_sender)),
+            sockets,
+            servers: JoinSet::new(),
+            watchers,
+            shadows,
+            link,
+            questions,
+            watched,
+            lost_since: BTreeMap::new(),
+            renewal_asked_at: None,
+            tallies: Tallies::default(),
+            records,
+        }
+    }
+
+    pub fn open_sockets(&mut self) -> Result {
+        let is_extender = self.model.translator.config.kubernetes.mode == LiveMode::Extender;
+        for (index, socket) in self.sockets.drain(..).enumerate() {
+            let listener = TcpListener::from_std(socket.into()).doing("take over a socket")?;
+            self.servers
+                .spawn_local(Rc::clone(&self.http).serve(listener, is_extender && index == 0));
+        }
+        Ok(())
+    }
+
+    /// Builds the cluster. Returns what was seen meanwhile, if it is to be recorded.
+    pub async fn first_lists(&mut self, engine: &mut Engine) -> Result<Vec<Update>> {
+        let (mut seen, mut has_nodes, mut has_pods) = (Vec::new(), false, false);
+        while !(has_nodes && has_pods) {
+            tokio::select! {
+                Some(watched) = self.watched.recv() => match watched {
+                    Watched::Denied(_, problem) => return Err(problem.into()),
+                    Watched::Update(update) => {
+                        has_nodes |= matches!(update, Update::Nodes(Change::Listed(..)));
+                        has_pods |= matches!(update, Update::Pods(Change::Listed(..)));
+                        seen.push(update);
+                    }
+                    Watched::Lost(_) => {}
+                },
+                Some(ended) = self.watchers.join_next() => return Err(watch_failure(ended)),
+                () = tokio::time::sleep(TICK) => {}
+            }
+            if is_stopping() {
+                return Err(Failure::Interrupted);
+            }
+        }
+        // Nodes first, so that the resources which pods ask for are known.
+        seen.sort_by_key(|update| matches!(update, Update::Pods(_)));
+        let now = wall_clock();
+        self.model.build_cluster(engine, now, &seen)?;
+        self.shadows.send(now, || Event::FirstLists(seen.as_slice().into()))?;
+        seen.retain(|_| self.records);
+        Ok(seen)
+    }
+
+    pub async fn serve(&mut self, engine: &mut Engine, mut first_lists: Vec<Update>) -> Result {
+        self.link.tell(&Note::Listed)?;
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut batch = Vec::new();
+        while !(self.http.is_retiring() && self.servers.is_empty()) {
+            let is_ready = self.http.is_ready();
+            tokio::select! {
+                Some(question) = self.questions.recv(), if is_ready => {
+                    self.answer(engine, question)?;
+                    // The answer goes out before the next call, which may be slow, is taken up.
+                    tokio::task::yield_now().await;
+                }
+                1.. = self.watched.recv_many(&mut batch, BATCH), if is_ready => {
+                    self.follow(engine, batch.drain(..))?;
+                }
+                Some(ended) = self.servers.join_next() => ended.doing("serve HTTP")?,
+                Some(ended) = self.watchers.join_next() => return Err(watch_failure(ended)),
+                Some(instruction) = self.link.hear() => {
+                    self.obey(engine, instruction?, &mut first_lists)?;
+                }
+                _ = tick.tick() => self.keep_time(engine)?,
+            }
+        }
+        self.link.tell(&Note::Retired(self.model.bookings()))
+    }
+
+    fn obey(
+        &mut self,
+        engine: &mut Engine,
+        instruction: Instruction,
+        first_lists: &mut Vec<Update>,
+    ) -> Result {
+        match instruction {
+            Instruction::History(history) => self.tallies.history = history,
+            Instruction::Retire => self.http.retire(),
+            Instruction::TakeOver(bookings) => {
+                for update in std::mem::take(first_lists) {
+                    self.link.tell(&Note::Saw(engine.now(), update))?;
+                }
+                self.iterate(engine, |live, engine| {
+                    live.shadows.send(engine.now(), || Event::Adopt(bookings.as_slice().into()))?;
+                    live.model.adopt(engine, bookings)
+                })?;
+                self.open_sockets()?;
+                self.http.become_ready();
+            }
+        }
+        Ok(())
+    }
+
+    fn iterate(
+        &mut self,
+        engine: &mut Engine,
+        work: impl FnOnce(&mut Self, &mut Engine) -> Result,
+    ) -> Result {
+        // Always later than the last, so that a recording keeps the order of events.
+        let outcome = engine.iterate(wall_clock().max(engine.now() + 1), |engine| {
+            self.shadows.record_decisions(engine, &self.model);
+            work(self, engine)
+        });
+        for faults in [&mut engine.policies.faults, &mut engine.interceptors.faults] {
+            faults.drain(..).try_for_each(|fault| self.link.tell(&Note::Ejected(fault.culprit)))?;
+        }
+        outcome
+    }
+
+    fn keep_time(&mut self, engine: &mut Engine) -> Result {
+        if is_stopping() {
+            self.http.retire();
+        }
+        let stale = self.lost_since.iter().find(|(_, since)| since.elapsed() >= STALE_AFTER);
+        self.http.stale_kind.set(stale.map(|(kind, _)| *kind));
+        for culprit in self.shadows.drop_laggards(self.model.translator.config) {
+            self.link.tell(&Note::Ejected(culprit))?;
+        }
+        if self.model.needs_renewal(&engine.cluster)
+            && self.renewal_asked_at.is_none_or(|asked| asked.elapsed() >= RENEWAL_RETRY)
+        {
+            self.renewal_asked_at = Some(Instant::now());
+            self.link.tell(&Note::NeedsRenewal)?;
+        }
+
+        let due = [self.model.next_expiry(), engine.policies.next_wake(engine.now())];
+        let is_due = due.into_iter().flatten().any(|due| due <= wall_clock());
+        if is_due || self.shadows.has_decisions() {
+            self.iterate(engine, |live, engine| {
+                live.shadows.send(engine.now(), || Event::Expire)?;
+                live.model.expire(engine)?;
+                Ok(engine.prepare_offers()?)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, engine: &mut Engine, mut batch: impl Iterator<Item = Watched>) -> Result {
+        self.iterate(engine, |live, engine| {
+            batch.try_for_each(|watched| live.take_in(engine, watched))?;
+            Ok(engine.prepare_offers()?)
+        })
+    }
+
+    fn take_in(&mut self, engine: &mut Engine, watched: Watched) -> Result {
+        let lost_kind = match watched {
+            Watched::Update(update) => return self.apply(engine, update),
+            Watched::Lost(kind) => kind,
+            // A restarting apiserver denies everyone for a moment, so go on with what we know.
+            Watched::Denied(kind, problem) => {
+                tracing::error!("{problem}");
+                kind
+            }
+        };
+        self.tallies.lost_watches += 1;
+        self.lost_since.entry(lost_kind).or_insert_with(Instant::now);
+        Ok(())
+    }
+
+    fn apply(&mut self, engine: &mut Engine, update: Update) -> Result {
+        self.lost_since.remove(match update {
+            Update::Nodes(_) => Node::PLURAL,
+            Update::Pods(_) => Pod::PLURAL,
+        });
+        self.model.apply(engine, &update)?;
+        self.shadows.send(engine.now(), || Event::Update(std::borrow::Cow::Borrowed(&update)))?;
+        if self.records { self.link.tell(&Note::Saw(engine.now(), update)) } else { Ok(()) }
+    }
+
+    fn answer(&mut self, engine: &mut Engine, question: Question) -> Result {
+        match question {
+            Question::Metrics(reply) => {
+                let page = metrics::render(engine, &self.model, &self.shadows, &self.tallies);
+                drop(reply.send(page));
+                Ok(())
+            }
+            // The caller has given up, so a booking would only be in the way.
+            Question::Filter(_, reply) if reply.is_closed() => Ok(()),
+            Question::Filter(_, reply) if stopping_for() >= Some(STOP_DECIDING_AFTER) => {
+                drop(reply.send(Ok(extender::error_answer("Berth is stopping".into()))));
+                Ok(())
+            }
+            Question::Filter(body, reply) => self.filter(engine, &body, reply),
+        }
+    }
+
+    fn filter(&mut self, engine: &mut Engine, body: &Bytes, reply: FilterReply) -> Result {
+        let call = match serde_json::from_slice(body) {
+            Ok(call) => call,
+            Err(error) => {
+                self.tallies.filter_calls[Handling::Invalid as usize] += 1;
+                drop(
+                    reply.send(Err(format!("the body is not an extender's filter call: {error}"))),
+                );
+                return Ok(());
+            }
+        };
+        self.iterate(engine, |live, engine| {
+            let filtered = extender::filter(&mut live.model, engine, call)?;
+            live.tallies.filter_calls[filtered.handling as usize] += 1;
+            drop(reply.send(Ok(filtered.body)));
+            let Some(offer) = filtered.offer else { return Ok(()) };
+            if live.records && offer.chosen().is_some() {
+                live.link.tell(&Note::Booked(engine.now(), Box::new(offer.pod.clone())))?;
+            }
+            live.shadows.send(engine.now(), || Event::Offer(Box::new(offer)))
+        })
+    }
+}
+
+fn watch_failure(ended: Result<Option<()>, tokio::task::JoinError>) -> Failure {
+    let why = ended.err().map_or_else(|| "it ended".to_owned(), |error| error.to_string());
+    Failure::Other(format!("cannot watch the cluster: {why}"))
+}
