@@ -140,7 +140,8 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
             )
             .append("", &format!("struct_size: size_of::<abi::{name}>(),"), &format!(" {value},"));
     }
-    let (calls, after_score) = ("host/src/plugin/policy.rs", "match (used, self.take_wishes()) {");
+    let (calls, after_score) =
+        ("host/src/plugin/policy.rs", "match (used, self.take_requests()) {");
     let greeting = "if let Some(greet) = instance.library.policy.greet { instance.call(Hook::Declare, |state| unsafe { greet(state) })?; }";
     tree.replace(calls, "let mut scores = abi::Scores", "let mut remark = 0; let mut scores = abi::Scores")
         .replace(calls, after_score, &format!("tracing::info!(instance = self.instance.name(), \"newer remark {{remark}}\"); {after_score}"))

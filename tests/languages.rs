@@ -104,5 +104,5 @@ fn a_panic_on_a_goroutine_is_blamed_on_its_plugin() {
     let config = "policies.go = { plugin = 'libp.so', shadow = true }
         policies.p = { plugin = PUPPET, config.mischief = { hook = 'placed', does = 'hang' } }";
     let sandbox = calling_go(config, "-DSCORE=(PanicOnAGoroutine(), 0)");
-    sandbox.berth("run").exits(3).says(&["policy `go`", "SIGABRT"]);
+    sandbox.berth("run").exits(3).says(&["policy `go`", "on a thread of its own", "SIGABRT"]);
 }

@@ -1,24 +1,5 @@
-//! Berth: a host for placement policies and interceptors. `docs/architecture.md` is the map.
-
-mod cli;
-mod cluster;
-mod config;
-mod conformance;
-mod engine;
-mod failure;
-mod input;
-mod kubernetes;
-mod logging;
-mod metrics;
-mod os_path;
-mod plugin;
-mod problem;
-mod process;
-mod replay;
-mod report;
-mod text;
-mod units;
+//! The `berth` command. The library beside it holds all of the host.
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    berth_host::cli::main()
 }

@@ -9,7 +9,7 @@ use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
 use crate::process::Output;
-use crate::replay::{Comparison, Contender, Replay};
+use crate::replay::{Comparison, PolicyResult, Replay};
 use crate::report::html::DRAWN_POLICIES;
 
 #[derive(Args)]
@@ -48,7 +48,7 @@ impl Compare {
         let replays = runs.map(|(policy, seed)| Replay {
             policy: Some(policy),
             is_compared: true,
-            wants_portrait: report.is_some() && seed == seeds[0] && policy < DRAWN_POLICIES,
+            wants_charts: report.is_some() && seed == seeds[0] && policy < DRAWN_POLICIES,
             ..Replay::new(&session.setup, seed)
         });
         let mut results = global
@@ -58,7 +58,7 @@ impl Compare {
             .into_iter();
         let policies = config.policies.iter().map(|policy| {
             let runs: Vec<_> = results.by_ref().take(seeds.len()).collect();
-            Contender::of(&policy.plugin.name, runs.into_iter().collect())
+            PolicyResult::of(&policy.plugin.name, runs.into_iter().collect())
         });
         let comparison =
             Comparison { mode: config.workload.mode, policies: policies.collect(), seeds };

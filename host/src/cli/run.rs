@@ -9,7 +9,7 @@ use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::Result;
 use crate::problem::Problem;
 use crate::process::{Output, Session};
-use crate::replay::{Comparison, Contender, Replay, Summary};
+use crate::replay::{Comparison, PolicyResult, Replay, Summary};
 use crate::report::summary::deciders;
 
 #[derive(Args)]
@@ -68,15 +68,15 @@ impl Run {
         }
         let files: Vec<_> = placements.iter().map(|output| &output.file).collect();
         let replay =
-            Replay { exhaustive: self.exhaustive, wants_portrait: report.is_some(), ..replay };
+            Replay { exhaustive: self.exhaustive, wants_charts: report.is_some(), ..replay };
         let summary = global.supervisor_of(&session).run(replay, &files)?;
 
-        let policies = vec![Contender::of(&deciders(&summary), Ok(vec![summary.clone()]))];
+        let policies = vec![PolicyResult::of(&deciders(&summary), Ok(vec![summary.clone()]))];
         write_report(
             report,
             &Comparison { mode: summary.mode, seeds: vec![summary.seed], policies },
         )?;
         placements.map(Output::commit).transpose()?;
-        print_beside(on_stdout > 0, self.json, &Summary { portrait: None, ..summary })
+        print_beside(on_stdout > 0, self.json, &Summary { chart_data: None, ..summary })
     }
 }

@@ -23,7 +23,7 @@ use trial::{Ending, Record};
 pub struct Check {
     pub name: &'static str,
     /// Gives a remark on what passed.
-    pub run: fn(&Subject) -> Result<String>,
+    pub run: fn(&PluginUnderTest) -> Result<String>,
 }
 
 pub const CHECKS: [Check; 10] = [
@@ -40,25 +40,25 @@ pub const CHECKS: [Check; 10] = [
 ];
 
 /// The plugin under test.
-pub struct Subject<'a> {
+pub struct PluginUnderTest<'a> {
     supervisor: Supervisor<'a>,
     plugin: &'a Extracted,
     description: &'a Description,
     config: Table,
     seed: u64,
     /// The policy that an interceptor watches.
-    bystander: Option<Extracted>,
+    observed_policy: Option<Extracted>,
     /// An interceptor's outputs go here, and not over the user's files.
     config_dir: PathBuf,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> PluginUnderTest<'a> {
     /// Fails if the plugin refuses the config that `settings`, which are lines of TOML, make up.
     pub fn new(
         supervisor: Supervisor<'a>,
         plugin: &'a Extracted,
         description: &'a Description,
-        bystander: Option<Extracted>,
+        observed_policy: Option<Extracted>,
         settings: &[String],
         seed: u64,
     ) -> Result<Self> {
@@ -68,10 +68,11 @@ impl<'a> Subject<'a> {
         })?;
         let config_dir = supervisor
             .temporary_dir
-            .filter(|_| bystander.is_some())
+            .filter(|_| observed_policy.is_some())
             .unwrap_or(Path::new(""))
             .to_owned();
-        let subject = Self { supervisor, plugin, description, config, seed, bystander, config_dir };
+        let subject =
+            Self { supervisor, plugin, description, config, seed, observed_policy, config_dir };
         match subject.run(Trial {
             ending: Ending::NeverStarted,
             ..subject.trial(Scenario::Empty, &[&subject.config])?
@@ -101,7 +102,7 @@ impl<'a> Subject<'a> {
         let instance = |config: &Table| toml::toml! { plugin = (self.plugin.source.as_str()) config = (config.clone()) };
         let mut root = toml::toml! { [host] system_interceptors = [] };
         let mut extracted = vec![Some(self.plugin.clone()); configs.len()];
-        match &self.bystander {
+        match &self.observed_policy {
             None => {
                 let named = ["subject", "twin"].into_iter().zip(configs).map(|(name, config)| {
                     let mut table = instance(config);
@@ -110,16 +111,13 @@ impl<'a> Subject<'a> {
                 });
                 root.insert("policies".into(), named.collect::<Table>().into());
             }
-            Some(bystander) => {
-                root.insert(
-                    "policies".into(),
-                    toml::toml! { [bystander] plugin = "spread" }.into(),
-                );
+            Some(observed_policy) => {
+                root.insert("policies".into(), toml::toml! { [observed] plugin = "spread" }.into());
                 root.insert(
                     "interceptors".into(),
                     configs.iter().map(|config| instance(config)).collect::<Vec<_>>().into(),
                 );
-                extracted.insert(0, Some(bystander.clone()));
+                extracted.insert(0, Some(observed_policy.clone()));
             }
         }
         let text = toml::to_string(&root).doing("write a config")?;
@@ -148,7 +146,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn huge(subject: &Subject) -> Result<String> {
+fn huge(subject: &PluginUnderTest) -> Result<String> {
     let record =
         subject.run(Trial { ignores_declaration: true, ..subject.usual(Scenario::Huge)? })?;
     let nodes = count(record.nodes as u64);
@@ -162,7 +160,7 @@ fn huge(subject: &Subject) -> Result<String> {
     })
 }
 
-fn hook_order(subject: &Subject) -> Result<String> {
+fn hook_order(subject: &PluginUnderTest) -> Result<String> {
     for ending in [Ending::NoIteration, Ending::Failed, Ending::Interrupted, Ending::Finished] {
         subject.run(Trial { ending, ..subject.usual(Scenario::Busy)? })?;
     }
@@ -177,7 +175,7 @@ fn compare(first: &Record, second: &Record, cause: &str) -> Result<String> {
     }
 }
 
-fn determinism(subject: &Subject) -> Result<String> {
+fn determinism(subject: &PluginUnderTest) -> Result<String> {
     let [first, second] = [(); 2].map(|()| subject.run(subject.usual(Scenario::Busy)?));
     compare(
         &first?,
@@ -186,7 +184,7 @@ fn determinism(subject: &Subject) -> Result<String> {
     )
 }
 
-fn declaration(subject: &Subject) -> Result<String> {
+fn declaration(subject: &PluginUnderTest) -> Result<String> {
     let kept = subject.run(subject.usual(Scenario::Busy)?)?;
     if kept.dependence == Dependence::Anything || subject.description.kind == Kind::Interceptor {
         return Ok("it has no score kept".into());
@@ -200,7 +198,7 @@ fn declaration(subject: &Subject) -> Result<String> {
     )
 }
 
-fn instances(subject: &Subject) -> Result<String> {
+fn instances(subject: &PluginUnderTest) -> Result<String> {
     let alone = subject.run(subject.usual(Scenario::Busy)?)?;
     let beside =
         |twin: &Table| subject.run(subject.trial(Scenario::Busy, &[&subject.config, twin])?);
@@ -211,7 +209,7 @@ fn instances(subject: &Subject) -> Result<String> {
     compare(&alone, &together, "a second instance changes its decisions, so they share state")
 }
 
-fn bad_config(subject: &Subject) -> Result<String> {
+fn bad_config(subject: &PluginUnderTest) -> Result<String> {
     let configs = variations::awkward(&subject.description.config_schema, &subject.config);
     let trials = configs.iter().map(|(_, config)| {
         Ok(Trial { ending: Ending::NeverStarted, ..subject.trial(Scenario::Empty, &[config])? })

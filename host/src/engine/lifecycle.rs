@@ -151,7 +151,7 @@ impl Engine {
     }
 
     fn announce(&mut self, change: NodeChange) -> Result {
-        self.board.set_request("");
+        self.status_page.set_request("");
         tracing::debug!(
             "at {} s, node `{}` is {:?}",
             self.now / SECOND,

@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 
 pub use explain::{Moment, Outcome};
 pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
-pub use policies::{Policies, Verdicts};
+pub use policies::{DecisionCounts, Policies};
 pub use select::{Choice, Scope};
 pub use setup::{Casting, Plugins};
 
 use crate::cluster::{Cluster, NodeState, Placement, Time};
 use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
-use crate::plugin::{Instance, MetricReading, Page};
+use crate::plugin::{Instance, MetricReading, StatusPage};
 use chain::{Chain, Scene, Span};
 use explain::Inquiry;
 use lifecycle::Lifecycle;
@@ -36,7 +36,7 @@ pub struct Engine {
     pub cluster: Cluster,
     pub policies: Policies,
     pub interceptors: Chain,
-    board: &'static Page,
+    status_page: &'static StatusPage,
     application_id: String,
     now: Time,
     iteration: u64,
@@ -54,7 +54,7 @@ pub struct Engine {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Readings {
     /// By policy.
-    pub decisions: IndexMap<String, Verdicts>,
+    pub decisions: IndexMap<String, DecisionCounts>,
     /// `iteration`, `node_update`, and `INSTANCE.` with `decision`, `sort` or a hook.
     pub operations: IndexMap<String, Durations>,
     pub plugin_metrics: Vec<MetricReading>,
@@ -67,7 +67,7 @@ impl Engine {
             cluster,
             policies: plugins.policies,
             interceptors: plugins.interceptors,
-            board: plugins.board,
+            status_page: plugins.status_page,
             application_id,
             now: 0,
             iteration: 0,
@@ -90,7 +90,7 @@ impl Engine {
         (self.now, self.policies.is_muted) = (now, true);
         let outcome = build(self);
         (self.journal, self.placed, self.policies.is_muted) = (Vec::new(), Vec::new(), false);
-        self.board.set_request("");
+        self.status_page.set_request("");
         outcome
     }
 
@@ -114,9 +114,9 @@ impl Engine {
         (self.now, self.iteration) = (now, self.iteration + 1);
         self.journal.clear();
         self.placed.clear();
-        self.board.set_iteration(self.iteration);
+        self.status_page.set_iteration(self.iteration);
         let outcome = self.wrap(Span::Iteration, drive);
-        self.board.set_iteration(0);
+        self.status_page.set_iteration(0);
         self.iterations.stop(started);
         outcome
     }
@@ -124,7 +124,7 @@ impl Engine {
     fn wrap(&mut self, span: Span, inside: impl FnOnce(&mut Self) -> Result) -> Result {
         let entered = self.intercept(|chain, scene| chain.enter(span, scene));
         let outcome = entered.and_then(|()| inside(self));
-        self.board.set_request("");
+        self.status_page.set_request("");
         self.intercept(|chain, scene| chain.leave(span, scene, outcome))
     }
 

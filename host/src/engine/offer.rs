@@ -40,7 +40,7 @@ impl Engine {
 
     /// Lands a job with no policy and no fit check.
     pub fn pin(&mut self, job: Rc<Job>, node: NodeId) -> Result<Rc<Placement>> {
-        self.board.set_request(&job.name);
+        self.status_page.set_request(&job.name);
         let devices = self.cluster.default_devices(&job.shape, node);
         self.explain(&job, Choice::Node(node), &devices)?;
         self.place(job, node, devices, None)
@@ -48,7 +48,7 @@ impl Engine {
 
     /// What policies are owed between an iteration's events and its offers: wake-ups and the mix.
     pub fn prepare_offers(&mut self) -> Result {
-        self.board.set_request("");
+        self.status_page.set_request("");
         self.policies.wake(&mut self.cluster, self.now)?;
         self.policies.refresh_mix(&mut self.cluster, self.now)
     }
@@ -115,7 +115,7 @@ impl Engine {
         job: &Job,
         ask: impl Fn(&mut Selector, &Cluster) -> Result<T>,
     ) -> Result<(Decider, T)> {
-        self.board.set_request(&job.name);
+        self.status_page.set_request(&job.name);
         // Each time round, a policy has failed and the next fallback is asked.
         loop {
             let by = self.policies.in_charge(job);
@@ -136,7 +136,7 @@ impl Engine {
     /// Asks each shadow, and counts whether it agrees with the answer that was `decided`.
     pub fn consult_shadows(&mut self, job: &Rc<Job>, scope: Scope, decided: Choice) -> Result {
         let (now, mut from) = (self.now, 0);
-        self.board.set_request(&job.name);
+        self.status_page.set_request(&job.name);
         while let Some(policy) = self.policies.next_shadow(from) {
             from = policy + 1;
             let Some((choice, devices)) =
@@ -163,7 +163,7 @@ impl Engine {
             return Ok(());
         }
         self.prepare_offers()?;
-        self.board.set_request(&job.name);
+        self.status_page.set_request(&job.name);
         let fitting: Vec<_> = self
             .cluster
             .ids()
@@ -229,7 +229,7 @@ impl Engine {
     }
 
     pub(super) fn vacate(&mut self, placement: &Rc<Placement>, reason: ReleaseReason) -> Result {
-        self.board.set_request(&placement.job.name);
+        self.status_page.set_request(&placement.job.name);
         self.cluster.release(placement);
         self.waiting.node_gained_room(placement.node);
         self.journal.push(Entry::Released(Rc::clone(placement), reason));

@@ -18,12 +18,12 @@ pub struct Seat {
     pub expected_mix: Option<Mix>,
     pub is_ejected: bool,
     pub wake_at: Option<Time>,
-    pub verdicts: Verdicts,
+    pub verdicts: DecisionCounts,
 }
 
 /// How a policy has answered the offers that fit somewhere.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Verdicts {
+pub struct DecisionCounts {
     pub placed: u64,
     pub refused: u64,
     /// For a shadow: how often its node, or its refusal, was not that of the policy in charge.
@@ -139,15 +139,15 @@ impl Policies {
             return Ok(None);
         };
         let result = call(&mut seat.selector, cluster);
-        if let Some(wishes) = seat.selector.policy.take_wishes() {
-            seat.wake_at = wishes.wake_at.or(seat.wake_at);
+        if let Some(requests) = seat.selector.policy.take_requests() {
+            seat.wake_at = requests.wake_at.or(seat.wake_at);
             let known = cluster.len();
-            wishes
+            requests
                 .drop_nodes
                 .iter()
                 .filter(|node| (**node as usize) < known)
                 .for_each(|node| cluster.changes.record(*node));
-            if wishes.drop_all {
+            if requests.drop_all {
                 seat.selector.drop_all_scores();
             }
         }

@@ -1,12 +1,12 @@
 //! Makes the instances that a config lists, and gives each its part.
 
 use super::chain::Chain;
-use super::policies::{Policies, Seat, Verdicts};
+use super::policies::{DecisionCounts, Policies, Seat};
 use super::select::Selector;
 use crate::cluster::{Mix, PolicyId};
 use crate::config::{Config, OnFailure, PolicyConfig, Sorting};
 use crate::plugin::store::Extracted;
-use crate::plugin::{Dependence, Environment, Instance, Kind, Page, PolicyInstance};
+use crate::plugin::{Dependence, Environment, Instance, Kind, PolicyInstance, StatusPage};
 use crate::problem::Problem;
 
 /// Which policies take part in an application, and how.
@@ -29,7 +29,7 @@ pub struct Casting {
 pub struct Plugins {
     pub policies: Policies,
     pub(super) interceptors: Chain,
-    pub(super) board: &'static Page,
+    pub(super) status_page: &'static StatusPage,
     pub(super) extended_metrics: bool,
 }
 
@@ -81,7 +81,10 @@ impl Plugins {
                 }
                 let is_shadow = policy.shadow && casting.forced.is_none();
                 has_part[id].then(|| Seat {
-                    verdicts: Verdicts { disagreed: is_shadow.then_some(0), ..Verdicts::default() },
+                    verdicts: DecisionCounts {
+                        disagreed: is_shadow.then_some(0),
+                        ..DecisionCounts::default()
+                    },
                     selector: Selector::new(
                         instance,
                         policy.sorting,
@@ -115,7 +118,7 @@ impl Plugins {
         Self {
             policies,
             interceptors,
-            board: environment.board,
+            status_page: environment.status_page,
             extended_metrics: environment.extended_metrics,
         }
     }

@@ -4,11 +4,11 @@ mod clock;
 mod common;
 mod events;
 mod header;
-mod hopeless;
 mod nodes;
 mod requests;
 mod table;
 mod timestamp;
+mod unsatisfiable;
 
 use crate::cluster::{Catalog, Mix, NodeSpec, PolicyId, Request, Time};
 use crate::config::{Config, TableFile};
@@ -59,7 +59,7 @@ impl<'a> Reader<'a> {
             config.events.as_ref().map(|file| events::read(self, file, &index, &mut clock));
         let requests = requests.unwrap_or_default();
         if self.problems.is_empty() && !nodes.is_empty() {
-            self.notes.extend(hopeless::notes(&self.catalog, &nodes, &requests));
+            self.notes.extend(unsatisfiable::notes(&self.catalog, &nodes, &requests));
         }
         Inputs { nodes, requests, events: events.unwrap_or_default(), origin: clock.origin() }
     }

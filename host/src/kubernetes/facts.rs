@@ -122,7 +122,7 @@ impl PodFacts {
     }
 }
 
-/// Whether the pod has wishes that only kube-scheduler's own scoring would honour.
+/// Whether the pod has preferences that only kube-scheduler's own scoring would honour.
 pub fn has_soft_preferences(spec: &PodSpec) -> bool {
     let affinity = spec.affinity.clone();
     let preferred = [

@@ -17,7 +17,7 @@ use crate::plugin::MetricKind;
 
 /// What a worker counts beside the engine and the model.
 #[derive(Default)]
-pub struct Tallies {
+pub struct WorkerCounts {
     /// By handling.
     pub filter_calls: [u64; Handling::NAMES.len()],
     pub lost_watches: u64,
@@ -25,7 +25,7 @@ pub struct Tallies {
 }
 
 #[derive(Default)]
-struct Page(Vec<MetricFamily>);
+struct MetricsPage(Vec<MetricFamily>);
 
 fn labelled(labels: &[(&str, &str)]) -> Metric {
     let pairs = labels.iter().map(|(name, value)| {
@@ -37,7 +37,7 @@ fn labelled(labels: &[(&str, &str)]) -> Metric {
     Metric::from_label(pairs.collect())
 }
 
-impl Page {
+impl MetricsPage {
     /// A name that ends in `_total` is a counter.
     fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: f64) {
         let (mut metric, mut counter, mut gauge) =
@@ -94,8 +94,8 @@ impl Page {
     }
 }
 
-pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, tallies: &Tallies) -> String {
-    let mut page = Page::default();
+pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &WorkerCounts) -> String {
+    let mut page = MetricsPage::default();
     add_cluster(&mut page, engine);
     add_readings(&mut page, &engine.readings());
     for (policy, mut status) in shadows.statuses() {
@@ -109,8 +109,8 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, tallies: &Talli
             status.skipped_offers as f64,
         );
     }
-    add_history(&mut page, &tallies.history);
-    for (handling, calls) in Handling::NAMES.into_iter().zip(tallies.filter_calls) {
+    add_history(&mut page, &counts.history);
+    for (handling, calls) in Handling::NAMES.into_iter().zip(counts.filter_calls) {
         page.add(
             "filter_calls_total",
             "Filter calls, by how they were answered.",
@@ -142,12 +142,12 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, tallies: &Talli
         "lost_watches_total",
         "How often a watch failed, and had to list again.",
         &[],
-        tallies.lost_watches as f64,
+        counts.lost_watches as f64,
     );
     TextEncoder::new().encode_to_string(&page.0).expect("every family has a name and a metric")
 }
 
-fn add_cluster(page: &mut Page, engine: &Engine) {
+fn add_cluster(page: &mut MetricsPage, engine: &Engine) {
     let cluster = &engine.cluster;
     let present = || cluster.ids().iter().copied().filter(|node| cluster.state(*node).is_present());
     let running = present().filter(|node| cluster.state(*node) == NodeState::Running).count();
@@ -183,7 +183,7 @@ fn add_cluster(page: &mut Page, engine: &Engine) {
     }
 }
 
-fn add_readings(page: &mut Page, readings: &Readings) {
+fn add_readings(page: &mut MetricsPage, readings: &Readings) {
     readings.operations.iter().for_each(|(name, durations)| page.add_durations(name, durations));
     for (policy, verdicts) in &readings.decisions {
         let role = if verdicts.disagreed.is_some() { "shadow" } else { "deciding" };
@@ -219,7 +219,7 @@ fn add_readings(page: &mut Page, readings: &Readings) {
     }
 }
 
-fn add_history(page: &mut Page, history: &History) {
+fn add_history(page: &mut MetricsPage, history: &History) {
     fn labels(culprit: &Culprit) -> [(&str, &str); 2] {
         [("name", &culprit.instance), ("plugin", &culprit.plugin)]
     }

@@ -147,7 +147,7 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// In the order of arrival, so that plugins hear the same story whatever the hashes are.
+    /// In the order of arrival, so that plugins hear the same events whatever the hashes are.
     fn uids(&self, is_wanted: impl Fn(&str, &Tracked) -> bool) -> Vec<Box<str>> {
         let mut found: Vec<_> = self.pods.iter().filter(|(uid, pod)| is_wanted(uid, pod)).collect();
         found.sort_unstable_by_key(|(_, pod)| pod.job.id);
@@ -180,8 +180,8 @@ impl<'a> Model<'a> {
         }
         if has_arrivals {
             // Their pods can have been seen first.
-            let homeless = self.uids(|_, pod| pod.placement.is_none() && pod.state.is_bound());
-            homeless.iter().try_for_each(|uid| self.house(engine, uid))?;
+            let unplaced = self.uids(|_, pod| pod.placement.is_none() && pod.state.is_bound());
+            unplaced.iter().try_for_each(|uid| self.place_bound_pod(engine, uid))?;
         }
         for (facts, node) in nodes.iter().zip(ids) {
             match facts.soft_taints.is_empty() {
@@ -248,7 +248,7 @@ impl<'a> Model<'a> {
             facts.uid.as_str().into(),
             Tracked { job, state: State::Bound { node: node.as_str().into() }, placement },
         );
-        self.house(engine, &facts.uid)
+        self.place_bound_pod(engine, &facts.uid)
     }
 
     /// Whether this is the first sight of a pod on a node that a policy could have chosen.
@@ -280,7 +280,7 @@ impl<'a> Model<'a> {
     }
 
     /// Puts a bound pod on its node, if that is known and it is not there yet.
-    fn house(&mut self, engine: &mut Engine, uid: &str) -> Result {
+    fn place_bound_pod(&mut self, engine: &mut Engine, uid: &str) -> Result {
         if let Some(Tracked { job, state: State::Bound { node }, placement: placement @ None }) =
             self.pods.get_mut(uid)
             && let Some(node) = present(engine, node)

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::extender::{self, Handling};
 use super::facts::{Change, Update};
 use super::http::{FilterReply, HttpServer, Question};
-use super::metrics::{self, Tallies};
+use super::metrics::{self, WorkerCounts};
 use super::model::Model;
 use super::objects::{Node, Object, Pod};
 use super::protocol::{Instruction, Note};
@@ -52,7 +52,7 @@ pub struct LiveWorker<'a> {
     /// By kind of object: since when its watch has been lost.
     lost_since: BTreeMap<&'static str, Instant>,
     renewal_asked_at: Option<Instant>,
-    tallies: Tallies,
+    counts: WorkerCounts,
     records: bool,
 }
 
@@ -82,7 +82,7 @@ impl<'a> LiveWorker<'a> {
             watched,
             lost_since: BTreeMap::new(),
             renewal_asked_at: None,
-            tallies: Tallies::default(),
+            counts: WorkerCounts::default(),
             records,
         }
     }
@@ -161,7 +161,7 @@ impl<'a> LiveWorker<'a> {
         first_lists: &mut Vec<Update>,
     ) -> Result {
         match instruction {
-            Instruction::History(history) => self.tallies.history = history,
+            Instruction::History(history) => self.counts.history = history,
             Instruction::Retire => self.http.retire(),
             Instruction::TakeOver(bookings) => {
                 for update in std::mem::take(first_lists) {
@@ -239,7 +239,7 @@ impl<'a> LiveWorker<'a> {
                 kind
             }
         };
-        self.tallies.lost_watches += 1;
+        self.counts.lost_watches += 1;
         self.lost_since.entry(lost_kind).or_insert_with(Instant::now);
         Ok(())
     }
@@ -257,7 +257,7 @@ impl<'a> LiveWorker<'a> {
     fn answer(&mut self, engine: &mut Engine, question: Question) -> Result {
         match question {
             Question::Metrics(reply) => {
-                let page = metrics::render(engine, &self.model, &self.shadows, &self.tallies);
+                let page = metrics::render(engine, &self.model, &self.shadows, &self.counts);
                 drop(reply.send(page));
                 Ok(())
             }
@@ -275,7 +275,7 @@ impl<'a> LiveWorker<'a> {
         let call = match serde_json::from_slice(body) {
             Ok(call) => call,
             Err(error) => {
-                self.tallies.filter_calls[Handling::Invalid as usize] += 1;
+                self.counts.filter_calls[Handling::Invalid as usize] += 1;
                 drop(
                     reply.send(Err(format!("the body is not an extender's filter call: {error}"))),
                 );
@@ -284,7 +284,7 @@ impl<'a> LiveWorker<'a> {
         };
         self.iterate(engine, |live, engine| {
             let filtered = extender::filter(&mut live.model, engine, call)?;
-            live.tallies.filter_calls[filtered.handling as usize] += 1;
+            live.counts.filter_calls[filtered.handling as usize] += 1;
             drop(reply.send(Ok(filtered.body)));
             let Some(offer) = filtered.offer else { return Ok(()) };
             if live.records && offer.chosen().is_some() {

@@ -22,18 +22,18 @@ pub(super) struct Callbacks {
     kind: Kind,
     instance: String,
     config: Value,
-    complaints: Mutex<Complaints>,
+    failure_report: Mutex<FailureReport>,
     /// Spares the lock before the many calls that follow no complaint.
-    has_complaints: AtomicBool,
-    wishes: Mutex<Wishes>,
+    has_failure_report: AtomicBool,
+    requests: Mutex<CallbackRequests>,
     /// Spares the lock after the many calls that ask for nothing.
-    has_wishes: AtomicBool,
+    has_requests: AtomicBool,
     pub metrics: Mutex<Vec<MetricReading>>,
 }
 
 /// Why a hook is about to fail.
 #[derive(Default)]
-pub(super) struct Complaints {
+pub(super) struct FailureReport {
     pub message: Option<String>,
     /// Pairs of a JSON Pointer into the config and what is wrong there.
     pub config: Vec<(String, String)>,
@@ -41,7 +41,7 @@ pub(super) struct Complaints {
 
 /// What a policy has asked of the engine.
 #[derive(Default)]
-pub struct Wishes {
+pub struct CallbackRequests {
     pub wake_at: Option<Time>,
     pub drop_nodes: Vec<NodeId>,
     pub drop_all: bool,
@@ -82,16 +82,17 @@ impl Callbacks {
             drop_scores: Some(drop_scores),
             drop_all_scores: Some(drop_all_scores),
         };
-        let (complaints, has_complaints, wishes, has_wishes, metrics) = Default::default();
+        let (failure_report, has_failure_report, requests, has_requests, metrics) =
+            Default::default();
         Box::leak(Box::new(Self {
             table,
             kind,
             instance: instance.to_owned(),
             config,
-            complaints,
-            has_complaints,
-            wishes,
-            has_wishes,
+            failure_report,
+            has_failure_report,
+            requests,
+            has_requests,
             metrics,
         }))
     }
@@ -101,40 +102,40 @@ impl Callbacks {
     }
 
     #[inline]
-    pub fn take_wishes(&self) -> Option<Wishes> {
-        self.has_wishes.load(Ordering::Relaxed).then(|| {
-            self.has_wishes.store(false, Ordering::Relaxed);
-            std::mem::take(&mut *self.wishes.lock())
+    pub fn take_requests(&self) -> Option<CallbackRequests> {
+        self.has_requests.load(Ordering::Relaxed).then(|| {
+            self.has_requests.store(false, Ordering::Relaxed);
+            std::mem::take(&mut *self.requests.lock())
         })
     }
 
     /// Nothing takes what an interceptor asks for, so that is not kept.
-    fn wish(&self, wish: impl FnOnce(&mut Wishes)) {
+    fn request(&self, request: impl FnOnce(&mut CallbackRequests)) {
         if self.kind == Kind::Policy {
-            wish(&mut self.wishes.lock());
-            self.has_wishes.store(true, Ordering::Relaxed);
+            request(&mut self.requests.lock());
+            self.has_requests.store(true, Ordering::Relaxed);
         }
     }
 
-    fn complain(&self, complain: impl FnOnce(&mut Complaints)) {
-        complain(&mut self.complaints.lock());
-        self.has_complaints.store(true, Ordering::Relaxed);
+    fn complain(&self, complain: impl FnOnce(&mut FailureReport)) {
+        complain(&mut self.failure_report.lock());
+        self.has_failure_report.store(true, Ordering::Relaxed);
     }
 
-    pub fn take_complaints(&self) -> Complaints {
-        self.has_complaints.store(false, Ordering::Relaxed);
-        std::mem::take(&mut self.complaints.lock())
+    pub fn take_failure_report(&self) -> FailureReport {
+        self.has_failure_report.store(false, Ordering::Relaxed);
+        std::mem::take(&mut self.failure_report.lock())
     }
 
     pub fn take_rejections(&self) -> Vec<(String, String)> {
-        std::mem::take(&mut self.complaints.lock().config)
+        std::mem::take(&mut self.failure_report.lock().config)
     }
 
     /// A complaint from a hook that then succeeded must not explain a later failure.
     #[inline]
-    pub fn forget_complaints(&self) {
-        if self.has_complaints.load(Ordering::Relaxed) {
-            self.take_complaints();
+    pub fn clear_failure_report(&self) {
+        if self.has_failure_report.load(Ordering::Relaxed) {
+            self.take_failure_report();
         }
     }
 
@@ -162,16 +163,16 @@ unsafe extern "C" fn log(host: Ptr<abi::Host>, level: u32, message: Str) {
 unsafe extern "C" fn fail(host: Ptr<abi::Host>, message: Str) {
     // SAFETY: the plugin passes its table, and text that lasts for the call.
     let (callbacks, message) = unsafe { (Callbacks::of(host), copy_text(message)) };
-    callbacks.complain(|complaints| complaints.message = Some(message));
+    callbacks.complain(|failure_report| failure_report.message = Some(message));
 }
 
 unsafe extern "C" fn reject_config(host: Ptr<abi::Host>, pointer: Str, message: Str) {
     // SAFETY: the plugin passes its table, and text that lasts for the call.
     let (callbacks, rejection) =
         unsafe { (Callbacks::of(host), (copy_text(pointer), copy_text(message))) };
-    callbacks.complain(|complaints| {
-        if complaints.config.len() < MAX_REJECTIONS {
-            complaints.config.push(rejection);
+    callbacks.complain(|failure_report| {
+        if failure_report.config.len() < MAX_REJECTIONS {
+            failure_report.config.push(rejection);
         }
     });
 }
@@ -287,16 +288,16 @@ unsafe extern "C" fn record_metric(host: Ptr<abi::Host>, metric: u32, value: f64
 
 unsafe extern "C" fn wake_at(host: Ptr<abi::Host>, time: Time) {
     // SAFETY: the plugin passes its table.
-    unsafe { Callbacks::of(host) }.wish(|wishes| wishes.wake_at = Some(time));
+    unsafe { Callbacks::of(host) }.request(|requests| requests.wake_at = Some(time));
 }
 
 unsafe extern "C" fn drop_scores(host: Ptr<abi::Host>, nodes: abi::Slice<u32>) {
     // SAFETY: the plugin passes its table, and ids that last for the call.
     let (callbacks, nodes) = unsafe { (Callbacks::of(host), nodes.as_slice()) };
-    callbacks.wish(|wishes| wishes.drop_nodes.extend(nodes));
+    callbacks.request(|requests| requests.drop_nodes.extend(nodes));
 }
 
 unsafe extern "C" fn drop_all_scores(host: Ptr<abi::Host>) {
     // SAFETY: the plugin passes its table.
-    unsafe { Callbacks::of(host) }.wish(|wishes| wishes.drop_all = true);
+    unsafe { Callbacks::of(host) }.request(|requests| requests.drop_all = true);
 }

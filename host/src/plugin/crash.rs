@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::board::{Call, Crash, Page, SLOTS};
+use super::status::{Call, Crash, SLOTS, StatusPage};
 use super::threads::{self, Owner};
 
 /// The signals that a thread brings on itself. Any other says nothing about what it interrupted.
@@ -23,13 +23,13 @@ pub const FAULT_SIGNALS: [c_int; 7] = [
 ];
 const MOST_FRAMES: usize = 64;
 
-static PAGE: OnceLock<&'static Page> = OnceLock::new();
+static PAGE: OnceLock<&'static StatusPage> = OnceLock::new();
 /// By slot: the address at which the instance's library is loaded, or 0 until it is.
 static LIBRARIES: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
 
 /// Call it from the thread that runs the hooks, before any plugin is loaded. A language runtime
 /// that installs handlers later, as Go does, then passes on the faults that it cannot handle.
-pub fn trace_crashes(page: &'static Page) -> io::Result<()> {
+pub fn trace_crashes(page: &'static StatusPage) -> io::Result<()> {
     PAGE.get_or_init(|| page);
     threads::enter(Owner::RunningCall);
     // The first walk of a stack loads the unwinder, which a signal handler must not do.

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use berth_plugin_api::abi::{self, Str};
 
-use super::board::Page;
 use super::callbacks::{Callbacks, MetricReading};
 use super::library::broken;
+use super::status::StatusPage;
 use super::store::Extracted;
 use super::unwinding::MayUnwind;
 use super::{Hook, Kind, Library, schema};
@@ -20,7 +20,7 @@ use crate::problem::Problem;
 /// What every instance of an application is made with.
 #[derive(Clone, Copy)]
 pub struct Environment<'a> {
-    pub board: &'static Page,
+    pub status_page: &'static StatusPage,
     pub document: &'a Document,
     pub seed: u64,
     pub is_live: bool,
@@ -32,7 +32,7 @@ pub struct Instance {
     pub culprit: Culprit,
     pub library: Library,
     pub(super) callbacks: &'static Callbacks,
-    board: &'static Page,
+    status_page: &'static StatusPage,
     slot: usize,
     /// Absent until `create` has succeeded, and after `destroy`.
     state: Option<abi::Instance>,
@@ -44,14 +44,14 @@ pub struct Instance {
 
 impl Library {
     /// Opens a library under the supervisor's watch, for a caller that makes no instance.
-    pub fn load(extracted: &Extracted, board: &Page) -> Result<Self, Problem> {
+    pub fn load(extracted: &Extracted, status_page: &StatusPage) -> Result<Self, Problem> {
         let culprit = Culprit {
             kind: "plugin".into(),
             instance: extracted.source.clone(),
             plugin: extracted.source.clone(),
         };
-        let slot = board.enroll(&culprit);
-        let opened = board.during(slot, Hook::Load, || Self::open(extracted, slot));
+        let slot = status_page.enroll(&culprit);
+        let opened = status_page.during(slot, Hook::Load, || Self::open(extracted, slot));
         opened.map_err(|problem| extracted.refusal(problem))
     }
 }
@@ -64,17 +64,18 @@ impl Instance {
         extracted: &Extracted,
         environment: Environment,
     ) -> Result<Self, Vec<Problem>> {
-        let Environment { board, document, .. } = environment;
+        let Environment { status_page, document, .. } = environment;
         let refused = |problem| vec![config.locate(document, extracted.refusal(problem))];
         let culprit = Culprit {
             kind: kind.name().into(),
             instance: config.name.clone(),
             plugin: extracted.source.clone(),
         };
-        let slot = board.enroll(&culprit);
+        let slot = status_page.enroll(&culprit);
 
-        let library =
-            board.during(slot, Hook::Load, || Library::open(extracted, slot)).map_err(refused)?;
+        let library = status_page
+            .during(slot, Hook::Load, || Library::open(extracted, slot))
+            .map_err(refused)?;
         match (kind, library.description.kind) {
             (Kind::Policy, Kind::Interceptor) => {
                 Err(Problem::new("it is an interceptor, not a policy")
@@ -102,7 +103,7 @@ impl Instance {
             culprit,
             library,
             callbacks: Callbacks::leak(kind, &config.name, config.config.clone()),
-            board,
+            status_page,
             slot,
             state: None,
             unused: 0,
@@ -202,9 +203,9 @@ impl Instance {
     #[inline]
     fn watched(&mut self, hook: Hook, function: impl FnOnce() -> abi::Status) -> abi::Status {
         let operation = &mut self.operations[hook as usize];
-        self.callbacks.forget_complaints();
+        self.callbacks.clear_failure_report();
         let started = operation.start();
-        let status = self.board.during(self.slot, hook, function);
+        let status = self.status_page.during(self.slot, hook, function);
         if status != abi::UNUSED {
             operation.stop(started);
         }
@@ -213,12 +214,12 @@ impl Instance {
 
     #[cold]
     fn failed(&self, hook: Hook, status: abi::Status) -> Box<Fault> {
-        let complaints = self.callbacks.take_complaints();
+        let failure_report = self.callbacks.take_failure_report();
         let rejected =
-            complaints.config.first().map(|(pointer, why)| format!("config {pointer}: {why}"));
+            failure_report.config.first().map(|(pointer, why)| format!("config {pointer}: {why}"));
         self.fault(
             hook,
-            complaints
+            failure_report
                 .message
                 .or(rejected)
                 .unwrap_or_else(|| format!("returned status {status} without a message")),
@@ -228,7 +229,7 @@ impl Instance {
     /// Blames this instance, in the present iteration and request.
     #[cold]
     pub fn fault(&self, hook: Hook, message: String) -> Box<Fault> {
-        Box::new(self.board.fault(self.culprit.clone(), hook.name(), message))
+        Box::new(self.status_page.fault(self.culprit.clone(), hook.name(), message))
     }
 
     /// The last call. A second does nothing.

@@ -4,7 +4,6 @@
 //! rest. Nothing here knows of the engine.
 
 mod binary;
-mod board;
 mod callbacks;
 mod crash;
 mod hook;
@@ -14,16 +13,17 @@ mod layout;
 mod library;
 mod policy;
 mod schema;
+mod status;
 pub mod store;
 mod threads;
 mod unwinding;
 
 pub use binary::{Binary, this_target};
-pub use board::{Board, Call, Crash, Page};
-pub use callbacks::{MetricKind, MetricReading, Wishes};
+pub use callbacks::{CallbackRequests, MetricKind, MetricReading};
 pub use crash::{FAULT_SIGNALS, trace_crashes};
 pub use hook::Hook;
 pub use instance::{Environment, Instance};
 pub use interceptor::InterceptorInstance;
 pub use library::{Description, Kind, Library};
 pub use policy::{Dependence, PolicyInstance, ScoreOutput};
+pub use status::{Call, Crash, StatusMapping, StatusPage};

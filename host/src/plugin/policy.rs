@@ -7,7 +7,7 @@ use berth_plugin_api::abi::{self, Out, Ptr, Slice};
 
 use super::library::copy_text;
 use super::unwinding::MayUnwind;
-use super::{Hook, Instance, Wishes};
+use super::{CallbackRequests, Hook, Instance};
 use crate::cluster::{ClusterView, Devices, Job, NodeId, Nodes, Placement};
 use crate::failure::Fault;
 
@@ -119,7 +119,7 @@ impl PolicyInstance {
         let used = self
             .instance
             .call(Hook::Score, |state| unsafe { score(state, Ptr(&batch), Out(&mut scores)) })?;
-        match (used, self.take_wishes()) {
+        match (used, self.take_requests()) {
             (true, None) => Ok(()),
             (true, Some(_)) => Err(self.instance.fault(
                 Hook::Score,
@@ -237,7 +237,7 @@ impl PolicyInstance {
 
     /// What the policy has asked for since the last look.
     #[inline]
-    pub fn take_wishes(&self) -> Option<Wishes> {
-        self.instance.callbacks.take_wishes()
+    pub fn take_requests(&self) -> Option<CallbackRequests> {
+        self.instance.callbacks.take_requests()
     }
 }

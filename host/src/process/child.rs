@@ -16,9 +16,9 @@ use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::link::{STOP, encode};
 use super::signals::STOP_TIMEOUT;
-use super::worker::{FIRST_FD, Order};
+use super::worker::{FIRST_FD, WorkOrder};
 use super::{Death, Task};
-use crate::plugin::{Board, Call};
+use crate::plugin::{Call, StatusMapping};
 
 /// A worker that is suspended must not stop its supervisor with it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,12 +26,12 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 const CRASH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A line from the worker with this number, or `None` once its socket has closed.
-pub type Heard = (usize, Option<Vec<u8>>);
+pub type WorkerLine = (usize, Option<Vec<u8>>);
 
 /// Dropping it ends the worker.
 pub struct Child {
     process: process::Child,
-    pub board: Board,
+    pub status_page: StatusMapping,
     socket: UnixStream,
     /// The call that was running at the last look, and for how long it has been.
     watched: Option<(Call, Duration)>,
@@ -44,16 +44,16 @@ pub struct Child {
 
 impl Child {
     pub(super) fn spawn<T: Task>(
-        order: &Order<T>,
+        order: &WorkOrder<T>,
         files: &[&File],
         number: usize,
-        heard: Sender<Heard>,
+        heard: Sender<WorkerLine>,
     ) -> io::Result<Self> {
         let order = encode(order)?;
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
         let (shared, reader) = (shared_file()?, BufReader::new(socket.try_clone()?));
-        let board = Board::map(&shared)?;
+        let status_page = StatusMapping::map(&shared)?;
         let mut fds: Vec<OwnedFd> = vec![theirs.into(), shared.into()];
         for file in files {
             fds.push(file.as_fd().try_clone_to_owned()?);
@@ -70,7 +70,7 @@ impl Child {
             .spawn()?;
         let mut child = Self {
             process,
-            board,
+            status_page,
             socket,
             watched: None,
             stopping_for: None,
@@ -139,18 +139,19 @@ impl Child {
             let _ = self.socket.shutdown(std::net::Shutdown::Read);
             return None;
         }
-        if self.board.crash().is_some() {
+        if self.status_page.crash().is_some() {
             self.crashed_for += elapsed;
-            return (self.crashed_for >= CRASH_TIMEOUT).then(|| Death::of(self.end(), &self.board));
+            return (self.crashed_for >= CRASH_TIMEOUT)
+                .then(|| Death::of(self.end(), &self.status_page));
         }
-        let running = self.board.running_call();
+        let running = self.status_page.running_call();
         if let Some(age) = &mut self.stopping_for {
             *age += elapsed;
             if *age >= STOP_TIMEOUT {
                 self.end();
                 let how = format!("did not end within {STOP_TIMEOUT:?} of being asked to");
                 return Some(match running {
-                    Some(call) => Death::in_call(self.board.fault_of(call, how), false),
+                    Some(call) => Death::in_call(self.status_page.fault_of(call, how), false),
                     None => Death::blameless(how),
                 });
             }
@@ -163,7 +164,7 @@ impl Child {
         };
         let (call, _) = self.watched.filter(|(_, age)| *age >= timeout)?;
         let fault = self
-            .board
+            .status_page
             .fault_of(call, format!("did not return within the call_timeout of {timeout:?}"));
         self.end();
         Some(Death::in_call(fault, call.is_load()))
@@ -206,7 +207,7 @@ impl Child {
         let status = self.end();
         match self.write_error.take() {
             Some(error) => Death::blameless(format!("could not be sent a message: {error}")),
-            None => Death::of(status, &self.board),
+            None => Death::of(status, &self.status_page),
         }
     }
 }
@@ -226,7 +227,7 @@ impl Drop for Child {
 /// A file that needs no directory, since none may be writable.
 #[cfg(target_os = "linux")]
 fn shared_file() -> io::Result<File> {
-    Ok(rustix::fs::memfd_create("berth-board", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+    Ok(rustix::fs::memfd_create("berth-status", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use crate::failure::{Culprit, Failure, Fault};
-use crate::plugin::{Crash, FAULT_SIGNALS, Page};
+use crate::plugin::{Crash, FAULT_SIGNALS, StatusPage};
 use crate::problem::Problem;
 
 /// The exit status of a panic of the host itself.
@@ -36,7 +36,7 @@ impl Death {
     }
 
     /// Weighs how a worker ended against what it left on its page.
-    pub(super) fn of(status: Option<ExitStatus>, page: &Page) -> Self {
+    pub(super) fn of(status: Option<ExitStatus>, page: &StatusPage) -> Self {
         let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
         let crash = page.crash();
         let how = match (code, signal) {

@@ -12,7 +12,7 @@ mod worker;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use child::{Child, Heard};
+pub use child::{Child, WorkerLine};
 pub use death::Death;
 pub use link::{Link, Report, encode};
 pub use output::{Output, to_stdout};

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::child::{Child, Heard};
+use super::child::{Child, WorkerLine};
 use super::link::{Link, Report};
 use super::signals::{catch_stop_signals, stop_requests};
-use super::worker::Order;
+use super::worker::WorkOrder;
 use super::{Task, Worker};
 use crate::failure::{Doing, Failure, Result};
 use crate::logging::{LogLevel, LogOptions};
-use crate::plugin::Board;
+use crate::plugin::StatusMapping;
 
 /// How often workers are looked at.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -74,9 +74,9 @@ impl Supervisor<'_> {
         task: T,
         files: &[&File],
         number: usize,
-        heard: Sender<Heard>,
+        heard: Sender<WorkerLine>,
     ) -> Result<Child> {
-        let order = Order {
+        let order = WorkOrder {
             task,
             log: self.log,
             file_count: files.len(),
@@ -157,7 +157,7 @@ impl Supervisor<'_> {
         script: &[impl serde::Serialize],
     ) -> Result<T::Output> {
         const STARTING: &str = "run in this process";
-        let board = Box::leak(Box::new(Board::private().doing(STARTING)?));
+        let status_page = Box::leak(Box::new(StatusMapping::private().doing(STARTING)?));
         let files =
             files.iter().map(|file| file.try_clone()).collect::<Result<_, _>>().doing(STARTING)?;
         let stdout = rustix::io::fcntl_dupfd_cloexec(std::io::stdout(), 0).doing(STARTING)?;
@@ -167,7 +167,7 @@ impl Supervisor<'_> {
             forward.send(serde_json::to_string(instruction).doing(STARTING)?).doing(STARTING)?;
         }
         let result = task.perform(&mut Worker {
-            board,
+            status_page,
             log: self.log,
             files,
             link: Link { socket: None, instructions },
@@ -201,7 +201,7 @@ impl Progress {
             ProgressBar::new(self.tasks as u64 * Self::STEPS_PER_TASK).with_style(style)
         });
         let steps = running
-            .map(|child| child.board.progress())
+            .map(|child| child.status_page.progress())
             .map(|(done, total)| done.saturating_mul(Self::STEPS_PER_TASK) / total.max(1));
         bar.set_position(finished as u64 * Self::STEPS_PER_TASK + steps.sum::<u64>());
     }

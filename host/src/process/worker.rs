@@ -15,14 +15,14 @@ use super::link::{Link, Report, STOP, encode};
 use crate::config::Config;
 use crate::failure::{Doing, Result};
 use crate::logging::LogOptions;
-use crate::plugin::{Board, Environment, Page, trace_crashes};
+use crate::plugin::{Environment, StatusMapping, StatusPage, trace_crashes};
 
-/// Where a worker finds its socket to the supervisor. The board and the task's files follow.
+/// Where a worker finds its socket to the supervisor. The status page and the task's files follow.
 pub(super) const FIRST_FD: RawFd = 3;
 
 /// The first line that the supervisor sends.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order<T> {
+pub(super) struct WorkOrder<T> {
     pub task: T,
     pub log: LogOptions,
     pub file_count: usize,
@@ -33,7 +33,7 @@ pub(super) struct Order<T> {
 
 /// What a task has to work with.
 pub struct Worker {
-    pub board: &'static Page,
+    pub status_page: &'static StatusPage,
     pub log: LogOptions,
     pub files: Vec<File>,
     pub link: Link,
@@ -41,9 +41,9 @@ pub struct Worker {
 
 impl Worker {
     pub fn environment<'a>(&self, config: &'a Config, seed: u64, is_live: bool) -> Environment<'a> {
-        let (board, log_level) = (self.board, self.log.log_level);
+        let (status_page, log_level) = (self.status_page, self.log.log_level);
         Environment {
-            board,
+            status_page,
             document: &config.document,
             seed,
             is_live,
@@ -61,12 +61,12 @@ pub fn work<T: Task>() -> Result {
     signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::new(AtomicBool::default()))
         .doing(STARTING)?;
     let mut socket = UnixStream::from(inherit(0).doing(STARTING)?);
-    let board = Board::map(&inherit(1).doing(STARTING)?.into()).doing(STARTING)?;
-    let board: &Page = Box::leak(Box::new(board));
-    trace_crashes(board).doing(STARTING)?;
+    let status_page = StatusMapping::map(&inherit(1).doing(STARTING)?.into()).doing(STARTING)?;
+    let status_page: &StatusPage = Box::leak(Box::new(status_page));
+    trace_crashes(status_page).doing(STARTING)?;
     let mut lines = BufReader::new(socket.try_clone().doing(STARTING)?).lines();
     let first_line = lines.next().transpose().doing(STARTING)?.unwrap_or_default();
-    let order: Order<T> = serde_json::from_str(&first_line).doing(STARTING)?;
+    let order: WorkOrder<T> = serde_json::from_str(&first_line).doing(STARTING)?;
     let files = (0..order.file_count).map(|index| inherit(2 + index as RawFd).map(File::from));
     let files = files.collect::<Result<_, _>>().doing(STARTING)?;
     order.log.install();
@@ -86,7 +86,7 @@ pub fn work<T: Task>() -> Result {
     });
 
     let link = Link { socket: Some(socket.try_clone().doing(STARTING)?), instructions };
-    let mut worker = Worker { board, log: order.log, files, link };
+    let mut worker = Worker { status_page, log: order.log, files, link };
     let encoded = |result| encode(&Report::<T::Output>::Done(result));
     let report = encoded(order.task.perform(&mut worker))
         .or_else(|error| encoded(Err(error).doing("encode a worker's result")));

@@ -12,11 +12,11 @@ use crate::failure::Failure;
 pub struct Comparison {
     pub mode: Mode,
     pub seeds: Vec<u64>,
-    pub policies: Vec<Contender>,
+    pub policies: Vec<PolicyResult>,
 }
 
 #[derive(Serialize)]
-pub struct Contender {
+pub struct PolicyResult {
     pub name: String,
     /// The first failure of any seed. A policy that has one has no figures.
     pub failure: Option<String>,
@@ -85,7 +85,7 @@ impl WaitFigures {
     }
 }
 
-impl Contender {
+impl PolicyResult {
     /// `runs` holds at least one.
     pub fn of(name: &str, runs: Result<Vec<Summary>, Failure>) -> Self {
         Self {

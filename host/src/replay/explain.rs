@@ -28,19 +28,19 @@ impl Task for Explain {
     type Output = Explanation;
 
     fn perform(self, worker: &mut Worker) -> Result<Explanation> {
-        let mut stage = self.replay.stage(worker)?;
+        let mut replay = self.replay.prepare(worker)?;
         let request =
-            stage.requests.iter().find(|request| *request.name == self.request).ok_or_else(
+            replay.requests.iter().find(|request| *request.name == self.request).ok_or_else(
                 || {
-                    let names = stage.requests.iter().map(|request| &request.name).take(100_000);
+                    let names = replay.requests.iter().map(|request| &request.name).take(100_000);
                     Problem::new(format!("the workload has no request `{}`", self.request))
                         .help(suggest(&self.request, names))
                 },
             )?;
-        let (asks_for, origin) = (in_words(&stage.engine.cluster, &request.shape), stage.origin);
-        stage.engine.inquire_into(request.id);
+        let (asks_for, origin) = (in_words(&replay.engine.cluster, &request.shape), replay.origin);
+        replay.engine.inquire_into(request.id);
 
-        let mut moments = stage.play(|_: &Engine, _| Ok(()))?.take_moments();
+        let mut moments = replay.play(|_: &Engine, _| Ok(()))?.take_moments();
         moments.iter_mut().for_each(|moment| moment.time_micros -= origin);
         Ok(Explanation { request: self.request, asks_for, moments })
     }

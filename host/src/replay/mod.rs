@@ -1,21 +1,21 @@
 //! The driver that plays a trace through the engine.
 
 mod arrange;
+mod chart_data;
 mod comparison;
 mod explain;
 mod modes;
 mod placements;
-mod portrait;
 mod prepare;
 mod stranded;
-mod tally;
+mod summary;
 mod tasks;
 
 pub use arrange::build_cluster;
-pub use comparison::{Comparison, Contender, OverSeeds};
+pub use chart_data::{ChartData, HeatMap, Point};
+pub use comparison::{Comparison, OverSeeds, PolicyResult};
 pub use explain::{Explain, Explanation};
 pub use modes::timed;
-pub use portrait::{Heat, Point, Portrait};
 pub use prepare::{Prepared, missing_inputs, prepare_live};
-pub use tally::{Summary, Waits};
+pub use summary::{Summary, Waits};
 pub use tasks::{Check, Checked, CheckedInstance, Replay};

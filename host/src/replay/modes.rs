@@ -48,34 +48,34 @@ pub fn timed(
     mut observe: impl Observer,
 ) -> Result {
     let total = requests.len();
-    let mut future = Future {
+    let mut events_ahead = EventQueue {
         arrivals: requests.into_iter().peekable(),
         events: events.into_iter().peekable(),
         finishes: QuaternaryHeap::new(),
         placements: 0,
     };
-    let mut next = future.next_event(engine);
+    let mut next = events_ahead.next_event(engine);
     while let Some(event) = next {
         check_interrupt()?;
         let now = engine.policies.next_wake(engine.now()).map_or(event, |wake| wake.min(event));
         engine.iterate(now, |engine| {
-            future.apply_due(engine)?;
+            events_ahead.apply_due(engine)?;
             engine.prepare_offers()?;
             engine.offer_waiting(|| !is_stopping())?;
             check_interrupt()?;
-            future.schedule_finishes(engine);
-            next = future.next_event(engine);
+            events_ahead.schedule_finishes(engine);
+            next = events_ahead.next_event(engine);
             if next.is_none() {
                 engine.give_up_on_waiting()?;
             }
             Ok(())
         })?;
-        observe(engine, (total - future.arrivals.len()) as u64)?;
+        observe(engine, (total - events_ahead.arrivals.len()) as u64)?;
     }
     Ok(())
 }
 
-struct Future {
+struct EventQueue {
     arrivals: Peekable<IntoIter<Request>>,
     events: Peekable<IntoIter<NodeEvent>>,
     /// Half as deep as a binary heap, where each level is a cache miss.
@@ -83,7 +83,7 @@ struct Future {
     placements: u64,
 }
 
-impl Future {
+impl EventQueue {
     fn apply_due(&mut self, engine: &mut Engine) -> Result {
         let now = engine.now();
         while self.next_finish().is_some_and(|time| time <= now) {

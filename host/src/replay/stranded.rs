@@ -18,14 +18,14 @@ pub struct Stranded {
 }
 
 /// What the requests for the main resource ask for beside it.
-pub struct Appetite {
+pub struct DemandProfile {
     pub resource: usize,
     cpu_per_unit: f64,
     memory_per_unit: f64,
     median_share: i64,
 }
 
-impl Appetite {
+impl DemandProfile {
     pub fn of(cluster: &Cluster, requests: &[Request]) -> Self {
         let shapes = || requests.iter().map(|request| &*request.shape);
         let has_gpus =

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::arrange::build_cluster;
+use super::chart_data::ChartRecorder;
 use super::modes::{self, Observer};
 use super::placements::PlacementLog;
-use super::portrait::Painter;
 use super::prepare::{Prepared, prepare, prepare_live};
-use super::tally::{Summary, Tally};
+use super::summary::{Summary, SummaryBuilder};
 use crate::cluster::{PolicyId, Request, Time};
 use crate::config::Mode;
 use crate::engine::{Casting, Engine};
 use crate::failure::{Doing, Result};
 use crate::input::{Inputs, NodeEvent};
-use crate::plugin::{Dependence, Description, Page};
+use crate::plugin::{Dependence, Description, StatusPage};
 use crate::process::{Setup, Task, Worker};
 
 /// Loads and configures every plugin, reads every input, and places nothing.
@@ -89,11 +89,11 @@ pub struct Replay {
     pub exhaustive: bool,
     /// One of many for `compare`, which ignores fallbacks and has shown the inputs' notes already.
     pub is_compared: bool,
-    pub wants_portrait: bool,
+    pub wants_charts: bool,
 }
 
 /// A replay that is ready to start.
-pub(super) struct Stage {
+pub(super) struct PreparedReplay {
     pub engine: Engine,
     pub requests: Vec<Request>,
     pub origin: Time,
@@ -101,7 +101,7 @@ pub(super) struct Stage {
     mode: Mode,
     /// The name of the default policy.
     policy: String,
-    board: &'static Page,
+    status_page: &'static StatusPage,
 }
 
 impl Replay {
@@ -113,11 +113,11 @@ impl Replay {
             policy: None,
             exhaustive: false,
             is_compared: false,
-            wants_portrait: false,
+            wants_charts: false,
         }
     }
 
-    pub(super) fn stage(&self, worker: &Worker) -> Result<Stage> {
+    pub(super) fn prepare(&self, worker: &Worker) -> Result<PreparedReplay> {
         let config = self.setup.config()?;
         let casting = Casting {
             forced: self.policy,
@@ -138,19 +138,19 @@ impl Replay {
             self.seed
         );
         let engine = Engine::new(build_cluster(catalog, nodes, &events), plugins, id);
-        Ok(Stage {
+        Ok(PreparedReplay {
             engine,
             requests,
             origin,
             events,
             mode: config.workload.mode,
             policy,
-            board: worker.board,
+            status_page: worker.status_page,
         })
     }
 }
 
-impl Stage {
+impl PreparedReplay {
     fn first_arrival(&self) -> Time {
         self.requests.first().map_or(self.origin, |request| request.arrival)
     }
@@ -163,10 +163,10 @@ impl Stage {
             .iter()
             .take(1)
             .fold(self.first_arrival(), |start, event| start.min(event.time));
-        let Self { mut engine, requests, events, mode, board, .. } = self;
+        let Self { mut engine, requests, events, mode, status_page, .. } = self;
         let total = requests.len() as u64;
         let observe = |engine: &Engine, arrived| {
-            board.set_progress(arrived, total);
+            status_page.set_progress(arrived, total);
             observe(engine, arrived)
         };
         engine.run(start, |engine| match mode {
@@ -183,27 +183,27 @@ impl Task for Replay {
 
     fn perform(self, worker: &mut Worker) -> Result<Summary> {
         const WRITING: &str = "write the placements";
-        let stage = self.stage(worker)?;
-        let (cluster, policy) = (&stage.engine.cluster, stage.policy.clone());
-        let mut tally = Tally::new(cluster, stage.mode, stage.first_arrival());
-        let mut painter = self
-            .wants_portrait
-            .then(|| Painter::new(cluster, &stage.requests, stage.mode, stage.first_arrival()));
+        let replay = self.prepare(worker)?;
+        let (cluster, policy) = (&replay.engine.cluster, replay.policy.clone());
+        let mut builder = SummaryBuilder::new(cluster, replay.mode, replay.first_arrival());
+        let mut recorder = self.wants_charts.then(|| {
+            ChartRecorder::new(cluster, &replay.requests, replay.mode, replay.first_arrival())
+        });
         let mut log = worker
             .files
             .pop()
-            .map(|file| PlacementLog::new(file, stage.origin))
+            .map(|file| PlacementLog::new(file, replay.origin))
             .transpose()
             .doing(WRITING)?;
 
-        let engine = stage.play(|engine: &Engine, arrived| {
-            tally.add_iteration(engine);
-            painter.iter_mut().for_each(|painter| painter.add_iteration(engine, arrived));
+        let engine = replay.play(|engine: &Engine, arrived| {
+            builder.add_iteration(engine);
+            recorder.iter_mut().for_each(|recorder| recorder.add_iteration(engine, arrived));
             log.as_mut().map_or(Ok(()), |log| log.write_iteration(engine).doing(WRITING))
         })?;
         log.map(PlacementLog::finish).transpose().doing(WRITING)?;
-        let portrait =
-            painter.map(|painter| painter.finish(&engine.cluster, tally.wait_percentiles()));
-        Ok(Summary { portrait, ..tally.summary(&engine, policy, self.seed) })
+        let chart_data =
+            recorder.map(|recorder| recorder.finish(&engine.cluster, builder.wait_percentiles()));
+        Ok(Summary { chart_data, ..builder.summary(&engine, policy, self.seed) })
     }
 }

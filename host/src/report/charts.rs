@@ -6,7 +6,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::format::figure;
-use crate::replay::Heat;
+use crate::replay::HeatMap;
 
 type Drawn<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -94,7 +94,7 @@ pub fn heat_colour(share: f64) -> RGBColor {
     RGBColor(blend(226.0, 8.0), blend(239.0, 69.0), blend(249.0, 130.0))
 }
 
-pub fn heat_map(heat: &Heat) -> Drawn<String> {
+pub fn heat_map(heat: &HeatMap) -> Drawn<String> {
     let columns = ((heat.cells.len() as f64 * 2.0).sqrt().ceil() as usize).max(10);
     let side = WIDTH as usize / columns;
     let margin = (WIDTH as usize - side * columns) / 2;

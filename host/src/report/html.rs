@@ -10,7 +10,7 @@ use super::comparison::{by_size, headline, overview};
 use super::format::{percent, seconds, time_unit};
 use super::summary::{NOTHING_WAITED, operations};
 use crate::config::Mode;
-use crate::replay::{Comparison, Point, Portrait, Summary};
+use crate::replay::{ChartData, Comparison, Point, Summary};
 
 /// The most policies that are drawn. It keeps the page under 2 MB, and its lines apart.
 pub const DRAWN_POLICIES: usize = COLOURS.len();
@@ -22,22 +22,22 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
     let drawn: Vec<_> = comparison
         .finishers()
         .filter_map(|(name, figures)| {
-            Some((name, &figures.first, figures.first.portrait.as_ref()?))
+            Some((name, &figures.first, figures.first.chart_data.as_ref()?))
         })
         .collect();
-    let policies = drawn.iter().zip(COLOURS).map(|((name, summary, portrait), colour)| {
+    let policies = drawn.iter().zip(COLOURS).map(|((name, summary, chart_data), colour)| {
         Ok(json!({
             "name": name,
             "colour": css(colour),
-            "moment": seconds(portrait.moment_seconds),
-            "stranded": stranded(portrait),
-            "heat_map": charts::heat_map(&portrait.heat)?,
-            "nodes_per_cell": portrait.heat.nodes_per_cell,
+            "moment": seconds(chart_data.moment_seconds),
+            "stranded": stranded(chart_data),
+            "heat_map": charts::heat_map(&chart_data.heat)?,
+            "nodes_per_cell": chart_data.heat.nodes_per_cell,
             "operations": operations(&summary.readings).first_rows(SHOWN_OPERATIONS),
             "faults": summary.readings.faults.iter().map(ToString::to_string).collect::<Vec<_>>(),
         }))
     });
-    let portraits: Vec<_> = drawn.iter().map(|(.., portrait)| *portrait).collect();
+    let all_chart_data: Vec<_> = drawn.iter().map(|(.., chart_data)| *chart_data).collect();
     let context = json!({
         "title": comparison.policies.iter().map(|policy| &*policy.name).take(DRAWN_POLICIES).collect::<Vec<_>>().join(", "),
         "headline": headline(comparison),
@@ -48,9 +48,9 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         "nothing_waited": comparison.nothing_waited().then_some(NOTHING_WAITED),
         "overview": overview(comparison),
         "by_size": by_size(comparison),
-        "main_resource": portraits.first().map(|portrait| portrait.main_resource.to_uppercase()),
-        "allocation_charts": drawn.first().map(|(_, summary, _)| allocation_charts(summary, &portraits)).transpose()?,
-        "wait_charts": wait_charts(comparison, &portraits)?,
+        "main_resource": all_chart_data.first().map(|chart_data| chart_data.main_resource.to_uppercase()),
+        "allocation_charts": drawn.first().map(|(_, summary, _)| allocation_charts(summary, &all_chart_data)).transpose()?,
+        "wait_charts": wait_charts(comparison, &all_chart_data)?,
         "heat_scale": ([0.0, 1.0].map(|share| css(heat_colour(share)))),
         "policies": policies.collect::<Drawn<Vec<_>>>()?,
         "version": env!("CARGO_PKG_VERSION"),
@@ -67,33 +67,33 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
 fn course(
     title: &str,
     mode: Mode,
-    portraits: &[&Portrait],
+    all_chart_data: &[&ChartData],
     level: impl Fn(&Point) -> f64,
     y_title: &str,
     least_top: f64,
 ) -> Drawn<Value> {
-    let longest = portraits
+    let longest = all_chart_data
         .iter()
-        .filter_map(|portrait| portrait.series.last())
+        .filter_map(|chart_data| chart_data.series.last())
         .map(|point| point.x)
         .fold(0.0, f64::max);
     let (unit, length) = time_unit(longest);
-    let (x_title, scale) = match (mode, portraits.first()) {
+    let (x_title, scale) = match (mode, all_chart_data.first()) {
         (Mode::Fill, Some(first)) => {
             (format!("arrived {} demand, % of capacity", first.main_resource.to_uppercase()), 100.0)
         }
         _ => (format!("time, {unit}"), 1.0 / length),
     };
-    let lines: Vec<Vec<_>> = portraits
+    let lines: Vec<Vec<_>> = all_chart_data
         .iter()
-        .map(|portrait| {
-            portrait.series.iter().map(|point| (point.x * scale, level(point))).collect()
+        .map(|chart_data| {
+            chart_data.series.iter().map(|point| (point.x * scale, level(point))).collect()
         })
         .collect();
     Ok(json!({ "title": title, "svg": charts::lines(&lines, &x_title, y_title, least_top)? }))
 }
 
-fn allocation_charts(summary: &Summary, portraits: &[&Portrait]) -> Drawn<Vec<Value>> {
+fn allocation_charts(summary: &Summary, all_chart_data: &[&ChartData]) -> Drawn<Vec<Value>> {
     let resources = [(2, "GPU"), (0, "CPU"), (1, "Memory")]
         .into_iter()
         .filter(|(resource, _)| summary.capacity[*resource] > 0.0);
@@ -102,7 +102,7 @@ fn allocation_charts(summary: &Summary, portraits: &[&Portrait]) -> Drawn<Vec<Va
             course(
                 title,
                 summary.mode,
-                portraits,
+                all_chart_data,
                 |point| 100.0 * point.allocation[resource],
                 "allocated, %",
                 0.1,
@@ -111,35 +111,41 @@ fn allocation_charts(summary: &Summary, portraits: &[&Portrait]) -> Drawn<Vec<Va
         .collect()
 }
 
-fn wait_charts(comparison: &Comparison, portraits: &[&Portrait]) -> Drawn<Vec<Value>> {
+fn wait_charts(comparison: &Comparison, all_chart_data: &[&ChartData]) -> Drawn<Vec<Value>> {
     if comparison.nothing_waited() {
         return Ok(Vec::new());
     }
     let title = if comparison.mode == Mode::Timed { "Waiting" } else { "Unplaced so far" };
-    let mut charts =
-        vec![course(title, comparison.mode, portraits, |point| point.waiting, "requests", 1.0)?];
+    let mut charts = vec![course(
+        title,
+        comparison.mode,
+        all_chart_data,
+        |point| point.waiting,
+        "requests",
+        1.0,
+    )?];
     if comparison.mode == Mode::Timed {
         let (unit, length) = time_unit(
-            portraits
+            all_chart_data
                 .iter()
-                .flat_map(|portrait| &portrait.wait_percentiles)
+                .flat_map(|chart_data| &chart_data.wait_percentiles)
                 .copied()
                 .fold(0.0, f64::max),
         );
-        let line = |portrait: &&Portrait| {
+        let line = |chart_data: &&ChartData| {
             (0..)
-                .zip(&portrait.wait_percentiles)
+                .zip(&chart_data.wait_percentiles)
                 .map(|(rank, wait)| (f64::from(rank), wait / length))
                 .collect()
         };
         let svg = charts::lines(
-            &portraits.iter().map(line).collect::<Vec<_>>(),
+            &all_chart_data.iter().map(line).collect::<Vec<_>>(),
             "percentile of requests",
             &format!("wait, {unit}"),
             1.0,
         )?;
         charts.push(json!({ "title": "Wait until first placed", "svg": svg }));
-    } else if let Some(first) = portraits.first() {
+    } else if let Some(first) = all_chart_data.first() {
         // The allocation charts are too coarse for the few points by which policies differ.
         let resource = if first.main_resource == "gpu" { 2 } else { 0 };
         let shortfall =
@@ -147,7 +153,7 @@ fn wait_charts(comparison: &Comparison, portraits: &[&Portrait]) -> Drawn<Vec<Va
         charts.push(course(
             "Wanted, but left idle",
             Mode::Fill,
-            portraits,
+            all_chart_data,
             shortfall,
             "% of capacity",
             0.1,
@@ -156,8 +162,8 @@ fn wait_charts(comparison: &Comparison, portraits: &[&Portrait]) -> Drawn<Vec<Va
     Ok(charts)
 }
 
-fn stranded(portrait: &Portrait) -> Vec<Value> {
-    let parts = &portrait.stranded;
+fn stranded(chart_data: &ChartData) -> Vec<Value> {
+    let parts = &chart_data.stranded;
     let all = [
         ("in use", "used", parts.in_use),
         ("slivers", "slivers", parts.slivers),

@@ -32,7 +32,7 @@ use serde_json::Value;
 pub use serde_json::json;
 
 use crate::{Amounts, Error, Host, Node, Policy, Request, Result, Time, WHOLE_DEVICE};
-use views::{Machine, Scene};
+use views::{ClusterColumns, Machine};
 
 macro_rules! made_up {
     ($(#[$doc:meta])* $name:ident) => {
@@ -105,8 +105,8 @@ impl<P: Policy> Bench<P> {
     /// Adds a running node, and calls `node_changed`.
     pub fn add(&mut self, node: TestNode) -> Result<&mut Self> {
         self.machines.push(Machine::new(node));
-        let scene = Scene::new(&self.machines, self.now);
-        optional(scene.with_joining(self.machines.len() as u32 - 1, |host, change| {
+        let columns = ClusterColumns::new(&self.machines, self.now);
+        optional(columns.with_joining(self.machines.len() as u32 - 1, |host, change| {
             self.policy.node_changed(host, change)
         }))?;
         Ok(self)
@@ -117,8 +117,8 @@ impl<P: Policy> Bench<P> {
     /// # Panics
     /// If there is no such node.
     pub fn score(&self, request: &TestRequest, node: &str) -> Option<f64> {
-        let scene = Scene::new(&self.machines, self.now);
-        let Host { cluster, .. } = scene.host();
+        let columns = ClusterColumns::new(&self.machines, self.now);
+        let Host { cluster, .. } = columns.host();
         let node = cluster
             .nodes()
             .find(|known| known.name() == node)
@@ -132,13 +132,15 @@ impl<P: Policy> Bench<P> {
         let Some((node, devices)) = self.choose(&request)? else { return Ok(None) };
         self.placements += 1;
         let placement = self.machines[node as usize].admit(node, &request, raw, devices, self.now);
-        optional(self.policy.placed(&Scene::new(&self.machines, self.now).host(), placement))?;
+        optional(
+            self.policy.placed(&ClusterColumns::new(&self.machines, self.now).host(), placement),
+        )?;
         Ok(Some(&self.machines[node as usize].spec.name))
     }
 
     fn choose(&self, request: &Request) -> Result<Option<(u32, Vec<u32>)>> {
-        let scene = Scene::new(&self.machines, self.now);
-        let Host { cluster, .. } = scene.host();
+        let columns = ClusterColumns::new(&self.machines, self.now);
+        let Host { cluster, .. } = columns.host();
         let mut best: Option<(Vec<f64>, Node)> = None;
         for node in cluster.nodes() {
             let left = node.free() - request.demand();
@@ -185,15 +187,17 @@ impl<P: Policy> Bench<P> {
             .min_by_key(|placed| placed.request().id())
             .unwrap_or_else(|| panic!("`{request}` is not placed"));
         let release = self.machines[oldest.node_id() as usize].release(oldest);
-        optional(self.policy.released(&Scene::new(&self.machines, self.now).host(), release))
+        optional(
+            self.policy.released(&ClusterColumns::new(&self.machines, self.now).host(), release),
+        )
     }
 
     /// Calls `mix_changed` with the shapes of these requests, and how often each occurs.
     pub fn show_mix(&mut self, requests: &[(TestRequest, u64)]) -> Result {
-        optional(
-            self.policy
-                .mix_changed(&Scene::new(&self.machines, self.now).host(), views::mix(requests)),
-        )
+        optional(self.policy.mix_changed(
+            &ClusterColumns::new(&self.machines, self.now).host(),
+            views::mix(requests),
+        ))
     }
 
     /// The free thousandths of each device of the node of this name.
@@ -207,7 +211,7 @@ impl<P: Policy> Bench<P> {
     /// Sets the clock, and calls `wake`.
     pub fn wake_at(&mut self, time: Time) -> Result {
         self.now = time;
-        optional(self.policy.wake(&Scene::new(&self.machines, time).host()))
+        optional(self.policy.wake(&ClusterColumns::new(&self.machines, time).host()))
     }
 }
 

@@ -152,13 +152,13 @@ impl Machine {
 }
 
 /// The machines as columns.
-pub struct Scene<'a> {
+pub struct ClusterColumns<'a> {
     raw: abi::Cluster,
     _columns: Vec<Box<dyn std::any::Any>>,
     _machines: &'a [Machine],
 }
 
-impl<'a> Scene<'a> {
+impl<'a> ClusterColumns<'a> {
     pub fn new(machines: &'a [Machine], now: Time) -> Self {
         let mut columns: Vec<Box<dyn std::any::Any>> = Vec::new();
         macro_rules! keep {

@@ -6,7 +6,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Loaded, Workshop};
+use super::{CommandContext, Loaded};
 use crate::cli::print_as;
 use crate::failure::Result;
 use crate::plugin::store::Extracted;
@@ -32,7 +32,7 @@ impl Task for Describe {
     type Output = Description;
 
     fn perform(self, worker: &mut Worker) -> Result<Description> {
-        Ok(Library::load(&self.0, worker.board)?.description)
+        Ok(Library::load(&self.0, worker.status_page)?.description)
     }
 }
 
@@ -45,8 +45,8 @@ struct Inspection {
 }
 
 impl Inspect {
-    pub(super) fn execute(self, workshop: &Workshop) -> Result {
-        let Loaded { extracted, description, .. } = workshop.load(&workshop.find(&self.plugin)?)?;
+    pub(super) fn execute(self, context: &CommandContext) -> Result {
+        let Loaded { extracted, description, .. } = context.load(&context.find(&self.plugin)?)?;
         let targets = extracted.bundle.map_or_else(|| vec![this_target()], |bundle| bundle.targets);
         print_as(self.json, &Inspection { plugin: description, targets, sha256: extracted.sha256 })
     }

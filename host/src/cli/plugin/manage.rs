@@ -2,10 +2,10 @@
 
 use clap::Args;
 
-use super::Workshop;
+use super::CommandContext;
 use crate::cli::print;
 use crate::failure::{Doing, Result};
-use crate::plugin::store::{Package, Shelf, as_name, bundled};
+use crate::plugin::store::{InstalledPlugins, Package, as_name, bundled};
 use crate::problem::Problem;
 use crate::report::Table;
 use crate::report::format::counted;
@@ -20,9 +20,9 @@ pub struct Install {
 }
 
 impl Install {
-    pub(super) fn execute(self, workshop: &Workshop) -> Result {
-        let package = workshop.find(&self.plugin)?;
-        let plugin = workshop.load(&package)?.description;
+    pub(super) fn execute(self, context: &CommandContext) -> Result {
+        let package = context.find(&self.plugin)?;
+        let plugin = context.load(&package)?.description;
         if bundled::find(&plugin.name).is_some() {
             let problem = Problem::new(format!(
                 "cannot install `{}`: `{}` is the name of a bundled plugin",
@@ -30,8 +30,11 @@ impl Install {
             ));
             return Err(problem.help("rename it, or list it by path").into());
         }
-        let is_new =
-            Shelf::for_writing(workshop.plugin_dir())?.install(&package, &plugin, self.replace)?;
+        let is_new = InstalledPlugins::for_writing(context.plugin_dir())?.install(
+            &package,
+            &plugin,
+            self.replace,
+        )?;
         let verb = if is_new { "installed" } else { "already installed:" };
         print(format_args!(
             "{verb} {} {}@{}\nsha256 {}\n",
@@ -43,21 +46,21 @@ impl Install {
     }
 }
 
-pub(super) fn list(workshop: &Workshop) -> Result {
-    let shelf = Shelf::for_reading(workshop.plugin_dir())?;
+pub(super) fn list(context: &CommandContext) -> Result {
+    let installed = InstalledPlugins::for_reading(context.plugin_dir())?;
     let mut table = Table::new(["name", "version", "from", "sha256"], 4);
     for plugin in bundled::ALL {
         table.row([plugin.name, bundled::VERSION, "bundled", plugin.sha256]);
     }
-    for plugin in shelf.list() {
+    for plugin in installed.list() {
         let sha256 = Package::read(&plugin.path)
             .map_or_else(|problem| problem.message, |package| package.sha256);
         table.row([&plugin.name, &plugin.version.to_string(), "installed", &sha256]);
     }
-    print(format_args!("{table}\nstore: {}\n", shelf.root().display()))
+    print(format_args!("{table}\nstore: {}\n", installed.root().display()))
 }
 
-pub(super) fn remove(source: &str, workshop: &Workshop) -> Result {
+pub(super) fn remove(source: &str, context: &CommandContext) -> Result {
     let refusal = |problem: Problem| {
         problem.clone().reworded(format!("cannot remove `{source}`: {}", problem.message))
     };
@@ -66,7 +69,9 @@ pub(super) fn remove(source: &str, workshop: &Workshop) -> Result {
     if bundled::find(name).is_some() {
         return Err(refusal(Problem::new("it is bundled, and part of the binary")).into());
     }
-    match &Shelf::for_reading(workshop.plugin_dir())?.matching(name, version).map_err(refusal)?[..]
+    match &InstalledPlugins::for_reading(context.plugin_dir())?
+        .matching(name, version)
+        .map_err(refusal)?[..]
     {
         [plugin] => {
             std::fs::remove_file(&plugin.path)
@@ -85,8 +90,8 @@ pub(super) fn remove(source: &str, workshop: &Workshop) -> Result {
     }
 }
 
-pub(super) fn prune(workshop: &Workshop) -> Result {
-    let pruned = Shelf::for_writing(workshop.plugin_dir())?.prune()?;
+pub(super) fn prune(context: &CommandContext) -> Result {
+    let pruned = InstalledPlugins::for_writing(context.plugin_dir())?.prune()?;
     print(format_args!(
         "removed {}, and kept {} in use\n",
         counted(pruned.removed, "extracted plugin"),

@@ -52,7 +52,7 @@ enum Command {
 }
 
 /// What every one of these commands works with.
-struct Workshop {
+struct CommandContext {
     global: Global,
     host: HostConfig,
 }
@@ -66,24 +66,24 @@ struct Loaded {
 
 impl Plugin {
     pub fn execute(self, global: Global) -> Result {
-        let workshop = Workshop {
+        let context = CommandContext {
             global,
             host: HostConfig { plugin_dir: self.plugin_dir, ..HostConfig::default() },
         };
         match self.command {
             Command::New(new) => new.execute(),
-            Command::Inspect(inspect) => inspect.execute(&workshop),
-            Command::Test(test) => test.execute(&workshop),
-            Command::Pack(pack) => pack.execute(&workshop),
-            Command::Install(install) => install.execute(&workshop),
-            Command::List => manage::list(&workshop),
-            Command::Remove { plugin } => manage::remove(&plugin, &workshop),
-            Command::Prune => manage::prune(&workshop),
+            Command::Inspect(inspect) => inspect.execute(&context),
+            Command::Test(test) => test.execute(&context),
+            Command::Pack(pack) => pack.execute(&context),
+            Command::Install(install) => install.execute(&context),
+            Command::List => manage::list(&context),
+            Command::Remove { plugin } => manage::remove(&plugin, &context),
+            Command::Prune => manage::prune(&context),
         }
     }
 }
 
-impl Workshop {
+impl CommandContext {
     fn plugin_dir(&self) -> Option<&Path> {
         self.host.plugin_dir.as_deref()
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::Workshop;
+use super::CommandContext;
 use crate::cli::print;
 use crate::failure::{Doing, Result};
 use crate::plugin::store::{MAX_FILE_MIB, Package, bundle};
@@ -46,7 +46,7 @@ struct Contents {
 }
 
 impl Pack {
-    pub(super) fn execute(self, workshop: &Workshop) -> Result {
+    pub(super) fn execute(self, context: &CommandContext) -> Result {
         let mut contents = Contents::default();
         for (path, is_plugin) in self
             .libraries
@@ -69,7 +69,7 @@ impl Pack {
             &contents.files,
         )
         .map_err(Problem::new)?;
-        let plugin = workshop.load(&Package::of(&own, trial))?.description;
+        let plugin = context.load(&Package::of(&own, trial))?.description;
         let libraries = contents.files.len();
         self.data.iter().try_for_each(|path| contents.add_data(path))?;
 

@@ -3,9 +3,9 @@
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 
-use super::Workshop;
+use super::CommandContext;
 use crate::cli::print;
-use crate::conformance::{CHECKS, Subject};
+use crate::conformance::{CHECKS, PluginUnderTest};
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
 use crate::plugin::Kind;
@@ -30,20 +30,20 @@ pub struct Test {
 }
 
 impl Test {
-    pub(super) fn execute(self, workshop: &Workshop) -> Result {
-        let mut loaded = workshop.load(&workshop.find(&self.plugin)?)?;
-        let bystander = match loaded.description.kind {
+    pub(super) fn execute(self, context: &CommandContext) -> Result {
+        let mut loaded = context.load(&context.find(&self.plugin)?)?;
+        let observed_policy = match loaded.description.kind {
             Kind::Policy => None,
-            Kind::Interceptor => Some(loaded.store.extract(&workshop.find("spread")?)??),
+            Kind::Interceptor => Some(loaded.store.extract(&context.find("spread")?)??),
         };
-        let supervisor = workshop.global.supervisor(&workshop.host, &loaded.store);
+        let supervisor = context.global.supervisor(&context.host, &loaded.store);
         let supervisor =
             if self.check.is_none() { supervisor.quietly(LogLevel::Error) } else { supervisor };
-        let subject = Subject::new(
+        let subject = PluginUnderTest::new(
             supervisor,
             &loaded.extracted,
             &loaded.description,
-            bystander,
+            observed_policy,
             &self.settings,
             self.seed,
         )?;
@@ -65,7 +65,7 @@ impl Test {
                 Err(Failure::Interrupted) => return Err(Failure::Interrupted),
                 Err(failure) => {
                     let (why, command) =
-                        (printable(&failure.to_string()), self.command_for(check.name, workshop));
+                        (printable(&failure.to_string()), self.command_for(check.name, context));
                     print(format_args!(
                         "  FAIL  {:<15} {why}\n        to repeat it: {command}\n",
                         check.name
@@ -89,9 +89,9 @@ impl Test {
         }
     }
 
-    fn command_for(&self, check: &str, workshop: &Workshop) -> String {
+    fn command_for(&self, check: &str, context: &CommandContext) -> String {
         let (seed, plugin_dir) =
-            (self.seed.to_string(), workshop.plugin_dir().map(|path| path.to_string_lossy()));
+            (self.seed.to_string(), context.plugin_dir().map(|path| path.to_string_lossy()));
         let mut words =
             vec!["berth", "plugin", "test", &self.plugin, "--seed", &seed, "--check", check];
         words.extend(self.settings.iter().flat_map(|setting| ["--set", setting]));

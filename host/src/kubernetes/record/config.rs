@@ -20,7 +20,7 @@ const PREFACE: &str = "\
 
 /// Every policy and queue of every config that has served.
 #[derive(Default)]
-pub struct Candidates {
+pub struct RecordedConfig {
     policies: IndexMap<String, Table>,
     queues: IndexMap<String, Option<String>>,
     default: Option<String>,
@@ -30,7 +30,7 @@ pub struct Candidates {
     pub need_config: BTreeSet<String>,
 }
 
-impl Candidates {
+impl RecordedConfig {
     pub fn add(&mut self, config: &Config) {
         let name_of = |id: usize| config.policies[id].plugin.name.clone();
         for (id, policy) in

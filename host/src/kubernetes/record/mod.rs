@@ -4,8 +4,8 @@
 //! whole by a rename. Whenever the process dies, what is on disk can be read.
 
 mod config;
-mod story;
 mod tables;
+mod timeline;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ use crate::config::Config;
 use crate::failure::{Doing, Result};
 use crate::problem::Problem;
 use crate::process::Output;
-use config::Candidates;
-use story::Story;
+use config::RecordedConfig;
+use timeline::Timeline;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// A large recording is saved less often, so that saving takes at most this share of the time.
@@ -26,8 +26,8 @@ const PAUSE_PER_SAVE: u32 = 20;
 
 pub struct Recorder {
     directory: PathBuf,
-    story: Story,
-    candidates: Candidates,
+    timeline: Timeline,
+    recorded: RecordedConfig,
     /// As last written. It is written only when it changes, since the user may be editing it.
     config_text: Option<String>,
     is_dirty: bool,
@@ -54,11 +54,11 @@ impl Recorder {
         tempfile::tempfile_in(directory).map_err(|error| refusal(&error.kind()))?;
         std::mem::forget(lock);
         tracing::info!("recording to {}", directory.display());
-        let story = Story::new(config.kubernetes.clone());
+        let timeline = Timeline::new(config.kubernetes.clone());
         Ok(Self {
             directory: directory.to_owned(),
-            story,
-            candidates: Candidates::default(),
+            timeline,
+            recorded: RecordedConfig::default(),
             config_text: None,
             is_dirty: false,
             next_save: Instant::now(),
@@ -67,23 +67,23 @@ impl Recorder {
 
     /// Takes in a config that has begun to serve.
     pub fn configure(&mut self, config: &Config) {
-        self.story.settings = config.kubernetes.clone();
-        self.candidates.add(config);
+        self.timeline.settings = config.kubernetes.clone();
+        self.recorded.add(config);
         self.is_dirty = true;
     }
 
     /// These policies cannot run without the config values that a recording must not hold.
     pub fn leave_out(&mut self, policies: &[String]) {
-        self.candidates.need_config.extend(policies.iter().cloned());
+        self.recorded.need_config.extend(policies.iter().cloned());
         self.is_dirty = true;
     }
 
     pub fn see(&mut self, time: Time, update: &Update) {
-        self.is_dirty |= self.story.see(time, update);
+        self.is_dirty |= self.timeline.see(time, update);
     }
 
     pub fn booked(&mut self, time: Time, pod: &PodFacts) {
-        self.story.booked(time, pod);
+        self.timeline.booked(time, pod);
     }
 
     pub fn save_if_due(&mut self) {
@@ -94,7 +94,7 @@ impl Recorder {
 
     /// A failure is logged and tried again: a full disk must not stop a scheduler.
     pub fn save(&mut self) {
-        if !self.is_dirty || self.story.nodes.is_empty() {
+        if !self.is_dirty || self.timeline.nodes.is_empty() {
             return;
         }
         let start = Instant::now();
@@ -114,10 +114,10 @@ impl Recorder {
     /// In an order in which no file names what those on disk lack.
     fn write(&mut self) -> Result {
         const WRITING: &str = "write a table";
-        let (config_text, is_first) = (self.candidates.text(), self.config_text.is_none());
-        self.replace("nodes.csv", &tables::nodes(&self.story).doing(WRITING)?)?;
-        self.replace("events.csv", &tables::events(&self.story).doing(WRITING)?)?;
-        let requests = tables::requests(&self.story, &self.candidates).doing(WRITING)?;
+        let (config_text, is_first) = (self.recorded.text(), self.config_text.is_none());
+        self.replace("nodes.csv", &tables::nodes(&self.timeline).doing(WRITING)?)?;
+        self.replace("events.csv", &tables::events(&self.timeline).doing(WRITING)?)?;
+        let requests = tables::requests(&self.timeline, &self.recorded).doing(WRITING)?;
         if is_first {
             self.replace("requests.csv", &requests)?;
         }

@@ -1,9 +1,9 @@
-//! A story as the three tables of a replay.
+//! A timeline as the three tables of a replay.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::config::Candidates;
-use super::story::Story;
+use super::config::RecordedConfig;
+use super::timeline::Timeline;
 use crate::cluster::{MAX_DEVICES, MAX_NAMED_RESOURCES, Time};
 use crate::kubernetes::accounting::Resources;
 use crate::kubernetes::facts::LabelMap;
@@ -38,9 +38,9 @@ struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    fn of(story: &'a Story) -> Self {
-        let gpu = &*story.settings.gpu_resource;
-        let names: BTreeSet<&str> = story
+    fn of(timeline: &'a Timeline) -> Self {
+        let gpu = &*timeline.settings.gpu_resource;
+        let names: BTreeSet<&str> = timeline
             .nodes
             .values()
             .flat_map(|node| node.facts.allocatable.keys())
@@ -77,9 +77,9 @@ fn value_of(labels: &LabelMap, key: Option<&String>) -> String {
     key.and_then(|key| labels.get(key)).cloned().unwrap_or_default()
 }
 
-pub fn nodes(story: &Story) -> Table {
-    let (columns, settings) = (Columns::of(story), &story.settings);
-    let rows = story.nodes.values().map(|node| &node.facts).map(|node| {
+pub fn nodes(timeline: &Timeline) -> Table {
+    let (columns, settings) = (Columns::of(timeline), &timeline.settings);
+    let rows = timeline.nodes.values().map(|node| &node.facts).map(|node| {
         let (model, partition) = (
             value_of(&node.labels, Some(&settings.gpu_model_label)),
             value_of(&node.labels, settings.partition_label.as_ref()),
@@ -90,8 +90,8 @@ pub fn nodes(story: &Story) -> Table {
     table(columns.header(&["name", "gpu_model", "partition", "labels"]), rows)
 }
 
-pub fn events(story: &Story) -> Table {
-    let rows = story.events.iter().map(|(time, node, event)| {
+pub fn events(timeline: &Timeline) -> Table {
+    let rows = timeline.events.iter().map(|(time, node, event)| {
         vec![
             timestamp(*time),
             node.clone(),
@@ -102,13 +102,13 @@ pub fn events(story: &Story) -> Table {
     table(["time", "node", "event", "timeout"].map(String::from), rows)
 }
 
-pub fn requests(story: &Story, candidates: &Candidates) -> Table {
-    let (columns, settings) = (Columns::of(story), &story.settings);
+pub fn requests(timeline: &Timeline, recorded: &RecordedConfig) -> Table {
+    let (columns, settings) = (Columns::of(timeline), &timeline.settings);
     let mut namesakes: HashMap<String, u32> = HashMap::new();
-    let rows = story.pods.values().filter_map(|pod| {
+    let rows = timeline.pods.values().filter_map(|pod| {
         let facts = &pod.facts;
         let node =
-            facts.node.as_ref().and_then(|name| story.nodes.get(name)).map(|node| &node.facts);
+            facts.node.as_ref().and_then(|name| timeline.nodes.get(name)).map(|node| &node.facts);
         // One that was deleted before it ran asked for nothing in the end.
         if (pod.is_pinned && node.is_none()) || (pod.ended.is_some() && facts.node.is_none()) {
             return None;
@@ -126,11 +126,11 @@ pub fn requests(story: &Story, candidates: &Candidates) -> Table {
             duration,
             node.filter(|_| pod.is_pinned).map(|node| node.name.clone()).unwrap_or_default(),
             facts.priority.to_string(),
-            facts.queue.clone().filter(|queue| candidates.has_queue(queue)).unwrap_or_default(),
+            facts.queue.clone().filter(|queue| recorded.has_queue(queue)).unwrap_or_default(),
             facts
                 .policy
                 .clone()
-                .filter(|policy| candidates.takes_requests(policy))
+                .filter(|policy| recorded.takes_requests(policy))
                 .unwrap_or_default(),
             facts.namespace.clone(),
             facts

@@ -15,19 +15,19 @@ use crate::failure::{Doing, Result};
 use crate::kubernetes::protocol::Instruction;
 use crate::kubernetes::{Serve, Shadow};
 use crate::logging::LogOptions;
-use crate::process::{Child, Heard, Session, Setup, Supervisor};
+use crate::process::{Child, Session, Setup, Supervisor, WorkerLine};
 
 pub struct Launcher {
     kubeconfig: Option<PathBuf>,
     records: bool,
     log: LogOptions,
     sockets: Vec<File>,
-    heard: Sender<Heard>,
+    heard: Sender<WorkerLine>,
     processes_started: usize,
 }
 
 impl Launcher {
-    pub fn new(options: &ServeOptions, sockets: Vec<File>, heard: Sender<Heard>) -> Self {
+    pub fn new(options: &ServeOptions, sockets: Vec<File>, heard: Sender<WorkerLine>) -> Self {
         Self {
             kubeconfig: options.kubeconfig.clone(),
             records: options.record.is_some(),

@@ -18,7 +18,7 @@ use crate::config::{Config, ConfigFile, LAST_RESORT, OnFailure};
 use crate::failure::{Culprit, Failure, Result};
 use crate::logging::LogOptions;
 use crate::problem::Problem;
-use crate::process::{Child, Heard, Report, Session, TICK, Ticker, stop_requests};
+use crate::process::{Child, Report, Session, TICK, Ticker, WorkerLine, stop_requests};
 use changes::Changes;
 use ejections::Ejections;
 use launch::Launcher;
@@ -135,7 +135,7 @@ fn open(path: &std::path::Path, changes: &mut Changes) -> Result<Session> {
 }
 
 impl Service {
-    fn run(&mut self, inbox: &mpsc::Receiver<Heard>) -> Result {
+    fn run(&mut self, inbox: &mpsc::Receiver<WorkerLine>) -> Result {
         self.current = Some(self.start(self.good.clone(), None)?);
         let (mut ticker, mut is_stopping) = (Ticker::start(), false);
         while !(is_stopping && self.workers().next().is_none() && self.shadows.0.is_empty()) {

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Entry, sha256};
-use super::{Trouble, is_plugin_name};
+use super::{UnpackError, is_plugin_name};
 use crate::plugin::binary::{Binary, this_target};
 use crate::problem::Problem;
 
@@ -93,7 +93,7 @@ pub struct Unpacked {
 }
 
 /// Verifies the bundle, and stages those of its files for this machine that the entry lacks.
-pub fn unpack(bytes: &[u8], entry: &mut Entry) -> Result<Unpacked, Trouble> {
+pub fn unpack(bytes: &[u8], entry: &mut Entry) -> Result<Unpacked, UnpackError> {
     let manifest = read_manifest(bytes)?;
     let library = manifest.libraries.get(&this_target()).ok_or_else(|| {
         let targets = manifest.libraries.keys().cloned().collect::<Vec<_>>().join(", ");
@@ -214,8 +214,8 @@ impl Manifest {
     fn for_each_file(
         &self,
         bytes: &[u8],
-        mut consume: impl FnMut(&str, &mut dyn Read) -> Result<String, Trouble>,
-    ) -> Result<(), Trouble> {
+        mut consume: impl FnMut(&str, &mut dyn Read) -> Result<String, UnpackError>,
+    ) -> Result<(), UnpackError> {
         let limit = self.unpacked_bytes()
             + MAX_MANIFEST_BYTES
             + MAX_OVERHEAD_BYTES * (self.files.len() as u64 + 2);

@@ -21,11 +21,11 @@ pub struct Installed {
 }
 
 /// The lasting store, as the commands that manage it see it. It never falls back.
-pub struct Shelf {
+pub struct InstalledPlugins {
     root: PathBuf,
 }
 
-impl Shelf {
+impl InstalledPlugins {
     /// Makes nothing. A store that is not there is empty.
     pub fn for_reading(plugin_dir: Option<&Path>) -> Result<Self, Problem> {
         directory::trusted(plugin_dir).map(|root| Self { root }).map_err(Problem::new)

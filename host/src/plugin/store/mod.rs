@@ -21,7 +21,7 @@ use crate::config::HostConfig;
 use crate::failure::{Failure, Result};
 use crate::problem::Problem;
 use cache::{Cache, Lease};
-pub use installed::Shelf;
+pub use installed::InstalledPlugins;
 pub use package::{MAX_FILE_MIB, Package, as_name, is_plugin_name};
 use temporary::Temporary;
 
@@ -61,18 +61,18 @@ fn refusal(source: &str, problem: Problem) -> Problem {
 }
 
 /// Why a package was not unpacked.
-pub enum Trouble {
+pub enum UnpackError {
     Package(Problem),
     Disk(io::Error),
 }
 
-impl From<Problem> for Trouble {
+impl From<Problem> for UnpackError {
     fn from(problem: Problem) -> Self {
         Self::Package(problem)
     }
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for UnpackError {
     fn from(error: io::Error) -> Self {
         Self::Disk(error)
     }
@@ -147,9 +147,11 @@ impl Store {
     pub fn extract(&mut self, package: &Package) -> Result<Result<Extracted, Problem>> {
         let why = match self.unpack(package) {
             Ok(extracted) => return Ok(Ok(extracted)),
-            Err(Trouble::Package(problem)) => return Ok(Err(refusal(&package.source, problem))),
+            Err(UnpackError::Package(problem)) => {
+                return Ok(Err(refusal(&package.source, problem)));
+            }
             // A directory can pass every check and still fail us, as a full disk does.
-            Err(Trouble::Disk(error)) => directory::cause(self.cache.path(), error),
+            Err(UnpackError::Disk(error)) => directory::cause(self.cache.path(), error),
         };
         if let Some((_, first)) = &self.temporary {
             return Err(no_directory(first, &why));
@@ -159,7 +161,7 @@ impl Store {
         self.extract(package)
     }
 
-    fn unpack(&mut self, package: &Package) -> Result<Extracted, Trouble> {
+    fn unpack(&mut self, package: &Package) -> Result<Extracted, UnpackError> {
         let mut entry = self.cache.entry(&package.sha256)?;
         let mut libraries = Vec::new();
         let (library, manifest) = if bundle::is_bundle(&package.bytes) {

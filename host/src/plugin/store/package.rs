@@ -6,7 +6,7 @@ use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Shelf, bundled, cache};
+use super::{InstalledPlugins, bundled, cache};
 use crate::config::resolve_path;
 use crate::problem::Problem;
 
@@ -69,7 +69,9 @@ impl Package {
         match as_name(source) {
             None => Some(resolve_path(base, Path::new(source))),
             Some((name, _)) if bundled::find(name).is_some() => None,
-            Some(_) => Shelf::for_reading(plugin_dir).ok().map(|shelf| shelf.directory()),
+            Some(_) => InstalledPlugins::for_reading(plugin_dir)
+                .ok()
+                .map(|installed| installed.directory()),
         }
     }
 
@@ -92,7 +94,8 @@ impl Package {
                 sha256: plugin.sha256.into(),
             }),
             None => {
-                let mut installed = Shelf::for_reading(plugin_dir)?.matching(name, version)?;
+                let mut installed =
+                    InstalledPlugins::for_reading(plugin_dir)?.matching(name, version)?;
                 let pinned = pin.and_then(|pin| {
                     let mut packages = installed.iter().rev().flat_map(|one| Self::read(&one.path));
                     packages.find(|package| package.sha256 == pin)

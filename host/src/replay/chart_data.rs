@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::stranded::{Appetite, Stranded};
+use super::stranded::{DemandProfile, Stranded};
 use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeState, Request, SECOND, Time};
 use crate::config::Mode;
 use crate::engine::{DecisionKind, Engine, Entry, ReleaseReason};
@@ -12,7 +12,7 @@ const POINTS: usize = 128;
 const MOST_CELLS: usize = 1250;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Portrait {
+pub struct ChartData {
     /// The resource that the load, the stranding and the heat map are about: GPU, or else CPU.
     pub main_resource: String,
     pub series: Vec<Point>,
@@ -21,7 +21,7 @@ pub struct Portrait {
     /// The last three are of the end in fill mode, and of the busiest moment in timed mode.
     pub moment_seconds: f64,
     pub stranded: Stranded,
-    pub heat: Heat,
+    pub heat: HeatMap,
 }
 
 /// The means over one stretch of the replay.
@@ -37,7 +37,7 @@ pub struct Point {
 
 /// The nodes in name order, several to a cell if there are many.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Heat {
+pub struct HeatMap {
     pub nodes_per_cell: usize,
     /// The share in use of the main resource, unless the cell has none of it in service.
     pub cells: Vec<Option<f64>>,
@@ -46,9 +46,9 @@ pub struct Heat {
 /// CPU, memory, GPU, requests without a node, and arrived load.
 type Levels = [f64; 5];
 
-pub struct Painter {
+pub struct ChartRecorder {
     mode: Mode,
-    appetite: Appetite,
+    demand: DemandProfile,
     first_arrival: Time,
     /// In fill mode: the demand of each request in turn, as a share of capacity.
     loads: Vec<f64>,
@@ -60,26 +60,26 @@ pub struct Painter {
     /// Placements, less evictions.
     started: u64,
     busiest: f64,
-    portrait: Portrait,
+    chart_data: ChartData,
 }
 
-impl Painter {
+impl ChartRecorder {
     pub fn new(cluster: &Cluster, requests: &[Request], mode: Mode, first_arrival: Time) -> Self {
-        let appetite = Appetite::of(cluster, requests);
-        let capacity = (cluster.total_capacity()[appetite.resource] as f64).max(1.0);
+        let demand = DemandProfile::of(cluster, requests);
+        let capacity = (cluster.total_capacity()[demand.resource] as f64).max(1.0);
         let loads = requests
             .iter()
             .filter(|_| mode == Mode::Fill)
-            .map(|request| request.shape.demand.of(appetite.resource) as f64 / capacity);
-        let portrait = Portrait {
-            main_resource: cluster.catalog.resources.get(appetite.resource as u32).into(),
-            ..Portrait::default()
+            .map(|request| request.shape.demand.of(demand.resource) as f64 / capacity);
+        let chart_data = ChartData {
+            main_resource: cluster.catalog.resources.get(demand.resource as u32).into(),
+            ..ChartData::default()
         };
         let stretch = if mode == Mode::Fill { SECOND } else { 1 };
         Self {
             mode,
             loads: loads.collect(),
-            appetite,
+            demand,
             first_arrival,
             areas: Vec::new(),
             stretch,
@@ -87,7 +87,7 @@ impl Painter {
             levels: [0.0; 5],
             started: 0,
             busiest: -1.0,
-            portrait,
+            chart_data,
         }
     }
 
@@ -114,11 +114,11 @@ impl Painter {
         self.levels =
             [share(CPU), share(MEMORY), share(GPU), (arrived - self.started) as f64, load];
 
-        // A picture costs a pass over the nodes, so it is taken only for a clearly higher peak.
-        let used = self.levels[self.appetite.resource];
+        // A snapshot costs a pass over the nodes, so it is taken only for a clearly higher peak.
+        let used = self.levels[self.demand.resource];
         if self.mode == Mode::Timed && used > self.busiest + 0.01 * self.busiest.max(0.01) {
             self.busiest = used;
-            self.take_picture(cluster);
+            self.take_snapshot(cluster);
         }
     }
 
@@ -145,8 +145,8 @@ impl Painter {
         }
     }
 
-    fn take_picture(&mut self, cluster: &Cluster) {
-        let resource = self.appetite.resource;
+    fn take_snapshot(&mut self, cluster: &Cluster) {
+        let resource = self.demand.resource;
         let nodes_per_cell = cluster.len().div_ceil(MOST_CELLS).max(1);
         let mut sums = vec![(0.0, 0.0); cluster.len().div_ceil(nodes_per_cell)];
         for &node in cluster.ids().iter().filter(|node| {
@@ -159,14 +159,14 @@ impl Painter {
         let cells = sums
             .into_iter()
             .map(|(free, capacity)| (capacity > 0.0).then(|| 1.0 - free / capacity));
-        self.portrait.heat = Heat { nodes_per_cell, cells: cells.collect() };
-        self.portrait.stranded = self.appetite.stranded(cluster);
-        self.portrait.moment_seconds = self.elapsed as f64 / SECOND as f64;
+        self.chart_data.heat = HeatMap { nodes_per_cell, cells: cells.collect() };
+        self.chart_data.stranded = self.demand.stranded(cluster);
+        self.chart_data.moment_seconds = self.elapsed as f64 / SECOND as f64;
     }
 
-    pub fn finish(mut self, cluster: &Cluster, wait_percentiles: Vec<f64>) -> Portrait {
+    pub fn finish(mut self, cluster: &Cluster, wait_percentiles: Vec<f64>) -> ChartData {
         if self.mode == Mode::Fill || self.elapsed == 0 {
-            self.take_picture(cluster);
+            self.take_snapshot(cluster);
             // The last state has lasted no time yet.
             self.advance_to(self.elapsed + SECOND);
         }
@@ -180,6 +180,6 @@ impl Painter {
                 waiting,
             }
         });
-        Portrait { series: points.collect(), wait_percentiles, ..self.portrait }
+        ChartData { series: points.collect(), wait_percentiles, ..self.chart_data }
     }
 }

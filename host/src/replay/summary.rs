@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Portrait;
+use super::ChartData;
 use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time, WHOLE_DEVICE};
 use crate::config::Mode;
 use crate::engine::{DecisionKind, Engine, Entry, Readings, ReleaseReason};
@@ -40,7 +40,7 @@ pub struct Summary {
     pub readings: Readings,
     /// For the report only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub portrait: Option<Portrait>,
+    pub chart_data: Option<ChartData>,
 }
 
 /// How long evicted work had run, alone and times what it held.
@@ -117,7 +117,7 @@ struct Outcomes {
     waits: Vec<Time>,
 }
 
-pub struct Tally {
+pub struct SummaryBuilder {
     mode: Mode,
     first_arrival: Time,
     last_time: Time,
@@ -131,7 +131,7 @@ pub struct Tally {
     lost_work: LostWork,
 }
 
-impl Tally {
+impl SummaryBuilder {
     pub fn new(cluster: &Cluster, mode: Mode, first_arrival: Time) -> Self {
         let zeros = vec![0.0; cluster.total_capacity().len() + 1];
         Self {
@@ -254,7 +254,7 @@ impl Tally {
             wait_seconds: all.waits(),
             by_size: by_size.collect(),
             readings: engine.readings(),
-            portrait: None,
+            chart_data: None,
         }
     }
 }

@@ -11,14 +11,14 @@ use crate::kubernetes::facts::{Change, LabelMap, NodeFacts, PodFacts, Update};
 /// Above the length of a row without its names, labels and amounts.
 const ROW_OVERHEAD: usize = 140;
 
-pub struct Story {
+pub struct Timeline {
     pub settings: KubernetesConfig,
     /// By name, which is the node order.
-    pub nodes: BTreeMap<String, NodeStory>,
+    pub nodes: BTreeMap<String, NodeRecord>,
     /// Time, node and event.
     pub events: Vec<(Time, String, &'static str)>,
     /// By UID.
-    pub pods: IndexMap<String, PodStory>,
+    pub pods: IndexMap<String, PodRecord>,
     /// When the first lists of nodes and of pods were seen.
     started: [Option<Time>; 2],
     /// An upper bound on the size of the tables.
@@ -26,14 +26,14 @@ pub struct Story {
     is_full: bool,
 }
 
-pub struct NodeStory {
+pub struct NodeRecord {
     /// The latest.
     pub facts: NodeFacts,
     is_present: bool,
     seen_at: Time,
 }
 
-pub struct PodStory {
+pub struct PodRecord {
     /// As first seen, with its node once it is bound.
     pub facts: PodFacts,
     seen_at: Time,
@@ -45,7 +45,7 @@ pub struct PodStory {
     pub ended: Option<Time>,
 }
 
-impl PodStory {
+impl PodRecord {
     /// A scheduler takes pods in its own order, so only the time of its decision replays the same.
     /// But for a pod that found no room at first, the wait is what the recording is for.
     pub fn arrival(&self) -> Time {
@@ -57,7 +57,7 @@ fn text_size(labels: &LabelMap) -> usize {
     labels.iter().map(|(key, value)| key.len() + value.len() + 2).sum()
 }
 
-impl Story {
+impl Timeline {
     pub fn new(settings: KubernetesConfig) -> Self {
         Self {
             settings,
@@ -70,7 +70,7 @@ impl Story {
         }
     }
 
-    /// Whether there is room for another row. Once there is not, the story ends where it is.
+    /// Whether there is room for another row. Once there is not, the timeline ends where it is.
     fn admits(&mut self, row_bytes: usize) -> bool {
         self.bytes += (row_bytes + ROW_OVERHEAD) as u64;
         if self.bytes > self.settings.record_limit && !std::mem::replace(&mut self.is_full, true) {
@@ -79,7 +79,7 @@ impl Story {
         !self.is_full
     }
 
-    /// Returns whether the story may have changed.
+    /// Returns whether the timeline may have changed.
     pub fn see(&mut self, time: Time, update: &Update) -> bool {
         if self.is_full {
             return false;
@@ -87,8 +87,8 @@ impl Story {
         match update {
             Update::Nodes(Change::Listed(listed_at, nodes)) => {
                 // A new worker's list can be older than what the last one told us.
-                let is_news = |story: &Self, name: &str| {
-                    story.nodes.get(name).is_none_or(|node| node.seen_at < *listed_at)
+                let is_news = |timeline: &Self, name: &str| {
+                    timeline.nodes.get(name).is_none_or(|node| node.seen_at < *listed_at)
                 };
                 let listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
                 let gone: Vec<_> = self
@@ -151,7 +151,7 @@ impl Story {
         }
         self.nodes.insert(
             facts.name.clone(),
-            NodeStory { facts: facts.clone(), is_present: true, seen_at: time },
+            NodeRecord { facts: facts.clone(), is_present: true, seen_at: time },
         );
     }
 
@@ -185,7 +185,7 @@ impl Story {
                 && facts.scheduler != self.settings.scheduler_name;
             let is_pinned =
                 facts.is_daemon() || is_anothers || (is_pinned_if_bound && facts.node.is_some());
-            let story = PodStory {
+            let timeline = PodRecord {
                 facts: PodFacts { node: None, ..facts.clone() },
                 seen_at: time,
                 had_to_wait: false,
@@ -193,7 +193,7 @@ impl Story {
                 started: None,
                 ended: None,
             };
-            self.pods.insert(facts.uid.clone(), story);
+            self.pods.insert(facts.uid.clone(), timeline);
         }
         let pod = &mut self.pods[&facts.uid];
         pod.had_to_wait |= facts.failed_attempt.is_some();

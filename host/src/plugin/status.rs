@@ -17,7 +17,7 @@ pub(super) const SLOTS: usize = 255;
 
 /// Made only of atomics, so that any bytes are a valid value, whatever a dying worker left there.
 #[repr(C)]
-pub struct Page {
+pub struct StatusPage {
     /// The slot, hook and number of the running call. The last byte is 0 between calls.
     call: AtomicU64,
     iteration: AtomicU64,
@@ -63,7 +63,7 @@ pub enum Crash {
     Elsewhere,
 }
 
-pub struct Board(MmapMut);
+pub struct StatusMapping(MmapMut);
 
 /// One call into a plugin. No two calls of a worker compare equal.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,30 +79,30 @@ impl Call {
     }
 }
 
-impl Board {
-    /// Maps a file that is empty, or already a board.
+impl StatusMapping {
+    /// Maps a file that is empty, or already a status page.
     pub fn map(file: &File) -> io::Result<Self> {
-        file.set_len(size_of::<Page>() as u64)?;
+        file.set_len(size_of::<StatusPage>() as u64)?;
         // SAFETY: the file has no name, so nothing truncates it, and it is only used through atomics.
         unsafe { MmapMut::map_mut(file) }.map(Self)
     }
 
-    /// A board that no other process sees.
+    /// A status page that no other process sees.
     pub fn private() -> io::Result<Self> {
-        MmapMut::map_anon(size_of::<Page>()).map(Self)
+        MmapMut::map_anon(size_of::<StatusPage>()).map(Self)
     }
 }
 
-impl Deref for Board {
-    type Target = Page;
+impl Deref for StatusMapping {
+    type Target = StatusPage;
     #[inline]
-    fn deref(&self) -> &Page {
-        // SAFETY: the map is page-aligned and as long as a `Page`, of which any bytes are valid.
+    fn deref(&self) -> &StatusPage {
+        // SAFETY: the map is page-aligned and as long as a `StatusPage`, of which any bytes are valid.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }
 
-impl Page {
+impl StatusPage {
     /// Gives an instance the slot under which its calls are noted.
     pub(super) fn enroll(&self, culprit: &Culprit) -> usize {
         let slot = self.enrolled.fetch_add(1, Relaxed) % SLOTS;
@@ -194,7 +194,7 @@ impl Page {
 }
 
 /// Ends the worker if a plugin unwinds into the host, while its call is still the running one.
-struct UnwindGuard<'a>(&'a Page);
+struct UnwindGuard<'a>(&'a StatusPage);
 
 impl Drop for UnwindGuard<'_> {
     #[cold]

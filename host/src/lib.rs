@@ -1,0 +1,20 @@
+//! Berth: a host for placement policies and interceptors. `docs/architecture.md` is the map.
+
+pub mod cli;
+mod cluster;
+mod config;
+mod conformance;
+mod engine;
+mod failure;
+mod input;
+mod kubernetes;
+mod logging;
+mod metrics;
+mod os_path;
+mod plugin;
+mod problem;
+mod process;
+mod replay;
+mod report;
+mod text;
+mod units;
