@@ -12,7 +12,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::problem::printable;
 
-/// The events of libraries that we use say little to an operator.
+/// Only this crate's events are logged, since those of dependencies say little to an operator.
 const OWN_TARGET: &str = env!("CARGO_CRATE_NAME");
 
 #[derive(Clone, Copy, Debug, clap::Args, Serialize, Deserialize)]

@@ -12,8 +12,8 @@ const LONGEST_STRIDE: f64 = 64.0;
 /// The first calls are all timed, so that a rare operation is exact.
 const EXACT_CALLS: u64 = 32;
 
-/// The count is exact. Durations come from a sample, in which each timed call stands for itself
-/// and for the untimed ones since the last.
+/// The call count and timings of one operation. The count is exact. Durations are sampled: each
+/// timed call also stands for the untimed calls since the previous sample.
 pub struct Operation {
     count: u64,
     /// Calls to skip before the next timed one.

@@ -126,7 +126,7 @@ pub fn line_at(text: &str, offset: usize) -> usize {
     1 + (0..offset.min(bytes.len())).filter(ends_line).count()
 }
 
-/// The help for a name that is not among `valid`: the nearest one, and the choice.
+/// The help text for a name that is not among `valid`: the closest match, and the valid names.
 pub fn suggest(unknown: &str, valid: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MOST_LISTED: usize = 16;
     let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();

@@ -12,7 +12,7 @@ const MAX_SECONDS: f64 = 9e9;
 /// What is wrong with a value, as the end of a sentence about it.
 pub type Complaint = String;
 
-/// Which mark a file puts before a fraction, as far as its separator tells.
+/// The decimal mark of a file, as inferred from its column separator.
 #[derive(Clone, Copy, PartialEq)]
 pub enum DecimalMark {
     Point,
@@ -30,7 +30,7 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// How many of the inner units are in one `unit`. The empty unit is that of a bare number.
+    /// How many internal units are in one `unit`. An empty `unit` means a bare number.
     pub fn scale(self, unit: &str) -> Result<f64, Complaint> {
         let scale = match (self, unit) {
             (Self::Cpu | Self::Gpu, "") => Some(1000.0),
@@ -66,7 +66,7 @@ fn byte_scale(unit: &str) -> Option<f64> {
     Some(base.powi(power as i32 + 1))
 }
 
-/// Reads an amount in the inner unit. `bare` is the scale of a number without a unit, if the column
+/// Reads an amount in internal units. `bare` is the scale of a number without a unit, if the column
 /// has been given one.
 pub fn amount(
     text: &str,
@@ -76,7 +76,8 @@ pub fn amount(
 ) -> Result<i64, Complaint> {
     let unit_start = text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
     let (digits, unit) = text.split_at(unit_start);
-    // In a column of counts, of the inner unit or of MiB, "12,288" is no fraction.
+    // Counts, internal units and MiB are whole numbers, so there "12,288" has a thousands
+    // separator.
     let is_fine_grained =
         bare.map_or(measure == Measure::Count, |scale| scale == 1.0 || scale == 1048576.0);
     let whole_only = unit.is_empty() && is_fine_grained;
@@ -93,7 +94,7 @@ pub fn amount(
     if measure == Measure::Count && !is_whole {
         return Err("is not a whole number".into());
     }
-    // Up, so that something small never counts as nothing.
+    // Round up, so that a tiny amount never becomes zero.
     Ok(if is_whole { exact.round() } else { exact.ceil() } as i64)
 }
 

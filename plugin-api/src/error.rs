@@ -35,18 +35,18 @@ impl Error {
         Self(Cause::Config(located.collect()))
     }
 
-    /// No failure: it tells Berth not to call this hook on this instance again, and to ignore
-    /// what the hook wrote. From `start` it counts as success.
+    /// Marks a hook as unused, which is not a failure. Berth ignores what the hook wrote, and does
+    /// not call it on this instance again. From `start` it counts as success.
     pub fn unused() -> Self {
         Self(Cause::Unused)
     }
 
-    /// With `?`, turns a hook off for good unless it is wanted.
+    /// Returns [`Error::unused`] unless `is_wanted`, so that `?` turns the hook off permanently.
     pub fn unused_unless(is_wanted: bool) -> Result {
         if is_wanted { Ok(()) } else { Err(Self::unused()) }
     }
 
-    /// Succeeds if this only says that a hook is unused.
+    /// Turns the "unused" marker into success, and returns any other error.
     pub(crate) fn unless_unused(self) -> Result {
         if matches!(self.0, Cause::Unused) { Ok(()) } else { Err(self) }
     }

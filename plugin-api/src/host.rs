@@ -34,20 +34,21 @@ impl<'a> Host<'a> {
         self.cluster.now()
     }
 
-    /// Asks for [`Policy::wake`](crate::Policy::wake) at `time`, replacing an earlier wish. A time
-    /// that is not in the future is served in the next iteration that starts anyway.
+    /// Asks for [`Policy::wake`](crate::Policy::wake) at `time`, replacing any earlier request. A
+    /// time that is not in the future starts no iteration, and is served in the next one.
     pub fn wake_at(&self, time: Time) {
         call_back!(self.callbacks, wake_at(time.micros()));
     }
 
-    /// Has Berth score these nodes afresh, because the policy now thinks differently of them.
+    /// Drops the cached scores of these nodes. Call it when the policy's state changes their
+    /// scores.
     pub fn drop_scores(&self, nodes: impl IntoIterator<Item = u32>) {
         let ids: Vec<u32> = nodes.into_iter().collect();
         let ids = abi::Slice::new(&ids);
         call_back!(self.callbacks, drop_scores(ids));
     }
 
-    /// Has Berth score every node afresh.
+    /// Drops the cached scores of every node.
     pub fn drop_all_scores(&self) {
         call_back!(self.callbacks, drop_all_scores());
     }

@@ -17,22 +17,22 @@ pub trait Interceptor: DeserializeOwned + JsonSchema + 'static {
         Ok(())
     }
 
-    /// Before the first iteration.
+    /// Runs before the first iteration.
     fn pre_application(&mut self, context: &Context) -> Result {
         Err(Error::unused())
     }
 
-    /// Before each iteration.
+    /// Runs before each iteration.
     fn pre_iteration(&mut self, context: &Context) -> Result {
         Err(Error::unused())
     }
 
-    /// After each iteration, with what it did.
+    /// Runs after each iteration. The context holds its decisions, releases and node changes.
     fn post_iteration(&mut self, context: &Context) -> Result {
         Err(Error::unused())
     }
 
-    /// After the last iteration, with the outcome.
+    /// Runs after the last iteration. The context holds the outcome.
     fn post_application(&mut self, context: &Context) -> Result {
         Err(Error::unused())
     }

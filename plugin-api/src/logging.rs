@@ -75,7 +75,7 @@ impl Subscriber for Forwarder {
         });
         let level = LEVELS.iter().find(|(_, level)| level == event.metadata().level());
         let level = level.map_or(abi::LOG_TRACE, |(code, _)| *code);
-        // Never null: the gate enters an instance before this subscriber is installed.
+        // The pointer is never null: `gate` sets it before this subscriber is installed.
         let last_called = Callbacks(abi::Ptr(LAST_CALLED.load(Ordering::Acquire)));
         let callbacks = THREAD_OWNER.get().unwrap_or(last_called);
         call_back!(callbacks, log(level, abi::Str::new(line.trim_start())));

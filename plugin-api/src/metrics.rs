@@ -35,7 +35,7 @@ impl Counter {
     }
 }
 
-/// A present value. Get one from [`Start::gauge`](crate::Start::gauge).
+/// A value that can rise and fall. Get one from [`Start::gauge`](crate::Start::gauge).
 #[derive(Clone, Copy, Default)]
 pub struct Gauge(Metric);
 

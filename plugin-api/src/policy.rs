@@ -5,17 +5,17 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Host, Mix, Node, NodeChange, Placement, Release, Request, Result, Start};
 
-/// What a policy's scores depend on. The less it is, the less often Berth asks.
+/// What a policy's scores depend on. The fewer the inputs, the more scores Berth can cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DependsOn {
-    /// Always right. Berth scores every node that fits, for every request.
+    /// Correct for any policy. Berth scores every node that fits, for every request.
     Anything,
     /// The request's shape (amounts, models, selector, partition), the node with its residents, the
-    /// mix and the largest capacities. Berth keeps the scores, and hides the rest of the request and
-    /// the clock from `score`. When anything else changes a score, call [`Host::drop_scores`].
+    /// mix and the largest capacities. Berth keeps the scores, and hides the rest of the request
+    /// and the clock from `score`. When anything else changes a score, call [`Host::drop_scores`].
     ShapeAndNode,
-    /// The same, with the request labels of these keys as part of the shape.
+    /// Like `ShapeAndNode`, but the request's labels with these keys are part of the shape.
     ShapeLabelsAndNode(Vec<String>),
     /// The node alone. Berth keeps a sorted list, and gives `score` an empty request.
     Node,
@@ -36,12 +36,13 @@ pub trait Policy: DeserializeOwned + JsonSchema + 'static {
         Ok(())
     }
 
-    /// Asked once, after `start`.
+    /// Declares what the scores depend on. Berth calls it once, after `start`.
     fn depends_on(&self) -> DependsOn {
         DependsOn::Anything
     }
 
-    /// How many keys [`break_ties`](Self::break_ties) writes, at most 15. Asked once, after `start`.
+    /// How many keys [`break_ties`](Self::break_ties) writes, at most 15. Asked once, after
+    /// `start`.
     fn tie_breakers(&self) -> usize {
         0
     }
@@ -49,8 +50,8 @@ pub trait Policy: DeserializeOwned + JsonSchema + 'static {
     /// Writes further keys, which decide in order between nodes of equal score.
     fn break_ties(&self, request: &Request, node: Node, keys: &mut [f64]) {}
 
-    /// Picks the GPUs on the winning node. `devices` holds Berth's own choice, the fullest that
-    /// fit; overwrite any of it. It sees the whole request.
+    /// Picks the GPUs on the winning node. `devices` holds Berth's own choice, the fullest devices
+    /// that fit; overwrite any of them. Unlike `score`, this hook always sees the whole request.
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {
         Err(Error::unused())
     }
@@ -60,28 +61,31 @@ pub trait Policy: DeserializeOwned + JsonSchema + 'static {
         None
     }
 
-    /// Work has landed on a node, whoever placed it. A new instance first hears of all there is.
+    /// Called when work is placed on a node, by any scheduler. A new instance first gets a call for
+    /// each existing placement.
     fn placed(&mut self, host: &Host, placement: Placement) -> Result {
         Err(Error::unused())
     }
 
-    /// Work has left a node.
+    /// Called when work leaves a node.
     fn released(&mut self, host: &Host, release: Release) -> Result {
         Err(Error::unused())
     }
 
-    /// A node has joined or changed. A new instance first hears of every node as joining.
+    /// Called when a node joins or changes. A new instance first gets a join for each existing
+    /// node.
     fn node_changed(&mut self, host: &Host, change: NodeChange) -> Result {
         Err(Error::unused())
     }
 
-    /// There is a new workload mix, and Berth drops every kept score. It comes before the first
-    /// offer. A learned mix comes again whenever the number of arrivals has grown by half.
+    /// Called with a new workload mix, after which Berth drops every cached score. The first call
+    /// comes before the first offer. A learned mix is sent again whenever the number of arrivals
+    /// has grown by half.
     fn mix_changed(&mut self, host: &Host, mix: Mix) -> Result {
         Err(Error::unused())
     }
 
-    /// The time given to [`Host::wake_at`] has come.
+    /// Called when the time given to [`Host::wake_at`] has come.
     fn wake(&mut self, host: &Host) -> Result {
         Err(Error::unused())
     }

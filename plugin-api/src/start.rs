@@ -6,7 +6,7 @@ use crate::host::{Callbacks, call_back};
 use crate::view::{View, read};
 use crate::{Counter, Gauge, Logger, abi};
 
-/// The facts of one instance, given to its `start`.
+/// The settings and host services that an instance receives in its `start` hook.
 pub struct Start<'a>(pub(crate) View<'a, abi::Start>);
 
 impl<'a> Start<'a> {
@@ -46,12 +46,13 @@ impl<'a> Start<'a> {
         Gauge::open(self.callbacks(), name)
     }
 
-    /// Lets the instance's own threads log under its name.
+    /// Returns a logger with which the instance's own threads can log under the instance's name.
     pub fn logger(&self) -> Logger {
         Logger(self.callbacks())
     }
 
-    /// Asks for [`Policy::wake`](crate::Policy::wake) in the first iteration, when the clock is known.
+    /// Asks for [`Policy::wake`](crate::Policy::wake) in the first iteration, when the clock is
+    /// known.
     pub fn wake_at_start(&self) {
         call_back!(self.callbacks(), wake_at(abi::Time::MIN));
     }

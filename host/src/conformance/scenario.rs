@@ -72,7 +72,8 @@ impl Scenario {
         }
     }
 
-    /// Requests have the usual labels, and those of `label_keys`.
+    /// Generates the nodes, requests and events. Requests are labelled with `team`, `app` and each
+    /// of `label_keys`.
     pub fn generate(self, seed: u64, label_keys: &[String], catalog: &mut Catalog) -> Inputs {
         let (node_count, node_sizes, request_count, request_sizes) = self.recipe();
         let (random, is_busy) = (&mut Rng::with_seed(seed), self == Self::Busy);
@@ -82,7 +83,7 @@ impl Scenario {
         let nodes = (0..node_count).map(|index| {
             let size = node_sizes
                 [if index < node_sizes.len() { index } else { random.usize(..node_sizes.len()) }];
-            // Some have no labels at all.
+            // Every tenth node has no labels, since a policy must cope with that.
             let labels = labels(["rack", "zone"].into_iter().filter(|_| index % 10 != 9), random);
             let model = if size[2] > 0 { models[random.usize(..2)] } else { 0 };
             NodeSpec {
@@ -98,10 +99,10 @@ impl Scenario {
         let keys = || ["team", "app"].into_iter().chain(label_keys.iter().map(String::as_str));
         let requests = (0..request_count).map(|index| {
             let size = request_sizes[random.usize(..request_sizes.len())];
-            let is_picky = is_busy && size[2] == 1000 && random.bool();
+            let names_model = is_busy && size[2] == 1000 && random.bool();
             let shape = Shape {
                 demand: amounts(size),
-                models: models[..usize::from(is_picky)].into(),
+                models: models[..usize::from(names_model)].into(),
                 ..Shape::default()
             };
             Request {

@@ -1,9 +1,9 @@
-//! Other configs than the user's, guessed from a plugin's schema.
+//! Variations of the user's config, derived from the plugin's schema.
 
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
-/// Keeps the suite quick for a plugin with many keys.
+/// Only this many keys are varied, which keeps the suite quick for a plugin with many.
 const MOST_KEYS: usize = 12;
 
 fn keys(schema: &Json) -> impl Iterator<Item = (&String, &Json)> {
@@ -40,7 +40,8 @@ pub fn another(schema: &Json, config: &Table) -> Table {
     other
 }
 
-/// Configs that each differ in one value of a wrong type or an extreme size, with that change in words.
+/// Configs that each differ in one value of a wrong type or an extreme size, with that change in
+/// words.
 pub fn awkward(schema: &Json, config: &Table) -> Vec<(String, Table)> {
     let values: [Value; 8] = [
         0.into(),

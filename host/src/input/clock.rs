@@ -1,4 +1,4 @@
-//! Points in time, which are seconds throughout or timestamps throughout.
+//! Parses the time columns, which must hold either seconds throughout or timestamps throughout.
 
 use super::header::Field;
 use super::table::Row;
@@ -6,7 +6,7 @@ use super::timestamp::{DateOrder, Timestamps};
 use crate::cluster::{Request, SECOND, Time};
 use crate::units::{self, Complaint, DecimalMark};
 
-/// Shared by the requests and the node events, since they must agree.
+/// One clock reads both the requests and the node events, since they must use the same format.
 #[derive(Default)]
 pub struct Clock {
     has_seconds: bool,
@@ -41,7 +41,8 @@ impl Clock {
             && text.contains(['/', '-'])
             && !DateOrder::that_read(text).is_empty()
         {
-            // One date such as 31/01/2024 settles it for the whole column.
+            // One unambiguous date, such as 31/01/2024, fixes the day and month order of the whole
+            // column.
             if !std::mem::replace(&mut self.has_sought_order, true) {
                 self.timestamps.order = row
                     .find_in_column(field, |cell| {
@@ -75,7 +76,7 @@ impl Clock {
         Ok(seconds)
     }
 
-    /// As `read`, where an empty cell means second 0.
+    /// Like `read`, but an empty cell means second 0.
     pub fn read_or_zero(&mut self, row: &Row, field: Option<&Field>) -> Time {
         if field.is_some() && row.cell(field).is_empty() {
             match self.earliest_timestamp {

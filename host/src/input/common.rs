@@ -95,7 +95,8 @@ pub fn labels(row: &Row, field: Option<&Field>) -> Labels {
     pairs.into_iter().collect()
 }
 
-/// Reports each name that an earlier row has, and a last row of totals. `offsets` holds where each row is.
+/// Reports each name that an earlier row has, and a last row of totals. `offsets` holds where each
+/// row is.
 pub fn check_names<'a>(table: &Table, names: impl Iterator<Item = &'a str>, offsets: &[usize]) {
     let mut first_rows = HashMap::with_capacity(offsets.len());
     for (name, &offset) in names.zip(offsets).filter(|(name, _)| !name.is_empty()) {
@@ -112,7 +113,7 @@ pub fn check_names<'a>(table: &Table, names: impl Iterator<Item = &'a str>, offs
             );
         }
         let first = *first_rows.entry(name).or_insert(offset);
-        if first != offset && !table.is_hopeless() {
+        if first != offset && !table.has_too_many_problems() {
             let message =
                 format!("duplicate name `{name}`: line {} has it too", table.line_of(first));
             table.refuse_at(offset, Problem::new(message));

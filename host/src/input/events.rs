@@ -63,7 +63,8 @@ pub fn read(
             .map(|(_, action)| *action);
         match action {
             None => {
-                // YARN's and Spark's word is nearest to its own opposite.
+                // YARN and Spark call a drain `decommission`. By spelling alone we would suggest
+                // its opposite, `recommission`.
                 let meant = if word.eq_ignore_ascii_case("decommission") { "drain" } else { word };
                 row.refuse(
                     event,

@@ -10,7 +10,7 @@ use crate::units::Measure;
 const MAX_TITLE_LINES: usize = 100;
 const MAX_COLUMNS: usize = 1000;
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// Squeezed headers that plainly mean one of our columns, and so are not safe to ignore.
+/// Normalized headers that clearly mean one of our columns, so ignoring them would lose data.
 const SYNONYMS: [(&str, &[&str]); 4] = [
     ("cpu", &["cores", "vcpu", "vcpus", "numcpu", "numcpus", "cpucount"]),
     ("memory", &["mem", "ram", "memorygb", "memorygib", "memgb", "memmb"]),
@@ -22,7 +22,7 @@ const SYNONYMS: [(&str, &[&str]); 4] = [
 pub struct Column {
     pub name: &'static str,
     pub measure: Option<Measure>,
-    /// Other headers for it, each with the unit of its bare numbers.
+    /// Other accepted headers, each with the unit that it implies for bare numbers.
     pub aliases: &'static [(&'static str, &'static str)],
 }
 
@@ -46,7 +46,7 @@ impl Column {
 
 /// The columns of one kind of table.
 pub struct Schema {
-    /// What a row is, in the plural.
+    /// The plural noun for the rows in messages, such as "nodes".
     pub rows: &'static str,
     pub max_rows: usize,
     pub columns: &'static [Column],
@@ -60,30 +60,30 @@ pub struct Schema {
 pub struct Field {
     /// Our name for it, such as `cpu` or `resource:fpga`.
     pub column: String,
-    /// As the file spells it.
+    /// The header as the file spells it.
     pub header: String,
     pub position: usize,
-    /// How many inner units a bare number is, where the header or the config says so.
+    /// The factor from a bare number to internal units, if the header or the config gives a unit.
     pub scale: Option<f64>,
 }
 
 pub struct Header {
     pub separator: u8,
-    /// The byte at which its line starts.
+    /// The byte offset at which the header's line starts.
     pub offset: usize,
     pub cells: StringRecord,
 }
 
 /// Resolves headers for one table.
-pub struct Names<'a> {
+pub struct HeaderResolver<'a> {
     pub schema: &'a Schema,
     pub mappings: &'a [ColumnMapping],
     pub document: &'a Document,
 }
 
-impl Names<'_> {
-    /// The first line that names two of our columns, or else the likeliest, so that its mistakes
-    /// can be reported. The separator is the one that finds the most.
+impl HeaderResolver<'_> {
+    /// Finds the first line that names two of our columns, or else the likeliest line, so that its
+    /// mistakes can be reported. The separator that yields the most known columns is chosen.
     pub fn find_header(&self, text: &str) -> Option<Header> {
         let mut best: Option<(usize, Header)> = None;
         let mut offset = 0;
@@ -93,14 +93,14 @@ impl Names<'_> {
                 let start = &line[..line.floor_char_boundary(100 * MAX_COLUMNS)];
                 let Some(Ok(cells)) = records(start, separator).records().next() else { continue };
                 let known = cells.iter().filter(|cell| self.identify(cell).is_some()).count();
-                let merit = known * MAX_COLUMNS + cells.len().min(MAX_COLUMNS - 1);
+                let rank = known * MAX_COLUMNS + cells.len().min(MAX_COLUMNS - 1);
                 if best.as_ref().is_none_or(|(most, best)| {
-                    merit > *most && (best.offset == offset || known > most / MAX_COLUMNS)
+                    rank > *most && (best.offset == offset || known > most / MAX_COLUMNS)
                 }) {
-                    best = Some((merit, Header { separator, offset, cells }));
+                    best = Some((rank, Header { separator, offset, cells }));
                 }
             }
-            if best.as_ref().is_some_and(|(merit, _)| *merit >= 2 * MAX_COLUMNS) {
+            if best.as_ref().is_some_and(|(rank, _)| *rank >= 2 * MAX_COLUMNS) {
                 break;
             }
             offset += line.len();
@@ -110,7 +110,7 @@ impl Names<'_> {
 
     /// Our column for a header, and the unit that the header gives it.
     fn identify<'h>(&self, header: &'h str) -> Option<(String, &'h str)> {
-        let is_header = |wanted: &str| squeezed(wanted) == squeezed(header);
+        let is_header = |wanted: &str| normalized(wanted) == normalized(header);
         if let Some(mapping) =
             self.mappings.iter().find(|mapping| mapping.header.as_deref().is_some_and(is_header))
         {
@@ -121,7 +121,7 @@ impl Names<'_> {
             Some(resource) if self.schema.has_resources => (format!("resource:{resource}"), unit),
             _ => self.schema.columns.iter().find_map(|column| {
                 let (_, implied) =
-                    column.headers().find(|(known, _)| squeezed(known) == squeezed(name))?;
+                    column.headers().find(|(known, _)| normalized(known) == normalized(name))?;
                 Some((column.name.to_owned(), if unit.is_empty() { implied } else { unit }))
             })?,
         };
@@ -131,7 +131,8 @@ impl Names<'_> {
         (!self.mappings.iter().any(is_taken)).then_some(column)
     }
 
-    /// The fields of a header, and the headers that we ignore. `at_header` places a problem.
+    /// Returns the recognised fields and the ignored headers. `at_header` gives a problem the
+    /// header's file and line.
     pub fn resolve(
         &self,
         header: &Header,
@@ -223,9 +224,9 @@ impl Names<'_> {
 
     /// An ignored header that is nearly the name of an absent column would silently lose its data.
     fn misspelling(&self, cell: &str, fields: &[Field]) -> Option<Problem> {
-        let written = squeezed(split_unit(cell).0);
+        let written = normalized(split_unit(cell).0);
         let is_near = |known: &str, written: &str| {
-            strsim::osa_distance(&squeezed(known), written)
+            strsim::osa_distance(&normalized(known), written)
                 <= [0, 0, 0, 1, 1, 1, 1, 1, 2][known.len().min(8)]
         };
         let absent = self
@@ -294,16 +295,17 @@ pub fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 /// The NAME of `resource:NAME`.
 pub fn resource_name(header: &str) -> Option<String> {
     let (prefix, name) = header.split_once(':')?;
-    (squeezed(prefix) == "resource" && !name.trim().is_empty()).then(|| name.trim().to_lowercase())
+    (normalized(prefix) == "resource" && !name.trim().is_empty())
+        .then(|| name.trim().to_lowercase())
 }
 
-/// A header without what people vary: letter case, and the marks between words.
-fn squeezed(header: &str) -> String {
+/// Normalizes a header for comparison, by dropping letter case and word separators.
+fn normalized(header: &str) -> String {
     let is_kept = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-' | '#' | '"');
     header.chars().filter(is_kept).flat_map(char::to_lowercase).collect()
 }
 
-/// `memory (GiB)` is `memory` in `GiB`.
+/// Splits a header such as `memory (GiB)` into its name and its unit.
 fn split_unit(header: &str) -> (&str, &str) {
     let bracketed =
         header.trim_end().strip_suffix([')', ']']).and_then(|rest| rest.rsplit_once(['(', '[']));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use csv::StringRecord;
 
 use super::Reader;
-use super::header::{Field, Header, Names, Schema, records};
+use super::header::{Field, Header, HeaderResolver, Schema, records};
 use crate::config::TableFile;
 use crate::problem::{Problem, line_at};
 use crate::text::read_text;
@@ -14,7 +14,7 @@ use crate::units::{Complaint, DecimalMark};
 
 const MAX_TABLE_MIB: u64 = 1024;
 const MAX_ROW_BYTES: usize = 1 << 20;
-/// Reading stops here, since the rest is likely to be more of the same.
+/// Reading stops after this many problems, since later ones are likely to repeat them.
 const MAX_PROBLEMS: usize = 20;
 /// What exports write for "no value".
 const NULL_WORDS: [&str; 6] = ["nan", "null", "n/a", "#n/a", "<na>", "\\n"];
@@ -29,7 +29,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Reads the file up to its header. `None` means that the reader has been given a problem.
+    /// Reads the file and resolves its header. On failure, it adds the problems to `reader` and
+    /// returns `None`.
     pub fn open(reader: &mut Reader, file: &TableFile, schema: &'static Schema) -> Option<Self> {
         Self::try_open(reader, file, schema)
             .map_err(|problems| reader.problems.extend(problems))
@@ -46,11 +47,11 @@ impl Table {
             true => vec![problem],
             false => vec![document.at_value(&file.at, Problem::new(problem))],
         })?;
-        let names = Names { schema, mappings: &file.columns, document };
-        let header = names
+        let resolver = HeaderResolver { schema, mappings: &file.columns, document };
+        let header = resolver
             .find_header(&text)
             .ok_or_else(|| vec![Problem::new("the file is empty").in_file(path)])?;
-        let (fields, ignored) = names
+        let (fields, ignored) = resolver
             .resolve(&header, |problem| problem.at_line(path, line_at(&text, header.offset)))?;
         let note = format!("{}: ignoring the columns {}", path.display(), ignored.join(", "));
         if !ignored.is_empty() && !reader.notes.contains(&note) {
@@ -71,11 +72,11 @@ impl Table {
                 .refuse_at(offset, Problem::new(format!("there are more than {max_rows} {rows}")));
         }
         let stopped_at = self.find_row(|cells, offset| {
-            match self.misshapen(cells) {
+            match self.check_row_shape(cells) {
                 Some(problem) => self.refuse_at(offset, problem),
                 None => visit(&Row { table: self, cells, offset }),
             }
-            self.is_hopeless()
+            self.has_too_many_problems()
         });
         if let Some(offset) = stopped_at {
             self.refuse_at(
@@ -85,7 +86,8 @@ impl Table {
         }
     }
 
-    /// Counts first, so that a file which is too long is refused before anything is built from it.
+    /// The offset of the first row over the limit. Counting first refuses a file that is too long
+    /// before anything is built from it.
     fn row_past_limit(&self) -> Option<usize> {
         let (mut count, limit) = (0, self.schema.max_rows);
         if self.text.bytes().filter(|byte| matches!(byte, b'\n' | b'\r')).count() < limit {
@@ -97,7 +99,7 @@ impl Table {
         })
     }
 
-    /// The offset of the first row that is not empty, and is wanted.
+    /// The offset of the first non-empty row for which `is_wanted` returns true.
     fn find_row(&self, mut is_wanted: impl FnMut(&StringRecord, usize) -> bool) -> Option<usize> {
         let mut reader = records(&self.text[self.header.offset..], self.header.separator);
         let mut cells = StringRecord::new();
@@ -115,7 +117,7 @@ impl Table {
         None
     }
 
-    fn misshapen(&self, cells: &StringRecord) -> Option<Problem> {
+    fn check_row_shape(&self, cells: &StringRecord) -> Option<Problem> {
         let header = &self.header.cells;
         let is_filled = |cell: &str| !cell.trim().is_empty();
         let is_long = cells.len() > header.len() && cells.iter().skip(header.len()).any(is_filled);
@@ -137,18 +139,20 @@ impl Table {
         })
     }
 
-    /// Whether a cell spans lines, with a row's worth of separators for each.
+    /// Whether a cell spans lines with a row's worth of separators each, as after an unclosed
+    /// quote.
     fn holds_rows(&self, cell: &str) -> bool {
         let further_lines = cell.lines().skip(1).filter(|line| !line.trim().is_empty()).count();
         let separators = cell.bytes().filter(|byte| *byte == self.header.separator).count();
         further_lines > 0 && separators >= further_lines * (self.header.cells.len() - 1)
     }
 
-    pub fn is_hopeless(&self) -> bool {
+    pub fn has_too_many_problems(&self) -> bool {
         self.problems.borrow().len() >= MAX_PROBLEMS
     }
 
-    /// The line of the row at `offset`. The CSV reader counts empty lines to the row after them.
+    /// The line number of the row at `offset`. The CSV reader's offset includes any empty lines
+    /// before the row, so those are skipped.
     pub fn line_of(&self, offset: usize) -> usize {
         let rest = &self.text[offset..];
         line_at(&self.text, offset + rest.len() - rest.trim_start_matches(['\r', '\n']).len())
@@ -197,7 +201,7 @@ impl<'a> Row<'a> {
             .find_map(|cells| find(cells.get(position)?.trim()))
     }
 
-    /// An optional text, which an export may have left as `nan` or the like.
+    /// Reads an optional text cell. Null markers such as `nan` count as empty.
     pub fn text(&self, field: Option<&Field>) -> &'a str {
         let cell = self.cell(field);
         if cell.contains(['\n', '\r']) {
@@ -222,7 +226,7 @@ impl<'a> Row<'a> {
         parse(cell, field?.scale, mark).map_err(|why| self.complain(field, &why)).ok()
     }
 
-    /// Reports that the cell's value "is negative", or the like.
+    /// Reports a problem with a cell. `why` completes a sentence about its value: "is negative".
     pub fn complain(&self, field: Option<&Field>, why: &str) {
         let cell = self.cell(field);
         let shown = &cell[..cell.floor_char_boundary(60)];

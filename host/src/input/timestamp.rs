@@ -18,7 +18,7 @@ const DATES: [&str; 9] = [
 const TIMES: [&str; 6] =
     [" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f %z", ""];
 
-/// How `01/02/2024` is meant.
+/// Whether the day or the month comes first in a date such as `01/02/2024`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DateOrder {
     DayFirst,
@@ -45,15 +45,16 @@ impl DateOrder {
 /// Reads timestamps, in UTC unless they name a zone.
 #[derive(Default)]
 pub struct Timestamps {
-    /// Without it, a date that needs it is not read.
+    /// While this is `None`, a date such as `01/02/2024` is not accepted.
     pub order: Option<DateOrder>,
-    /// A file sticks to one spelling, and finding it takes many tries.
+    /// The format that matched last. It is tried first, since a file keeps to one format and the
+    /// search is slow.
     last_format: Option<String>,
 }
 
 impl Timestamps {
     pub fn read(&mut self, text: &str) -> Option<Timestamp> {
-        // Eight digits are a date to ISO 8601, but seconds to us.
+        // ISO 8601 would read `20240131` as a date, but a bare number means seconds here.
         if text.len() < 6 || text.matches(['-', '/', '.', ' ']).count() < 2 {
             return None;
         }
@@ -61,14 +62,16 @@ impl Timestamps {
             text.strip_suffix("UTC").or(text.strip_suffix("GMT")).map_or(text, str::trim_end);
         self.last_format
             .as_ref()
-            .and_then(|format| spelled(format, local))
+            .and_then(|format| parse_with_format(format, local))
             .or_else(|| iso(local))
             .or_else(|| {
                 self.last_format =
                     find_format(&DATES, local).or_else(|| find_format(&self.order?.dates(), local));
-                let internet =
+                let rfc2822 =
                     || jiff::fmt::rfc2822::parse(text).ok().map(|zoned| zoned.timestamp());
-                self.last_format.as_ref().map_or_else(internet, |format| spelled(format, local))
+                self.last_format
+                    .as_ref()
+                    .map_or_else(rfc2822, |format| parse_with_format(format, local))
             })
     }
 }
@@ -85,8 +88,8 @@ fn iso(text: &str) -> Option<Timestamp> {
     text.parse().ok().or_else(|| zoned().unwrap_or_else(|| in_utc(text.parse().ok()?)))
 }
 
-fn spelled(format: &str, text: &str) -> Option<Timestamp> {
-    // Not a year of two digits, which could be a day.
+fn parse_with_format(format: &str, text: &str) -> Option<Timestamp> {
+    // A two-digit year is refused, since it could be a day.
     let parts =
         jiff::fmt::strtime::parse(format, text).ok().filter(|parts| parts.year() > Some(1000))?;
     parts.to_timestamp().ok().or_else(|| in_utc(parts.to_datetime().ok()?))
@@ -96,7 +99,7 @@ fn find_format(dates: &[&str], text: &str) -> Option<String> {
     dates
         .iter()
         .flat_map(|date| TIMES.map(|time| format!("{date}{time}")))
-        .find(|format| spelled(format, text).is_some())
+        .find(|format| parse_with_format(format, text).is_some())
 }
 
 #[cfg(test)]

@@ -6,13 +6,13 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::objects::{Container, Pod, PodSpec, PodStatus, Quantities};
 
-/// By Kubernetes' name for the resource: thousandths of a core for `cpu`, and else whole units.
+/// Amounts by Kubernetes resource name: millicores for `cpu`, and whole units for the rest.
 pub type Resources = BTreeMap<String, i64>;
 
-/// Low enough that the sum over a node's pods cannot overflow.
+/// Amounts are capped here, so that the sum over a node's pods cannot overflow.
 const MAX_AMOUNT: i128 = 1 << 50;
 
-/// Thousandths of everything, since Kubernetes sums first and rounds afterwards.
+/// Amounts in thousandths of a unit, since Kubernetes sums first and rounds afterwards.
 #[derive(Clone, Default)]
 struct Exact(BTreeMap<String, i128>);
 
@@ -60,7 +60,7 @@ fn thousandths(quantity: &str) -> Option<i128> {
         Some(index) => 1024f64.powi(index as i32 + 1),
         None => 1000f64.powi(DECIMAL.iter().position(|known| *known == suffix)? as i32 - 3),
     };
-    // Up, but not for the error of a float.
+    // Round up as Kubernetes does, with a tolerance so that floating-point error does not add one.
     Some((number.parse::<f64>().ok()? * (scale * 1000.0) - 1e-4).ceil() as i128)
 }
 
@@ -68,7 +68,7 @@ pub fn allocatable(quantities: &Quantities) -> Resources {
     Exact::of(Some(quantities)).rounded()
 }
 
-/// With 1 of `pods`, since their number on a node is a limit too.
+/// The pod's effective requests. They include 1 of `pods`, since a node also limits its pod count.
 pub fn requests(Pod { spec, status, .. }: &Pod) -> Resources {
     let mut total = of_containers(spec, status);
     let whole_pod = Exact::of(spec.resources.requests.as_ref());

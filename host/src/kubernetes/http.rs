@@ -1,4 +1,4 @@
-//! The HTTP side of a live worker. It holds no state of the cluster: it passes questions on.
+//! The HTTP server of a live worker. It holds no cluster state, and forwards queries to the engine.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -21,16 +21,17 @@ use crate::process::is_stopping;
 /// A pod is at most 1.5 MiB, and 100,000 node names about as much again.
 const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_CONNECTIONS: usize = 256;
-/// For a request's head, which also closes an idle connection; for its body; and for a first list.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The time limit for reading a request's headers (which also closes an idle connection), for
+/// reading its body, and for waiting until the cluster has first been listed.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may stay idle after a handover has begun.
 const GRACE: Duration = Duration::from_millis(200);
-/// So many times `GRACE` are spent on requests that have not yet arrived whole at a handover.
+/// At a handover, requests that have only partly arrived get this many `GRACE` periods to finish.
 const GRACES_FOR_SLOW_CLIENTS: u32 = 10;
 
 pub type FilterReply = oneshot::Sender<Result<Vec<u8>, String>>;
 
-/// What only the engine's side can answer.
+/// A query that the server forwards to the engine, with the channel for the reply.
 pub enum Question {
     Filter(Bytes, FilterReply),
     Metrics(oneshot::Sender<String>),
@@ -39,7 +40,7 @@ pub enum Question {
 /// What all connections of a worker share.
 pub struct HttpServer {
     questions: mpsc::Sender<Question>,
-    /// Each question that waits for its answer holds a copy.
+    /// Each unanswered question holds a clone, so the reference count tells whether any is pending.
     open_questions: Rc<()>,
     is_ready: watch::Sender<bool>,
     is_retiring: watch::Sender<bool>,
@@ -79,24 +80,25 @@ impl HttpServer {
                 _ = retiring.wait_for(|is_retiring| *is_retiring) => break,
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn_local(Rc::clone(&self).converse(stream, has_filter))),
-                    // Out of descriptors, perhaps, which passes.
+                    Ok((stream, _)) => drop(connections.spawn_local(Rc::clone(&self).handle_connection(stream, has_filter))),
+                    // The error is probably temporary, such as running out of file descriptors.
                     Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                 },
             }
         }
-        // There will be no next worker, so the connections that wait in the socket are ours too.
+        // At shutdown no worker follows, so this one also serves the connections in the accept
+        // queue.
         if is_stopping()
             && let Ok(listener) = listener.into_std()
         {
             let waiting = listener.incoming().map_while(Result::ok).take(MAX_CONNECTIONS);
             for stream in waiting.filter(|stream| stream.set_nonblocking(true).is_ok()) {
                 if let Ok(stream) = TcpStream::from_std(stream) {
-                    connections.spawn_local(Rc::clone(&self).converse(stream, has_filter));
+                    connections.spawn_local(Rc::clone(&self).handle_connection(stream, has_filter));
                 }
             }
         }
-        // Waits are counted, and not timed, since a slow policy holds this thread up.
+        // Count idle periods instead of setting a deadline, since a slow policy blocks this thread.
         let mut graces = 0;
         while !connections.is_empty() && graces < GRACES_FOR_SLOW_CLIENTS {
             let is_idle = timeout(GRACE, connections.join_next()).await.is_err();
@@ -105,13 +107,13 @@ impl HttpServer {
         }
     }
 
-    async fn converse(self: Rc<Self>, stream: TcpStream, has_filter: bool) {
+    async fn handle_connection(self: Rc<Self>, stream: TcpStream, has_filter: bool) {
         let _ = stream.set_nodelay(true);
         let service = hyper::service::service_fn(|request| async {
             let (status, content_type, body) = self.answer(request, has_filter).await;
             let mut response =
                 Response::builder().status(status).header(CONTENT_TYPE, content_type);
-            // A busy client then moves on by itself, and never races with our closing.
+            // The header makes a busy client reconnect by itself, so it never races with our close.
             if self.is_retiring() {
                 response = response.header(CONNECTION, "close");
             }
@@ -121,7 +123,7 @@ impl HttpServer {
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
+            .header_read_timeout(WAIT_TIMEOUT)
             .serve_connection(TokioIo::new(stream), service);
         let (mut connection, mut retiring) =
             (std::pin::pin!(connection), self.is_retiring.subscribe());
@@ -174,7 +176,7 @@ impl HttpServer {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let body = timeout(PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
+        let body = timeout(WAIT_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect())
             .await
             .map_err(|_| plain(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
         let body = body.map_err(|error| {
@@ -190,13 +192,14 @@ impl HttpServer {
             .map_err(|why| plain(StatusCode::BAD_REQUEST, &why))
     }
 
-    /// A question that comes before the first list waits for it, for a while.
+    /// Forwards a question to the engine, after waiting up to `WAIT_TIMEOUT` for the first list of
+    /// the cluster.
     async fn ask<T>(
         &self,
         question: impl FnOnce(oneshot::Sender<T>) -> Question,
     ) -> Result<T, Answer> {
         let (_open, mut ready) = (Rc::clone(&self.open_questions), self.is_ready.subscribe());
-        timeout(PATIENCE, ready.wait_for(|is_ready| *is_ready))
+        timeout(WAIT_TIMEOUT, ready.wait_for(|is_ready| *is_ready))
             .await
             .map(drop)
             .map_err(|_| not_ready())?;

@@ -1,4 +1,4 @@
-//! Lists and watches nodes and pods, and starts afresh after any trouble.
+//! Lists and watches nodes and pods, and lists them again after any error.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -20,18 +20,19 @@ use crate::problem::Problem;
 
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: u32 = 250;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
 pub enum Watched {
     Update(Update),
-    /// The watch of these objects is starting afresh.
+    /// The watch of this kind of object failed, and is restarting with a new list.
     Lost(&'static str),
-    /// The same, after the apiserver turned us down, which waiting will not mend.
+    /// The apiserver refused the watch (401 or 403). It restarts too, but waiting will not fix it.
     Denied(&'static str, Problem),
 }
 
-/// An object of kind `K` as the facts `T`. Reading one never fails, so it cannot fail a whole list.
+/// An object of kind `K`, reduced to the facts `T`. Deserializing never fails, so one malformed
+/// object cannot fail a whole list.
 struct Item<K, T> {
     /// Holds the `resourceVersion`, from which the watcher resumes.
     meta: ObjectMeta,
@@ -102,15 +103,16 @@ impl<K: Object, T> Resource for Item<K, T> {
     }
 }
 
-/// Runs until nobody listens.
+/// Sends each change to objects of kind `K` to `out`, until the receiver is dropped.
 pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
     client: Client,
     as_update: fn(Change<T>) -> Update,
     out: Sender<Watched>,
 ) -> Option<()> {
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = INITIAL_BACKOFF;
     loop {
-        // After an error, a new watcher lists again. To resume could miss what a restored etcd lost.
+        // After an error, a new watcher lists again. Resuming could miss changes after an etcd
+        // restore.
         let mut events = std::pin::pin!(watcher::watcher(
             Api::<Item<K, T>>::all(client.clone()),
             watcher::Config::default().page_size(PAGE_SIZE)
@@ -135,10 +137,10 @@ pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
             out.send(Watched::Update(as_update(change))).await.ok()?;
         };
         if started > 0
-            && wall_clock() - started > LONGEST_PAUSE.as_micros() as i64
+            && wall_clock() - started > MAX_BACKOFF.as_micros() as i64
             && listed.is_empty()
         {
-            pause = FIRST_PAUSE;
+            backoff = INITIAL_BACKOFF;
         }
         let kind = K::PLURAL;
         out.send(match denial(&error, kind) {
@@ -153,8 +155,8 @@ pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
         })
         .await
         .ok()?;
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(2 * pause);
+        tokio::time::sleep(backoff).await;
+        backoff = MAX_BACKOFF.min(2 * backoff);
     }
 }
 

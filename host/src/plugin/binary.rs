@@ -15,7 +15,7 @@ pub fn this_target() -> String {
     format!("{ARCH}-{OS}")
 }
 
-/// What a library's file says of it.
+/// The platform requirements that a library's file declares.
 pub struct Binary {
     pub target: String,
     /// The oldest version of glibc that it runs on, if it needs any.
@@ -65,14 +65,14 @@ impl Binary {
         Ok(Self { target, glibc: needed_glibc(&file) })
     }
 
-    /// The same, for a plugin that this machine is to load.
+    /// Like `examine`, but also checks that the library was built for this machine.
     pub fn examine_for_here(bytes: &[u8]) -> Result<Self, Problem> {
         let binary = Self::examine(bytes)?;
         if binary.target == this_target() { Ok(binary) } else { Err(wrong_target(&binary.target)) }
     }
 }
 
-/// macOS loads what `-bundle` links, too.
+/// Whether `dlopen` accepts this type of file. On macOS, that includes the output of `-bundle`.
 fn is_loadable(file: &object::File) -> bool {
     let is_bundle = matches!(file, object::File::MachO64(file)
         if file.macho_header().filetype(file.endian()) == MH_BUNDLE);
@@ -101,7 +101,8 @@ fn wrong_target(target: &str) -> Problem {
         .help(format!("get a build for {here}"))
 }
 
-/// Of a universal macOS library, the part for this CPU, or else the first.
+/// Returns the slice of a universal macOS library for this CPU, or else its first slice. Any other
+/// file is returned whole.
 fn own_slice(bytes: &[u8]) -> &[u8] {
     fn of<Arch: FatArch>(bytes: &[u8]) -> Option<&[u8]> {
         let parts = MachOFatFile::<Arch>::parse(bytes).ok()?.arches();

@@ -12,7 +12,8 @@ use crate::problem::Problem;
 
 const FIX: &str = "rebuild it with an unchanged SDK; `berth plugin new` writes a copy";
 
-/// Tells whether it is a Rust plugin. One in another language has no root module, and passes.
+/// Checks a Rust plugin's type layout, and returns whether the plugin is in Rust. A plugin in
+/// another language has no abi_stable root module, so it passes unchecked.
 pub(super) fn check(library: &libloading::Library, plugin_minor: u32) -> Result<bool, Problem> {
     // SAFETY: abi_stable gives this name only to its header, whose first part never changes.
     let Ok(header) = (unsafe { library.get::<AbiHeaderRef>(ROOT_MODULE_LOADER_NAME_WITH_NUL) })
@@ -26,7 +27,7 @@ pub(super) fn check(library: &libloading::Library, plugin_minor: u32) -> Result<
         .layout()
         .ok_or_else(|| Problem::new("it was built without a type layout to check").help(FIX))?;
     let ours = abi::Plugin_Ref::LAYOUT;
-    // The second may have fields that the first lacks.
+    // The check lets its second layout have extra fields, so the newer ABI must go second.
     let plugin_is_newer = plugin_minor.cmp(&abi::ABI_MINOR).is_ge();
     let (older, newer) = if plugin_is_newer { (ours, theirs) } else { (theirs, ours) };
     // Fresh globals: shared ones remember other plugins, and make the result depend on load order.
@@ -45,14 +46,14 @@ pub(super) fn check(library: &libloading::Library, plugin_minor: u32) -> Result<
     Ok(true)
 }
 
-/// One line out of a report of hundreds.
+/// Picks the most useful difference from abi_stable's report, which has hundreds of lines.
 fn first_difference(report: &AbiInstabilityErrors, ours_is_expected: bool) -> String {
     let is_renamed = |kind: &AbiInstability| {
         matches!(kind, AbiInstability::UnexpectedField(_) | AbiInstability::Name(_))
     };
     let all =
         || report.errors.iter().flat_map(|error| error.errs.iter().map(move |kind| (error, kind)));
-    // A changed field also changes the size of all that holds it, which says less.
+    // Prefer a changed field or type name to the size changes that it causes in enclosing types.
     let Some((error, kind)) = all().find(|(_, kind)| is_renamed(kind)).or_else(|| all().next())
     else {
         return "see --log-level debug".to_owned();

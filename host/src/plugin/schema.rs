@@ -9,7 +9,7 @@ use crate::problem::{Problem, suggest};
 
 const ALTERNATIVES: [&str; 2] = ["anyOf", "oneOf"];
 
-/// Reads a plugin's schema, and closes it to unknown keys.
+/// Parses a plugin's schema, and makes it reject unknown keys.
 pub(super) fn parse(text: &str) -> Result<Value, String> {
     let mut schema = match text {
         "" => json!({ "type": "object" , "properties": {} }),
@@ -33,7 +33,7 @@ fn close(schema: &mut Value) {
         ["allOf", "anyOf", "oneOf", "$ref", "if"].iter().any(|key| object.contains_key(*key));
     let lists_keys = object.contains_key("properties");
     if lists_keys && !object.contains_key("additionalProperties") {
-        // Keys that a part of the schema lists count too, which only this keyword sees.
+        // Only `unevaluatedProperties` also allows the keys that subschemas list.
         object
             .entry(if is_combined { "unevaluatedProperties" } else { "additionalProperties" })
             .or_insert(false.into());
@@ -52,14 +52,16 @@ fn close(schema: &mut Value) {
     }
 }
 
-/// Every mistake in `config`, which stands at `at` in the document. Fails if the schema is bad.
+/// Returns every mistake in `config`, which is at `at` in the document. Fails if the schema itself
+/// is invalid.
 pub(super) fn check(
     schema: &Value,
     config: &Value,
     document: &Document,
     at: &Pointer,
 ) -> Result<Vec<Problem>, String> {
-    // Compiling a schema takes longer than all the rest of a small run.
+    // Skip an empty config if possible: compiling a schema takes longer than the rest of a small
+    // run.
     let is_empty = config.as_object().is_some_and(|table| table.is_empty());
     if is_empty
         && ["required", "allOf", "anyOf", "oneOf", "$ref", "minProperties"]
@@ -94,7 +96,8 @@ fn explain(
             return unexpected.iter().map(|key| unknown_key(document, &at, key, &valid)).collect();
         }
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
-            // An optional value is "this or null": say what is wrong with it as "this".
+            // An optional value has the schema "T or null". If only one alternative has the value's
+            // type, report that alternative's errors.
             let is_other_type = |inner: &ValidationError| {
                 matches!(inner.kind(), Kind::Type { .. })
                     && inner.instance_path() == error.instance_path()

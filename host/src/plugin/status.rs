@@ -12,7 +12,7 @@ use memmap2::MmapMut;
 use super::Hook;
 use crate::failure::{Culprit, Fault};
 
-/// Above what a config can ask for.
+/// The number of instance slots, which is more than a config can ask for.
 pub(super) const SLOTS: usize = 255;
 
 /// Made only of atomics, so that any bytes are a valid value, whatever a dying worker left there.
@@ -52,7 +52,7 @@ impl<const MAX: usize> Text<MAX> {
     }
 }
 
-/// What a worker found out about its own end.
+/// The kind of crash, as the worker recorded it before it died.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Crash {
     /// The running call faulted.
@@ -83,7 +83,8 @@ impl StatusMapping {
     /// Maps a file that is empty, or already a status page.
     pub fn map(file: &File) -> io::Result<Self> {
         file.set_len(size_of::<StatusPage>() as u64)?;
-        // SAFETY: the file has no name, so nothing truncates it, and it is only used through atomics.
+        // SAFETY: the file has no name, so nothing truncates it, and it is only used through
+        // atomics.
         unsafe { MmapMut::map_mut(file) }.map(Self)
     }
 
@@ -97,7 +98,8 @@ impl Deref for StatusMapping {
     type Target = StatusPage;
     #[inline]
     fn deref(&self) -> &StatusPage {
-        // SAFETY: the map is page-aligned and as long as a `StatusPage`, of which any bytes are valid.
+        // SAFETY: the map is page-aligned and as long as a `StatusPage`, of which any bytes are
+        // valid.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }
@@ -122,7 +124,8 @@ impl StatusPage {
         result
     }
 
-    /// Tells whether this is the worker's first crash. Any later one may only follow from it.
+    /// Records a crash, and returns whether it is the first. Later ones are ignored, since they may
+    /// be consequences of the first.
     pub(super) fn note_crash(&self, crash: Crash) -> bool {
         self.crash.compare_exchange(0, crash as u8, Relaxed, Relaxed).is_ok()
     }
@@ -150,12 +153,12 @@ impl StatusPage {
         Some(Call(self.call.load(Relaxed))).filter(|call| call.0 as u8 != 0)
     }
 
-    /// 0 outside any iteration.
+    /// Records the current iteration, which is 0 outside any iteration.
     pub fn set_iteration(&self, iteration: u64) {
         self.iteration.store(iteration, Relaxed);
     }
 
-    /// Empty when no request is being handled.
+    /// Records the name of the request being handled, or an empty name if there is none.
     #[inline]
     pub fn set_request(&self, name: &str) {
         self.request.set(name);
@@ -182,7 +185,7 @@ impl StatusPage {
         Fault { culprit, hook: hook.to_owned(), iteration, request, message, fallback: None }
     }
 
-    /// Every instance, for a crash that no call explains.
+    /// Lists every instance, for a crash that cannot be attributed to one call.
     pub fn suspects(&self) -> Vec<Culprit> {
         (0..self.enrolled.load(Relaxed).min(SLOTS)).map(|slot| self.culprit(slot)).collect()
     }
@@ -199,7 +202,8 @@ struct UnwindGuard<'a>(&'a StatusPage);
 impl Drop for UnwindGuard<'_> {
     #[cold]
     fn drop(&mut self) {
-        // A plugin has its own copy of Rust's runtime, so a panic that ours knows of is the host's.
+        // A plugin has its own copy of Rust's runtime, so `panicking` is true only for a host
+        // panic.
         if !std::thread::panicking() {
             self.0.note_crash(Crash::Exception);
             std::process::abort();

@@ -9,23 +9,24 @@ use std::path::{Path, PathBuf};
 use crate::failure::{Doing, Result};
 use crate::problem::Problem;
 
-/// It is written to a file without a name, so even `kill -9` leaves nothing behind.
+/// The output goes to an unnamed file until `commit`, so even `kill -9` leaves nothing behind.
 pub struct Output {
     target: Target,
     pub file: File,
 }
 
 enum Target {
-    /// Replaced by rename.
+    /// A regular file, which is replaced by rename.
     File(PathBuf),
     /// A device or a pipe, which is written to and never replaced.
     Stream(PathBuf),
-    /// By any name. Opened a second time, it would overwrite the rest of the result.
+    /// Standard output, under any path. Opening it a second time would overwrite what else is
+    /// printed.
     Stdout,
 }
 
 impl Output {
-    /// Finds out now whether the file can be written. It may not be one of `inputs`.
+    /// Checks up front that `path` can be written, and that it is not one of `inputs`.
     pub fn new<'a>(
         path: &Path,
         mut inputs: impl Iterator<Item = &'a Path>,

@@ -17,25 +17,27 @@ use crate::failure::{Doing, Failure, Result};
 use crate::logging::{LogLevel, LogOptions};
 use crate::plugin::StatusMapping;
 
-/// How often workers are looked at.
+/// How often the supervisor polls its workers.
 pub const TICK: Duration = Duration::from_millis(20);
 /// A shorter run shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 
-/// A task that is run to its end sends nothing but its result.
+/// The note type of a task that runs to completion. It is empty, since such a task sends only its
+/// result.
 #[derive(serde::Deserialize)]
 enum NoNote {}
 
 #[derive(Clone, Copy)]
 pub struct Supervisor<'a> {
     pub log: LogOptions,
-    /// Runs tasks right here, with no containment, for a debugger.
+    /// Runs tasks in this process, without crash containment, so that a debugger can follow them.
     pub in_process: bool,
     pub call_timeout: Duration,
     pub temporary_dir: Option<&'a Path>,
 }
 
-/// Measures the time between looks, less any in which we were suspended ourselves.
+/// Measures the time between polls. Each interval is capped, so that time in which the supervisor
+/// was suspended does not count as a plugin's hang.
 pub struct Ticker(Instant);
 
 impl Ticker {
@@ -43,7 +45,7 @@ impl Ticker {
         Self(Instant::now())
     }
 
-    /// The time to count, once a tick has passed.
+    /// Returns the capped time since the previous tick, or `None` if less than `TICK` has passed.
     pub fn tick(&mut self) -> Option<Duration> {
         let elapsed = Some(self.0.elapsed()).filter(|elapsed| *elapsed >= TICK)?;
         self.0 = Instant::now();
@@ -52,7 +54,8 @@ impl Ticker {
 }
 
 impl Supervisor<'_> {
-    /// For many workers, whose ordinary lines would bury the result. A level that the user chose stays.
+    /// Replaces the default log level, since the info lines of many workers would bury the result.
+    /// Any other level that the user chose is kept.
     pub fn quietly(mut self, level: LogLevel) -> Self {
         if self.log.log_level == LogLevel::Info {
             self.log.log_level = level;
@@ -74,7 +77,7 @@ impl Supervisor<'_> {
         task: T,
         files: &[&File],
         number: usize,
-        heard: Sender<WorkerLine>,
+        sender: Sender<WorkerLine>,
     ) -> Result<Child> {
         let order = WorkOrder {
             task,
@@ -82,7 +85,7 @@ impl Supervisor<'_> {
             file_count: files.len(),
             temporary_dir: self.temporary_dir.map(Path::to_owned),
         };
-        Child::spawn(&order, files, number, heard).doing("start a worker")
+        Child::spawn(&order, files, number, sender).doing("start a worker")
     }
 
     fn run_each<T: Task>(self, tasks: Vec<T>, files: &[&File]) -> Result<Vec<Result<T::Output>>> {
@@ -101,7 +104,7 @@ impl Supervisor<'_> {
         };
         let mut pending = tasks.into_iter().enumerate();
         let mut running: HashMap<usize, Child> = HashMap::new();
-        let (sender, heard) = mpsc::channel();
+        let (sender, receiver) = mpsc::channel();
         let (mut ticker, mut progress, mut stops_passed_on) =
             (Ticker::start(), Progress::new(results.len()), 0);
         loop {
@@ -120,7 +123,7 @@ impl Supervisor<'_> {
                 running.values_mut().for_each(Child::stop);
                 tracing::info!("stopping; a second signal does not wait for the post hooks");
             }
-            if let Ok((number, line)) = heard.recv_timeout(TICK)
+            if let Ok((number, line)) = receiver.recv_timeout(TICK)
                 && let Some(mut child) = running.remove(&number)
             {
                 results[number] = Some(match child.receive(line) {
@@ -141,7 +144,7 @@ impl Supervisor<'_> {
                 progress.show(results.iter().flatten().count(), running.values());
             }
         }
-        // A failure on the way out says more than that we were interrupted.
+        // If a lone task failed while stopping, its failure says more than "interrupted".
         match (stop_requests(), &mut results[..]) {
             (0, _) => Ok(results.into_iter().flatten().collect()),
             (_, [Some(Err(failure))]) => Err(failure.clone()),
@@ -149,7 +152,8 @@ impl Supervisor<'_> {
         }
     }
 
-    /// The task hears `script` in place of a supervisor.
+    /// Runs the task in this process. It receives the instructions in `script` in place of a
+    /// supervisor's.
     pub fn run_here<T: Task>(
         self,
         task: T,

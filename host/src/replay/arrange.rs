@@ -11,7 +11,7 @@ use crate::config::{Config, Mode, Pointer};
 use crate::input::{Inputs, MAX_REQUESTS, NodeEvent};
 use crate::problem::Problem;
 
-/// Leaves the requests in the order of their arrival.
+/// Shuffles, scales or resamples the inputs as configured, and sorts the requests by arrival.
 pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Problem> {
     let (workload, mut random) = (&config.workload, Rng::with_seed(seed));
     if workload.shuffle {
@@ -36,7 +36,8 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
             if workload.shuffle {
                 random.shuffle(&mut inputs.requests);
             }
-            // Pinned work was there first. Anywhere later, it would overfill what a policy placed.
+            // Pinned requests go first. Arriving later, they would overfill nodes that the policy
+            // had filled.
             inputs.requests.sort_by_key(|request| request.pinned_to.is_none());
             if let Some(ratio) = workload.fill_to {
                 let at = Pointer::default().child("workload").child("fill_to");
@@ -54,7 +55,8 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
     Ok(())
 }
 
-/// The cluster before the first event. A node is absent until it joins, unless it is lost before that.
+/// The cluster before the first event. A node is absent until it joins, unless it is lost before
+/// that.
 pub fn build_cluster(catalog: Catalog, nodes: Vec<NodeSpec>, events: &[NodeEvent]) -> Cluster {
     let mut states = vec![NodeState::Running; nodes.len()];
     for event in events.iter().rev() {

@@ -1,4 +1,4 @@
-//! What the report draws of one replay. Its size does not grow with the replay's.
+//! The data for the report's charts of one replay. Its size is bounded, however long the replay.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,20 +18,22 @@ pub struct ChartData {
     pub series: Vec<Point>,
     /// The wait at each whole percentile, in seconds.
     pub wait_percentiles: Vec<f64>,
-    /// The last three are of the end in fill mode, and of the busiest moment in timed mode.
+    /// The time of the snapshot in `stranded` and `heat`: the end in fill mode, and the busiest
+    /// moment in timed mode.
     pub moment_seconds: f64,
     pub stranded: Stranded,
     pub heat: HeatMap,
 }
 
-/// The means over one stretch of the replay.
+/// The means over one time bucket of the replay.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Point {
-    /// Where it ends: seconds since the first arrival, or in fill mode the arrived share of capacity.
+    /// The end of the bucket in seconds since the first arrival. In fill mode, it is the demand
+    /// that has arrived, as a share of capacity.
     pub x: f64,
     /// The shares in use of CPU, memory and GPU.
     pub allocation: [f64; 3],
-    /// In fill mode, the unplaced.
+    /// The number of requests that are waiting, or in fill mode unplaced.
     pub waiting: f64,
 }
 
@@ -52,9 +54,9 @@ pub struct ChartRecorder {
     first_arrival: Time,
     /// In fill mode: the demand of each request in turn, as a share of capacity.
     loads: Vec<f64>,
-    /// Each level times how long it lasted, for each stretch of `stretch` microseconds.
+    /// The integral of each level over time, for each bucket of `bucket_width` microseconds.
     areas: Vec<Levels>,
-    stretch: Time,
+    bucket_width: Time,
     elapsed: Time,
     levels: Levels,
     /// Placements, less evictions.
@@ -75,14 +77,14 @@ impl ChartRecorder {
             main_resource: cluster.catalog.resources.get(demand.resource as u32).into(),
             ..ChartData::default()
         };
-        let stretch = if mode == Mode::Fill { SECOND } else { 1 };
+        let bucket_width = if mode == Mode::Fill { SECOND } else { 1 };
         Self {
             mode,
             loads: loads.collect(),
             demand,
             first_arrival,
             areas: Vec::new(),
-            stretch,
+            bucket_width,
             elapsed: 0,
             levels: [0.0; 5],
             started: 0,
@@ -123,7 +125,7 @@ impl ChartRecorder {
     }
 
     fn advance_to(&mut self, elapsed: Time) {
-        while elapsed / self.stretch >= 2 * POINTS as Time {
+        while elapsed / self.bucket_width >= 2 * POINTS as Time {
             self.areas = self
                 .areas
                 .chunks(2)
@@ -131,11 +133,11 @@ impl ChartRecorder {
                     std::array::from_fn(|level| pair.iter().map(|areas| areas[level]).sum())
                 })
                 .collect();
-            self.stretch *= 2;
+            self.bucket_width *= 2;
         }
         while self.elapsed < elapsed {
-            let index = (self.elapsed / self.stretch) as usize;
-            let until = elapsed.min((index as Time + 1).saturating_mul(self.stretch));
+            let index = (self.elapsed / self.bucket_width) as usize;
+            let until = elapsed.min((index as Time + 1).saturating_mul(self.bucket_width));
             self.areas.resize(self.areas.len().max(index + 1), [0.0; 5]);
             let lasted = (until - std::mem::replace(&mut self.elapsed, until)) as f64;
             self.areas[index]
@@ -167,13 +169,13 @@ impl ChartRecorder {
     pub fn finish(mut self, cluster: &Cluster, wait_percentiles: Vec<f64>) -> ChartData {
         if self.mode == Mode::Fill || self.elapsed == 0 {
             self.take_snapshot(cluster);
-            // The last state has lasted no time yet.
+            // The final state has lasted no time yet, so give it a second to appear in the series.
             self.advance_to(self.elapsed + SECOND);
         }
         let points = (0..).zip(&self.areas).map(|(index, areas)| {
-            let end = self.elapsed.min(self.stretch.saturating_mul(index + 1));
+            let end = self.elapsed.min(self.bucket_width.saturating_mul(index + 1));
             let [cpu, memory, gpu, waiting, load] =
-                areas.map(|area| area / (end - index * self.stretch) as f64);
+                areas.map(|area| area / (end - index * self.bucket_width) as f64);
             Point {
                 x: if self.mode == Mode::Fill { load } else { end as f64 / SECOND as f64 },
                 allocation: [cpu, memory, gpu],

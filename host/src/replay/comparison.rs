@@ -59,13 +59,13 @@ pub struct SizeFigures {
 #[derive(Clone, Copy, Serialize)]
 pub struct OverSeeds {
     pub mean: f64,
-    /// Of the sample, and 0 for one seed.
+    /// The sample standard deviation, which is 0 for one seed.
     pub stdev: f64,
 }
 
 impl OverSeeds {
     fn of<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Self {
-        // From the first, so that equal figures have exactly no spread.
+        // Sum the offsets from the first run, so that equal figures give a deviation of exactly 0.
         let (first, count) = (figure(&runs[0]), runs.len() as f64);
         let mean = first + runs.iter().map(|run| figure(run) - first).sum::<f64>() / count;
         let squares: f64 = runs.iter().map(|run| (figure(run) - mean).powi(2)).sum();
@@ -86,7 +86,7 @@ impl WaitFigures {
 }
 
 impl PolicyResult {
-    /// `runs` holds at least one.
+    /// Aggregates a policy's runs, of which there must be at least one.
     pub fn of(name: &str, runs: Result<Vec<Summary>, Failure>) -> Self {
         Self {
             name: name.to_owned(),

@@ -8,16 +8,17 @@ use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeState, Request, WHOLE_DEVICE
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Stranded {
     pub in_use: f64,
-    /// Room on a partly used device that is less than the median request takes of one.
+    /// Free GPU on partly used devices that is too small for the median request.
     pub slivers: f64,
-    /// Beyond what the node's free CPU can feed, or else its free memory.
+    /// Free capacity on nodes with too little free CPU to use it, at the workload's own ratio.
     pub without_cpu: f64,
+    /// Further free capacity on nodes with too little free memory to use it.
     pub without_memory: f64,
     pub out_of_service: f64,
     pub usable: f64,
 }
 
-/// What the requests for the main resource ask for beside it.
+/// The workload's CPU and memory demand per unit of the main resource, and its median GPU share.
 pub struct DemandProfile {
     pub resource: usize,
     cpu_per_unit: f64,
@@ -66,7 +67,8 @@ impl DemandProfile {
                 .sum::<i64>();
             let slivers = (slivers as f64).min(free(self.resource));
             let rest = free(self.resource) - slivers;
-            // Where a resource is not asked for, this is infinite or not a number, and `min` skips it.
+            // Where a resource is not asked for, this is infinite or not a number, and `min` skips
+            // it.
             let with_cpu = rest.min(free(CPU) / self.cpu_per_unit);
             let usable = with_cpu.min(free(MEMORY) / self.memory_per_unit);
             parts.slivers += slivers / capacity;

@@ -10,7 +10,7 @@ use crate::replay::HeatMap;
 
 type Drawn<T = ()> = Result<T, Box<dyn Error>>;
 
-/// Okabe and Ito's, which stay apart for colour-blind readers.
+/// A palette based on Okabe and Ito's, whose colours stay distinct for colour-blind readers.
 pub const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -23,7 +23,7 @@ pub const COLOURS: [RGBColor; 8] = [
 ];
 const INK: RGBColor = RGBColor(90, 100, 112);
 const GRID: RGBColor = RGBColor(228, 232, 237);
-/// Narrow enough that its text can still be read when it shrinks to a phone's width.
+/// Charts are narrow, so that their text stays readable when they shrink to a phone's width.
 const WIDTH: u32 = 480;
 
 pub fn css(RGBColor(red, green, blue): RGBColor) -> String {
@@ -39,7 +39,8 @@ fn svg(height: u32, draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Drawn)
     Ok(text)
 }
 
-/// One line for each list of points, in the order of [`COLOURS`]. The y axis reaches `least_top`.
+/// Draws one line for each list of points, in the order of [`COLOURS`]. The y axis reaches at least
+/// `least_top`.
 pub fn lines(
     lines: &[Vec<(f64, f64)>],
     x_title: &str,

@@ -44,7 +44,8 @@ pub fn headline(comparison: &Comparison) -> String {
     }
 }
 
-/// The spread has as many decimals as the mean, and is left out if it does not show in them.
+/// Formats `mean ± deviation`. The deviation has as many decimals as the mean, and is left out if
+/// it rounds to zero.
 fn with_spread(value: OverSeeds, scale: f64, mean: String, unit: &str) -> String {
     let decimals = mean.split_once('.').map_or(0, |(_, decimals)| decimals.len());
     let spread = format!("{:.decimals$}", value.stdev * scale);
@@ -105,7 +106,8 @@ pub fn overview(comparison: &Comparison) -> Table {
     table
 }
 
-/// Small requests can starve large ones, which a mean over all would hide.
+/// Breaks the results down by request size, since an overall mean would hide small requests
+/// starving large ones.
 pub fn by_size(comparison: &Comparison) -> Table {
     let has_waits = comparison.mode == Mode::Timed && !comparison.nothing_waited();
     let corner = if has_waits { "wait mean / p99, by size" } else { "unplaced, by size" };

@@ -6,7 +6,7 @@ pub fn count(count: u64) -> String {
     HumanCount(count).to_string()
 }
 
-/// "1 node", "2 nodes".
+/// Formats a count with its noun: "1 node", "2 nodes".
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
@@ -15,7 +15,7 @@ pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
-/// Three significant digits, but all those before the point.
+/// Rounds to three significant digits, but keeps every digit before the decimal point.
 pub fn figure(value: f64) -> String {
     match value.abs() {
         size if size >= 1e15 => format!("{value:.2e}"),
@@ -25,7 +25,7 @@ pub fn figure(value: f64) -> String {
     }
 }
 
-/// Rounded to so many significant digits, but to none before the point.
+/// Rounds to `digits` significant digits, but keeps every digit before the decimal point.
 pub fn significant(value: f64, digits: usize) -> String {
     let whole_digits = value.abs().log10() as usize + 1;
     let is_plain = value == 0.0 || (1e-9..1e18).contains(&value.abs());

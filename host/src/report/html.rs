@@ -12,7 +12,8 @@ use super::summary::{NOTHING_WAITED, operations};
 use crate::config::Mode;
 use crate::replay::{ChartData, Comparison, Point, Summary};
 
-/// The most policies that are drawn. It keeps the page under 2 MB, and its lines apart.
+/// The most policies that are drawn. The limit keeps the page under 2 MB, and line colours
+/// distinct.
 pub const DRAWN_POLICIES: usize = COLOURS.len();
 const SHOWN_OPERATIONS: usize = 8;
 
@@ -55,7 +56,7 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         "policies": policies.collect::<Drawn<Vec<_>>>()?,
         "version": env!("CARGO_PKG_VERSION"),
     });
-    // The name's ending turns escaping on.
+    // The `.html` in the template's name turns on minijinja's HTML escaping.
     Ok(minijinja::Environment::new().render_named_str(
         "report.html",
         include_str!("report.html"),
@@ -63,8 +64,8 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
     )?)
 }
 
-/// A chart of one level of each policy, over time or over the arrived load.
-fn course(
+/// Charts one quantity for each policy, over time or over the arrived load.
+fn series_chart(
     title: &str,
     mode: Mode,
     all_chart_data: &[&ChartData],
@@ -99,7 +100,7 @@ fn allocation_charts(summary: &Summary, all_chart_data: &[&ChartData]) -> Drawn<
         .filter(|(resource, _)| summary.capacity[*resource] > 0.0);
     resources
         .map(|(resource, title)| {
-            course(
+            series_chart(
                 title,
                 summary.mode,
                 all_chart_data,
@@ -116,7 +117,7 @@ fn wait_charts(comparison: &Comparison, all_chart_data: &[&ChartData]) -> Drawn<
         return Ok(Vec::new());
     }
     let title = if comparison.mode == Mode::Timed { "Waiting" } else { "Unplaced so far" };
-    let mut charts = vec![course(
+    let mut charts = vec![series_chart(
         title,
         comparison.mode,
         all_chart_data,
@@ -150,7 +151,7 @@ fn wait_charts(comparison: &Comparison, all_chart_data: &[&ChartData]) -> Drawn<
         let resource = if first.main_resource == "gpu" { 2 } else { 0 };
         let shortfall =
             |point: &Point| 100.0 * (point.x.min(1.0) - point.allocation[resource]).max(0.0);
-        charts.push(course(
+        charts.push(series_chart(
             "Wanted, but left idle",
             Mode::Fill,
             all_chart_data,

@@ -16,12 +16,12 @@ thread_local! {
 #[inline]
 pub(super) fn gate(callbacks: Callbacks, hook: impl FnOnce() -> Result) -> abi::Status {
     logging::enter(callbacks);
-    // The host ejects an instance that has panicked, so its broken state decides nothing.
+    // Unwind safety holds because the host ejects an instance that has panicked.
     match panic::catch_unwind(AssertUnwindSafe(hook)) {
         Ok(Ok(())) => abi::OK,
         Ok(Err(error)) => report(callbacks, error),
         Err(payload) => {
-            // Dropping it could panic again.
+            // The payload is leaked, since dropping it could panic again.
             std::mem::forget(payload);
             report(callbacks, Error::new(LAST_PANIC.take().as_deref().unwrap_or("panicked")))
         }
@@ -55,7 +55,7 @@ pub(super) fn record_panics() {
         panic::set_hook(Box::new(move |info| {
             let place = info.location().map_or_else(String::new, |place| format!(" at {place}"));
             let message = format!("panicked{place}: {}", info.payload_as_str().unwrap_or("?"));
-            // No gate will see a panic on another thread, or one that aborts.
+            // `gate` cannot catch a panic that aborts or is on another thread, so log it here.
             if cfg!(panic = "abort") || std::thread::current().id() != hook_thread {
                 tracing::error!("{message}");
             }

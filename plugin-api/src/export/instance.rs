@@ -1,4 +1,4 @@
-//! Making, reaching and dropping an instance.
+//! Creates an instance, calls its hooks, and destroys it.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -18,7 +18,7 @@ pub(super) struct Boxed<T> {
 }
 
 impl<T> Boxed<T> {
-    /// Keeps `texts` until the next loan.
+    /// Returns views of `texts` for the host, which stay valid until the next call of `lend`.
     pub fn lend(&mut self, texts: Vec<String>) -> &[abi::Str] {
         let views = texts.iter().map(|text| abi::Str::new(text)).collect();
         self.lent = (texts, views);
@@ -51,7 +51,7 @@ pub(super) unsafe fn create<T: DeserializeOwned>(
 
 pub(crate) fn parse_config<T: DeserializeOwned>(config: Value) -> Result<T> {
     let is_empty = config.as_object().is_some_and(|table| table.is_empty());
-    // A unit struct reads null, where the host always sends an object.
+    // The host always sends an object, but a unit struct deserializes only from null.
     if is_empty && let Ok(unit) = T::deserialize(Value::Null) {
         return Ok(unit);
     }

@@ -37,8 +37,8 @@ pub(super) unsafe extern "C" fn score<P: Policy>(
     }
 }
 
-/// Consecutive nodes and one key: the loop that vectorises. Everything is a parameter of its own,
-/// so that the compiler knows what can be read early and what does not overlap.
+/// Scores consecutive nodes with one key, in a loop that vectorises. Each input is a separate
+/// parameter, so that the compiler knows which loads it can hoist and that nothing aliases.
 ///
 /// # Safety
 /// The nodes from `first`, one for each entry of `fits`, must be in the cluster.
@@ -61,7 +61,7 @@ unsafe fn score_run<P: Policy>(
     }
 }
 
-/// Any nodes, and any number of keys.
+/// Scores any list of nodes, with any number of keys.
 ///
 /// # Safety
 /// The nodes must be in the cluster.

@@ -21,8 +21,8 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! The bench checks CPU, memory and devices, keeps no score, and hides nothing from `score`.
-//! `berth plugin test` checks a policy's declaration against the real engine.
+//! The bench checks that CPU, memory and devices fit, caches no score, and hides nothing from
+//! `score`. `berth plugin test` checks a policy's declaration against the real engine.
 
 mod views;
 
@@ -34,7 +34,7 @@ pub use serde_json::json;
 use crate::{Amounts, Error, Host, Node, Policy, Request, Result, Time, WHOLE_DEVICE};
 use views::{ClusterColumns, Machine};
 
-macro_rules! made_up {
+macro_rules! test_builder {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Default)]
@@ -45,7 +45,7 @@ macro_rules! made_up {
         }
 
         impl $name {
-            /// With no resources and no labels.
+            /// Creates one with this name, no resources and no labels.
             pub fn new(name: &str) -> Self {
                 Self { name: name.to_owned(), ..Self::default() }
             }
@@ -76,11 +76,11 @@ macro_rules! made_up {
         }
     };
 }
-made_up! {
+test_builder! {
     /// A node for a [`Bench`].
     TestNode
 }
-made_up! {
+test_builder! {
     /// A request for a [`Bench`].
     TestRequest
 }

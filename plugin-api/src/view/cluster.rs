@@ -68,7 +68,7 @@ impl<'a> Cluster<'a> {
         self.largest
     }
 
-    /// The same of any resource.
+    /// The largest capacity of `resource` among the nodes that are neither absent nor lost.
     pub fn largest_of(&self, resource: Resource) -> i64 {
         self.of(read!(self.raw, largest), resource).unwrap_or(0)
     }
@@ -110,7 +110,7 @@ fn name_at(names: &[abi::Str], id: usize) -> &str {
     names.get(id).map_or("", |name| unsafe { name.as_str() })
 }
 
-/// Where a node is in its life.
+/// The lifecycle state of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeState {
@@ -221,7 +221,7 @@ impl<'a> Node<'a> {
         self.cluster.partition_name(self.partition_id())
     }
 
-    /// Where it is in its life.
+    /// Its lifecycle state.
     pub fn state(self) -> NodeState {
         NodeState::from_code(self.cell(read!(self.cluster.raw, state)))
     }

@@ -1,4 +1,4 @@
-//! What an interceptor is told.
+//! The context that an interceptor's hooks receive.
 
 use super::{Cluster, NodeChange, Release, Request, Time, View, read};
 use crate::abi;
@@ -33,7 +33,8 @@ impl<'a> Context<'a> {
         read!(self.raw, text application_id)
     }
 
-    /// From 1. In `pre_application` it is 0, and in `post_application` that of the last iteration.
+    /// The iteration's number, from 1. It is 0 in `pre_application`, and that of the last iteration
+    /// in `post_application`.
     pub fn iteration(&self) -> u64 {
         read!(self.raw, iteration)
     }
@@ -63,7 +64,7 @@ impl<'a> Context<'a> {
         read!(self.raw, views node_changes).map(NodeChange)
     }
 
-    /// In a post hook, how it went.
+    /// In a post hook, the outcome of the iteration or the application.
     pub fn outcome(&self) -> Outcome<'a> {
         match read!(self.raw, outcome) {
             abi::OUTCOME_OK => Outcome::Ok,
@@ -80,7 +81,7 @@ impl<'a> Context<'a> {
 pub enum DecisionKind {
     /// The request got a node.
     Placed,
-    /// It got none, and Berth will not offer it again by itself.
+    /// The request got no node, and Berth will not offer it again by itself.
     Unplaced,
     /// Live: an earlier `Placed` was bound to its node.
     Bound,
@@ -95,7 +96,7 @@ pub enum DecisionKind {
 pub struct Decision<'a>(View<'a, abi::Decision>);
 
 impl<'a> Decision<'a> {
-    /// What became of it.
+    /// Whether the request was placed, left unplaced, bound or abandoned.
     pub fn kind(self) -> DecisionKind {
         match read!(self.0, kind) {
             abi::DECISION_PLACED => DecisionKind::Placed,
@@ -136,7 +137,7 @@ impl<'a> Decision<'a> {
         read!(self.0, flags) & abi::DECIDED_BY_FALLBACK != 0
     }
 
-    /// Whether the policy is a shadow, so that nothing came of its choice.
+    /// Whether the policy is a shadow, whose choices are recorded but not applied.
     pub fn is_shadow(self) -> bool {
         read!(self.0, flags) & abi::DECIDED_BY_SHADOW != 0
     }

@@ -1,4 +1,4 @@
-//! What policies and interceptors hear of.
+//! The events that policies and interceptors receive.
 
 use super::{NodeState, Request, Time, View, read};
 use crate::abi;
@@ -39,7 +39,7 @@ pub enum ReleaseReason {
     Finished,
     /// Its node was lost, or a drain timed out. It waits again.
     Evicted,
-    /// Live: the room was booked and never bound, or the work is being counted anew.
+    /// Live: the reservation was never bound, or the work is being counted again.
     Withdrawn,
     /// A reason of a later ABI version.
     Unknown,
@@ -50,7 +50,7 @@ pub enum ReleaseReason {
 pub struct Release<'a>(pub(crate) View<'a, abi::Release>);
 
 impl<'a> Release<'a> {
-    /// What was where.
+    /// The placement that has ended.
     pub fn placement(self) -> Placement<'a> {
         Placement(read!(self.0, view placement))
     }

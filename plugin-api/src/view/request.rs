@@ -72,7 +72,7 @@ impl<'a> Request<'a> {
         self.labels().get(key)
     }
 
-    /// Unique within the application. An evicted request keeps it.
+    /// Its id, which is unique within the application and stays the same after an eviction.
     #[inline]
     pub fn id(&self) -> u64 {
         read!(self.raw, id)
@@ -88,7 +88,7 @@ impl<'a> Request<'a> {
         read!(self.raw, text queue)
     }
 
-    /// Higher is offered first.
+    /// Its priority. Requests with a higher priority are offered first.
     pub fn priority(&self) -> i32 {
         read!(self.raw, priority)
     }

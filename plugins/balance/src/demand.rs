@@ -4,23 +4,24 @@ use std::collections::BTreeMap;
 
 use berth_plugin_api::prelude::*;
 
-use crate::shares::Worth;
+use crate::shares::ShareValues;
 
 /// Requests vary, so a node keeps a little more CPU and memory than the mean one needs.
 const HEADROOM: f64 = 1.1;
-/// The weight of GPU that a node cannot feed, where a sliver weighs 1.
-const STARVATION: f64 = 2.0;
+/// The weight of GPU that is stranded for lack of CPU or memory. A sliver, which is free GPU on a
+/// device that the workload's shares cannot fill, weighs 1.
+const STRANDED_GPU_WEIGHT: f64 = 2.0;
 
 pub struct Demand {
     pub has_shares: bool,
-    /// By a device's free thousandths: how many of them will be of no use.
+    /// The thousandths that are expected to stay unusable, indexed by a device's free thousandths.
     slivers: Vec<f64>,
-    /// The thousandths of GPU that a unit of CPU, and of memory, feeds.
+    /// The thousandths of GPU that the workload uses per unit of CPU, and per unit of memory.
     gpu_per_cpu: f64,
     gpu_per_memory: f64,
 }
 
-/// What matters of a node's free resources.
+/// The free resources of a node, as far as they affect its expected waste.
 #[derive(Clone, Copy)]
 pub struct Room {
     cpu: f64,
@@ -47,7 +48,7 @@ fn total(requests: &[(Amounts, f64)], amount: impl Fn(Amounts) -> f64) -> f64 {
 }
 
 impl Demand {
-    /// `requests` are those for GPU, each with its count.
+    /// Builds the profile from the GPU requests of the mix, each with its count.
     pub fn of(requests: &[(Amounts, f64)]) -> Self {
         if requests.is_empty() {
             return Self::default();
@@ -56,8 +57,8 @@ impl Demand {
         for (demand, count) in requests.iter().filter(|(demand, _)| demand.gpu < WHOLE_DEVICE) {
             *shares.entry(demand.gpu as usize).or_default() += count;
         }
-        let worth = Worth::of(&shares);
-        let gpu = total(requests, |demand| worth.of_demand(demand.gpu));
+        let values = ShareValues::of(&shares);
+        let gpu = total(requests, |demand| values.of_demand(demand.gpu));
         let (cpu, memory) = (
             total(requests, |demand| demand.cpu as f64),
             total(requests, |demand| demand.memory as f64),
@@ -65,7 +66,7 @@ impl Demand {
 
         Self {
             has_shares: !shares.is_empty(),
-            slivers: (0..=WHOLE_DEVICE).map(|free| free as f64 - worth.of_room(free)).collect(),
+            slivers: (0..=WHOLE_DEVICE).map(|free| free as f64 - values.of_room(free)).collect(),
             gpu_per_cpu: gpu / (HEADROOM * cpu),
             gpu_per_memory: gpu / (HEADROOM * memory),
         }
@@ -79,7 +80,7 @@ impl Demand {
     #[inline(always)]
     pub fn room(&self, node: Node) -> Room {
         let free = node.free();
-        // An idle node has none, and its devices need not be read.
+        // An idle node has no slivers, so its devices need not be read.
         let slivers = if self.has_shares && node.used().gpu > 0 {
             node.device_free().iter().map(|free| self.sliver(*free)).sum()
         } else {
@@ -93,14 +94,20 @@ impl Demand {
     pub fn waste(&self, room: Room) -> f64 {
         let usable = room.gpu - room.slivers;
         // Where a resource is not asked for, this is infinite or not a number, and `min` skips it.
-        let fed = usable
+        let supported = usable
             .min(room.cpu.max(0.0) * self.gpu_per_cpu)
             .min(room.memory.max(0.0) * self.gpu_per_memory);
-        // Squared, since a small lack is made up by the requests that need less than the mean.
-        room.slivers + if usable > fed { STARVATION * (usable - fed).powi(2) / usable } else { 0.0 }
+        // The shortfall is squared, since requests that need less than the mean absorb a small one.
+        room.slivers
+            + if usable > supported {
+                STRANDED_GPU_WEIGHT * (usable - supported).powi(2) / usable
+            } else {
+                0.0
+            }
     }
 
-    /// The same, after the request has taken its part of devices that have `free`.
+    /// The node's expected waste after placing the request on devices that each have `free`
+    /// thousandths free.
     #[inline(always)]
     pub fn waste_after(&self, room: Room, request: &Request, free: i64) -> f64 {
         let demand = request.demand();

@@ -4,19 +4,19 @@ use berth_plugin_api::prelude::*;
 
 use crate::supply::Supply;
 
-/// The cost of using a node that is large enough for them.
-const LARGE_NODE: f64 = 30.0;
-/// The cost of being the first on such a node, where a sample wants all nodes like it.
-const BREAKING_A_NODE: f64 = 1000.0;
+/// The cost of using any node that is big enough for a large request.
+const LARGE_NODE_COST: f64 = 30.0;
+/// The cost of taking an idle node from a sample whose demand needs every node that can hold it.
+const IDLE_NODE_COST: f64 = 1000.0;
 /// How many requests stand for all the large ones. Each costs time in the score of an idle node.
 const SAMPLES: usize = 8;
-/// Scarcity is rounded to so many steps for each doubling, so that few changes to nodes cost the
-/// kept scores.
+/// Scarcity is rounded to this many steps per doubling, so that few node changes invalidate the
+/// cached scores.
 const SCARCITY_STEPS: f64 = 32.0;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Large {
-    /// From the smallest.
+pub struct LargeRequests {
+    /// Representative large requests, from the smallest to the largest.
     samples: Vec<Sample>,
 }
 
@@ -24,7 +24,7 @@ pub struct Large {
 struct Sample {
     demand: Amounts,
     share_of_demand: f64,
-    /// The cost of breaking a node that could hold it.
+    /// The cost of leaving an idle node unable to hold this request.
     cost: f64,
 }
 
@@ -32,8 +32,8 @@ pub fn covers(room: Amounts, demand: Amounts) -> bool {
     room.gpu >= demand.gpu && room.cpu >= demand.cpu && room.memory >= demand.memory
 }
 
-impl Large {
-    /// `requests` are those for GPU, each with its count.
+impl LargeRequests {
+    /// Samples the largest of the mix's GPU requests, which are given with their counts.
     pub fn of(requests: &[(Amounts, f64)], supply: &Supply) -> Self {
         let most_gpu = requests.iter().map(|(demand, _)| demand.gpu).max().unwrap_or(0);
         let mut large: Vec<_> = requests
@@ -58,23 +58,23 @@ impl Large {
             }
         }
         let mut large = Self { samples };
-        large.follow(supply);
+        large.update_costs(supply);
         large
     }
 
-    /// Works out the costs for these nodes, and says whether any has changed.
-    pub fn follow(&mut self, supply: &Supply) -> bool {
+    /// Recomputes each sample's cost from the running nodes, and returns whether any cost changed.
+    pub fn update_costs(&mut self, supply: &Supply) -> bool {
         let mut has_changed = false;
         for sample in &mut self.samples {
             let scarcity = supply.gpu().max(1) as f64 / supply.gpu_for(sample.demand).max(1) as f64;
             let scarcity = ((scarcity.log2() * SCARCITY_STEPS).round() / SCARCITY_STEPS).exp2();
-            let cost = BREAKING_A_NODE * (sample.share_of_demand * scarcity).min(1.0).powi(2);
+            let cost = IDLE_NODE_COST * (sample.share_of_demand * scarcity).min(1.0).powi(2);
             has_changed |= std::mem::replace(&mut sample.cost, cost) != cost;
         }
         has_changed
     }
 
-    /// What it costs them if the request lands on the node.
+    /// The cost to future large requests of placing this request on the node.
     #[inline(always)]
     pub fn cost(&self, request: &Request, node: Node) -> f64 {
         if !self.samples.first().is_some_and(|smallest| covers(node.capacity(), smallest.demand)) {
@@ -85,6 +85,7 @@ impl Large {
             .samples
             .iter()
             .filter(|sample| covers(before, sample.demand) && !covers(after, sample.demand));
-        LARGE_NODE + if node.used().gpu == 0 { lost.map(|sample| sample.cost).sum() } else { 0.0 }
+        LARGE_NODE_COST
+            + if node.used().gpu == 0 { lost.map(|sample| sample.cost).sum() } else { 0.0 }
     }
 }

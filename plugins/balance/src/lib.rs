@@ -18,7 +18,7 @@ use tracker::Tracker;
 
 /// The range of the best-fit score, which decides where the waste is about the same.
 const PACKING: f64 = 10.0;
-/// The cost of a thousandth of the scarcest model.
+/// The cost of using a thousandth of a device of a GPU model that has the highest price.
 const SCARCITY: f64 = 0.45;
 
 /// Strands the least GPU: it keeps slivers usable, CPU and memory beside the GPUs that need them,
@@ -32,12 +32,14 @@ struct Balance {
 }
 
 impl Balance {
-    /// For a share: the device that leaves the least waste, and that waste.
+    /// For a fractional GPU request, returns the device that leaves the least waste, and that
+    /// waste.
     #[inline(always)]
     fn best_device(&self, room: Room, request: &Request, node: Node) -> Option<(u32, f64)> {
         let (mut best, mut last) = (None::<(u32, f64)>, -1);
         for (device, &free) in (0..).zip(node.device_free()) {
-            // Idle devices come in runs, and one stands for all.
+            // Skip a device with as much free as the previous candidate, as idle devices often
+            // have.
             if free >= request.per_device() && std::mem::replace(&mut last, free) != free {
                 let waste = self.tracker.demand.waste_after(room, request, free);
                 if best.is_none_or(|(_, least)| waste < least) {

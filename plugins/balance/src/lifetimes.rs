@@ -5,9 +5,9 @@
 
 use berth_plugin_api::prelude::*;
 
-/// Nearly all finished work took less than its mean and so many standard deviations. It is just
-/// over the square root of 5, which is what leaves no work long-lived while a new cluster fills with
-/// jobs that are as likely to end at any age.
+/// Work is long-lived past the mean duration of finished work plus this many standard deviations.
+/// The value is just over the square root of 5, so that no work counts as long-lived while a new
+/// cluster fills with jobs that are equally likely to end at any age.
 const DEVIATIONS: f64 = 2.3;
 /// Finished work counts in full once its GPU time is this share of that of the running work.
 const ENOUGH_FINISHED: f64 = 0.25;
@@ -20,7 +20,7 @@ pub struct Lifetimes {
     /// The GPU in use, by when it was placed. An entry covers the time up to the next one.
     cohorts: Vec<(i64, i64)>,
     used: i64,
-    /// The sum of GPU times start. It is an integer, so that a release undoes a placement exactly.
+    /// The sum of GPU × start time. It is an integer, so that a release undoes a placement exactly.
     starts: i128,
     /// The GPU time of finished work, and the same multiplied by its duration and by the square.
     /// Weighing by GPU time keeps a flood of tiny jobs from hiding the ones that fill the cluster.
@@ -44,7 +44,7 @@ impl Lifetimes {
         }
     }
 
-    /// Takes work out, whatever the reason. That alone says nothing of how long work lasts.
+    /// Removes work that has left for any reason. Only `record_finish` learns a duration from it.
     pub fn remove(&mut self, gpu: i64, since: Time) {
         if gpu == 0 {
             return;
@@ -52,7 +52,8 @@ impl Lifetimes {
         self.count(-gpu, since);
         if let Some(index) = self.first_cohort_after(since).checked_sub(1) {
             self.cohorts[index].1 -= gpu;
-            // Bookings that keep being withdrawn cause no review, and must not pile up.
+            // Withdrawn bookings trigger no merge of cohorts, so drop an empty one here to bound
+            // the list.
             if self.cohorts[index] == (since.micros(), 0) {
                 self.cohorts.remove(index);
             }
@@ -72,7 +73,8 @@ impl Lifetimes {
         }
     }
 
-    /// From 0 to 1, or none if no GPU is in use. Until work finishes, all of it counts.
+    /// The long-lived share of the GPU in use, or `None` if none is in use. Until some work
+    /// finishes, all work counts as long-lived.
     pub fn long_lived_share(&mut self, now: Time) -> Option<f64> {
         self.merge_cohorts(now.micros());
         let latest_start = now.micros().saturating_sub(self.long_lived_age(now) as i64);
@@ -88,7 +90,8 @@ impl Lifetimes {
         }
         let mean = durations / gpu_time;
         let deviation = (squares / gpu_time - mean * mean).max(0.0).sqrt();
-        // A few jobs that end late say little about all those that go on.
+        // Discount the estimate while little work has finished, compared with what is still
+        // running.
         let trust = (gpu_time / (ENOUGH_FINISHED * self.running_gpu_time(now))).min(1.0);
         // A cohort counts from its start, so its work can look older by that much.
         trust * (mean + DEVIATIONS * deviation) * (1.0 + 1.0 / AGE_PRECISION as f64)

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-/// A price moves in steps, since each move costs the kept scores of all nodes of that model.
+/// A price moves in steps, since each move invalidates the cached scores of that model's nodes.
 const STEP: f64 = 1.0 / 32.0;
 
 /// Each set of models that requests name, with its share of all GPU demand.
 #[derive(Default)]
 pub struct ModelDemand(Vec<(Vec<u32>, f64)>);
 
-/// By model.
+/// The scarcity price of each GPU model, indexed by model id.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prices(Vec<f64>);
 
 impl ModelDemand {
-    /// `requests` are those for GPU: the models that each accepts, and all that it asks of them.
+    /// `requests` gives, for each GPU shape, the models that it accepts and its total GPU demand.
     pub fn of<'a>(requests: impl Iterator<Item = (&'a [u32], f64)>) -> Self {
         let mut demands: BTreeMap<&[u32], f64> = BTreeMap::new();
         for (models, gpu) in requests {
@@ -29,7 +29,8 @@ impl ModelDemand {
         self.0.is_empty()
     }
 
-    /// A set's demand is what it would ask of all that is idle. Its price is that over its own supply.
+    /// Prices each model. A set of models adds to the price of each member: the idle devices that
+    /// its share of demand would claim, divided by the idle devices that the set has.
     pub fn prices(&self, idle_devices: &[i64], earlier: &Prices) -> Prices {
         let idle_of = |model: &u32| idle_devices.get(*model as usize).copied().unwrap_or(0) as f64;
         let all_idle = idle_devices.iter().sum::<i64>() as f64;
@@ -44,7 +45,8 @@ impl ModelDemand {
         for (model, price) in (0..).zip(&mut prices) {
             // A model that is only a little in demand should cost next to nothing.
             let exact = f64::min(*price * f64::sqrt(*price), 1.0);
-            // Only a whole step away, so that a price on the edge does not flicker.
+            // A price moves only once it is a whole step off, so that it does not oscillate at a
+            // boundary.
             let has_moved = (exact - earlier.of(model)).abs() >= STEP;
             *price = if has_moved { (exact / STEP).round() * STEP } else { earlier.of(model) };
         }
@@ -53,7 +55,7 @@ impl ModelDemand {
 }
 
 impl Prices {
-    /// From 0 to 1.
+    /// The price of a model, from 0 to 1.
     #[inline]
     pub fn of(&self, model: u32) -> f64 {
         self.0.get(model as usize).copied().unwrap_or(0.0)

@@ -2,9 +2,9 @@
 //!
 //! Packing shares into the fewest devices is a cutting-stock problem. Its dual gives each size of
 //! share a price: 0.8 costs a whole device if nothing is small enough to join it, and 0.45 may cost
-//! a half. Room is worth the dearest shares that can be packed into it. We solve a smoothed version,
-//! in which each way of filling a device has a weight that rises steeply with the sum of its prices,
-//! and scale the prices until those ways use each size as often as the workload does.
+//! a half. Room is worth the dearest shares that can be packed into it. We solve a smoothed
+//! version, in which each way of filling a device has a weight that rises steeply with the sum of
+//! its prices, and scale the prices until those ways use each size as often as the workload does.
 
 use std::collections::BTreeMap;
 
@@ -15,22 +15,23 @@ const DEVICE: usize = WHOLE_DEVICE as usize;
 const MOST_SIZES: usize = 50;
 const ROUNDS: usize = 100;
 const FINAL_STEEPNESS: f64 = 100.0;
-/// The mix is only a sample, so room keeps this part of its face value.
-const DOUBT: f64 = 0.2;
-/// Room on an opened device is worth this much less, so that such devices are filled first.
-const OPENED: f64 = 0.035;
+/// The mix is only a sample, so this part of the value of free room is simply its size.
+const FACE_VALUE_WEIGHT: f64 = 0.2;
+/// Room on a partly used device is worth this much less, so that such devices are filled first.
+const PARTLY_USED_DISCOUNT: f64 = 0.035;
 
-/// In thousandths of a device. The default takes everything at face value.
+/// The value of shares and of free room, in thousandths of a device. By default, each is worth its
+/// size.
 #[derive(Default)]
-pub struct Worth {
-    /// By size, rounded up as it was for solving.
+pub struct ShareValues {
+    /// The price of each size of share. Sizes are rounded up as they were for solving.
     prices: BTreeMap<usize, f64>,
-    /// By room, in steps of `unit`.
+    /// The value of each amount of free room, in steps of `unit`.
     rooms: Vec<f64>,
     unit: usize,
 }
 
-impl Worth {
+impl ShareValues {
     /// `counts` holds how many requests ask for each share.
     pub fn of(counts: &BTreeMap<usize, f64>) -> Self {
         let coarsened = [1, 10, 20].into_iter().map(|step: usize| {
@@ -56,7 +57,7 @@ impl Worth {
             rooms[room] =
                 fitting.map(|((size, _), price)| price + rooms[room - size]).fold(0.0, f64::max);
         }
-        // So that a whole device is worth exactly itself.
+        // Scale the values so that a whole device is worth exactly one device.
         let scale = DEVICE as f64 / rooms[DEVICE / unit].max(f64::MIN_POSITIVE.sqrt());
         let prices = sizes.into_keys().zip(prices.into_iter().map(|price| price * scale)).collect();
         Self { prices, rooms: rooms.into_iter().map(|worth| worth * scale).collect(), unit }
@@ -72,8 +73,9 @@ impl Worth {
         if free == WHOLE_DEVICE || self.rooms.is_empty() {
             return free as f64;
         }
-        ((1.0 - DOUBT) * self.rooms[free as usize / self.unit] + DOUBT * free as f64)
-            * (1.0 - OPENED)
+        ((1.0 - FACE_VALUE_WEIGHT) * self.rooms[free as usize / self.unit]
+            + FACE_VALUE_WEIGHT * free as f64)
+            * (1.0 - PARTLY_USED_DISCOUNT)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The nodes that take work. One that is draining or has left counts for nothing.
+//! The capacity of the running nodes. Nodes that are draining or have left are not counted.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use berth_plugin_api::prelude::*;
 
 use crate::large::covers;
 
-/// What counts of a node. The default stands for one that is not running.
+/// What one node adds to the supply. The default stands for a node that is not running.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct NodeSupply {
     pub capacity: Amounts,

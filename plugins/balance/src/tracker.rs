@@ -4,19 +4,20 @@
 use berth_plugin_api::prelude::*;
 
 use crate::demand::Demand;
-use crate::large::{Large, covers};
+use crate::large::{LargeRequests, covers};
 use crate::lifetimes::Lifetimes;
 use crate::prices::{ModelDemand, Prices};
 use crate::supply::{NodeSupply, Supply};
 
 /// The levels are worked out again after so many placements and releases.
 const REVIEW_EVERY: i64 = 20;
-/// The long-lived share moves in steps, since each move costs every kept score.
+/// The long-lived share moves in steps, since each move invalidates every cached score.
 const STEP: f64 = 0.25;
-/// It moves only when it is this far out, so that a share on the edge does not flicker.
+/// The long-lived share moves only when it is this far off, so that it does not oscillate.
 const HYSTERESIS: f64 = 0.75 * STEP;
-/// Until this share of the GPU is in use, the lack of finishes proves nothing.
-const EVIDENCE: f64 = 0.1;
+/// Below this share of GPU in use, it is too early to conclude that work is long-lived just because
+/// none has finished.
+const NEARLY_EMPTY_SHARE: f64 = 0.1;
 
 /// The inputs of a score that move as work comes and goes.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +33,7 @@ impl Default for Levels {
     }
 }
 
-/// The kept scores that no longer hold.
+/// The cached scores that are no longer valid.
 #[derive(Debug, Default, PartialEq)]
 pub struct Stale {
     pub all: bool,
@@ -42,7 +43,7 @@ pub struct Stale {
 #[derive(Default)]
 pub struct Tracker {
     pub demand: Demand,
-    pub large: Large,
+    pub large: LargeRequests,
     /// The mix's requests for GPU, each with its count.
     requests: Vec<(Amounts, f64)>,
     largest: Amounts,
@@ -52,18 +53,19 @@ pub struct Tracker {
     levels: Levels,
     /// Placements and releases since the mix or a node changed. A withdrawal counts backwards.
     changes: i64,
-    /// The levels before each move that a withdrawal could take back, by `changes` at that move.
-    /// Each stands for a placement that is still there, which bounds the list.
+    /// The levels before each change that a withdrawal could undo, with the value of `changes` at
+    /// the time. Each entry belongs to a placement that still exists, which bounds the list.
     undo: Vec<(i64, Levels)>,
     stale: Option<Stale>,
 }
 
 impl Tracker {
-    /// How much the expected waste counts, from 0 to 1. Where work leaves, no stranding lasts, and
-    /// nothing frees whole nodes sooner than tight packing.
+    /// The weight of expected waste in a score, from 0 to 1. With short-lived work, stranding does
+    /// not last, and tight packing frees whole nodes soonest.
     #[inline]
     pub fn waste_weight(&self) -> f64 {
-        // While it is too early to tell, only slivers are worth the risk.
+        // While the cluster is nearly empty, lifetimes are unknown, so waste counts only if the
+        // workload has fractional GPU requests, which leave slivers.
         let is_too_early = self.levels.is_nearly_empty && !self.demand.has_shares;
         if is_too_early { 0.0 } else { self.levels.long_lived }
     }
@@ -103,7 +105,7 @@ impl Tracker {
             self.stale.get_or_insert_default().all = true;
         }
         if has_supply_changed {
-            if self.large.follow(&self.supply) && self.waste_weight() > 0.0 {
+            if self.large.update_costs(&self.supply) && self.waste_weight() > 0.0 {
                 self.stale.get_or_insert_default().all = true;
             }
             // Prices start afresh, or their hysteresis would remember a node that has left.
@@ -135,13 +137,15 @@ impl Tracker {
     }
 
     fn learn_requests(&mut self) {
-        // There is nothing to keep for a request that no node could hold.
+        // No room needs to be kept for a request that no node could hold.
         let can_run = |(demand, _): &(Amounts, f64)| covers(self.largest, *demand);
         let requests: Vec<_> = self.requests.iter().copied().filter(can_run).collect();
-        (self.demand, self.large) = (Demand::of(&requests), Large::of(&requests, &self.supply));
+        (self.demand, self.large) =
+            (Demand::of(&requests), LargeRequests::of(&requests, &self.supply));
     }
 
-    /// Returns the earlier levels, if they have moved.
+    /// Counts a placement or release, and reviews the levels when due. Returns the earlier levels
+    /// if they changed.
     fn count_change(&mut self, now: Time) -> Option<Levels> {
         self.changes += 1;
         if self.changes % REVIEW_EVERY != 0 {
@@ -161,16 +165,16 @@ impl Tracker {
         let Levels { long_lived, is_nearly_empty, .. } = self.levels;
         let share = self.lifetimes.long_lived_share(now);
         let moved = share.filter(|share| (share - long_lived).abs() >= HYSTERESIS);
-        let evidence = if is_nearly_empty { EVIDENCE } else { EVIDENCE / 2.0 };
+        let threshold = if is_nearly_empty { NEARLY_EMPTY_SHARE } else { NEARLY_EMPTY_SHARE / 2.0 };
         let levels = Levels {
             long_lived: moved.map_or(long_lived, |share| (share / STEP).round() * STEP),
-            is_nearly_empty: self.lifetimes.used() as f64 <= evidence * self.supply.gpu() as f64,
+            is_nearly_empty: self.lifetimes.used() as f64 <= threshold * self.supply.gpu() as f64,
             prices: self.model_demand.prices(self.supply.idle_devices(), &prices),
         };
         (levels != self.levels).then(|| self.set_levels(levels))
     }
 
-    /// Returns the earlier levels.
+    /// Sets the levels, marks the affected scores as stale, and returns the earlier levels.
     fn set_levels(&mut self, levels: Levels) -> Levels {
         let weight = self.waste_weight();
         let earlier = std::mem::replace(&mut self.levels, levels);
@@ -256,7 +260,7 @@ mod tests {
             let mut without = tracker(&nodes());
             assert_alike(&after_loss, &without);
 
-            // Live, its labels and capacity are cleared later.
+            // In a live cluster, a lost node's labels and capacity are cleared by a later event.
             [&mut after_loss, &mut without].into_iter().for_each(|one| place(one, 7, at(1)));
             after_loss.take_stale();
             after_loss.node_changed(60, NodeSupply::default(), amounts(8), at(2));

@@ -10,7 +10,7 @@ const TYPICAL_SHARE: f64 = 0.95;
 /// Bounds the tables, for a workload in which hardly two requests are alike.
 const MOST_SHAPES: usize = 512;
 
-/// Memory is no part of the paper's shape.
+/// A request's shape as the FGD paper defines it, which leaves out memory.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Shape {
     cpu: i64,
@@ -79,8 +79,9 @@ impl Typical {
 
 /// For one GPU model: the share of typical requests that fit in so much CPU and GPU.
 ///
-/// A level is the number of distinct demands that an amount meets. The table has a row for each level
-/// of CPU, with a column for each level of one device's room, and then for each of idle devices.
+/// A level is the number of distinct demands that an amount meets. The table has a row for each
+/// level of CPU, with a column for each level of one device's room, and then for each of idle
+/// devices.
 pub struct Coverage {
     cpus: Vec<i64>,
     /// The level of each amount that a device can have free.
@@ -95,7 +96,7 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 impl Coverage {
-    /// Of shapes, as CPU, GPU and weight.
+    /// Builds the table from shapes, each given as CPU, GPU and weight.
     fn of(shapes: &[(i64, i64, f64)]) -> Self {
         let gpus = || shapes.iter().map(|(_, gpu, _)| *gpu);
         let shares = distinct(gpus().filter(|gpu| *gpu <= WHOLE_DEVICE));

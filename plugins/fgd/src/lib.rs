@@ -26,13 +26,13 @@ impl<'a> Usable<'a> {
         Self { single, several, coverage }
     }
 
-    /// By requests for one device or less.
+    /// The GPU on one device that requests for one device or less could use.
     #[inline]
     fn of_device(&self, free: i64) -> f64 {
         free as f64 * self.single[self.coverage.share_level(free)]
     }
 
-    /// By requests for several devices.
+    /// The GPU on `idle` idle devices that requests for several devices could use.
     #[inline]
     fn of_idle(&self, idle: usize) -> f64 {
         (idle as i64 * WHOLE_DEVICE) as f64 * self.several[self.coverage.count_level(idle)]
@@ -67,7 +67,7 @@ impl Fgd {
 }
 
 impl Descent<'_> {
-    /// When `each` is taken from `count` devices that have `free`.
+    /// The fall in fragmentation when `each` is taken from `count` devices that have `free` free.
     #[inline]
     fn taking(&self, each: i64, count: usize, free: i64) -> f64 {
         let idle = self.idle.saturating_sub(if free == WHOLE_DEVICE { count } else { 0 });
@@ -77,11 +77,11 @@ impl Descent<'_> {
     }
 }
 
-/// The paper's score. Its rounding is part of the method: the ties that it makes go to the earliest
-/// node, which packs.
+/// The paper's score. Its rounding is part of the method: the resulting ties go to the earliest
+/// node, which packs the cluster.
 #[inline]
 fn rounded(fall: f64) -> f64 {
-    // The slack keeps a fall of nothing at 50, where float error would leave it just below.
+    // The 1e-9 keeps a fall of zero at a score of 50, which float error could truncate to 49.
     (100.0 / (1.0 + (-fall / 1000.0).exp()) + 1e-9) as u32 as f64
 }
 

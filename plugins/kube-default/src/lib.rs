@@ -1,5 +1,5 @@
 use berth_plugin_api::prelude::*;
-use berth_weights::{Weights, settle};
+use berth_weights::{Weights, round_score};
 
 /// kube-scheduler's default resource scores: least allocated, plus balanced allocation.
 #[derive(Deserialize, JsonSchema)]
@@ -74,7 +74,7 @@ impl Policy for KubeDefault {
         };
         // The standard deviation of two shares is half their difference.
         let balance = 1.0 - cpu.zip(memory).map_or(0.0, |(cpu, memory)| (cpu - memory).abs() / 2.0);
-        Some(100.0 * settle(fit + self.balanced_weight * balance))
+        Some(100.0 * round_score(fit + self.balanced_weight * balance))
     }
 
     fn depends_on(&self) -> DependsOn {

@@ -29,7 +29,7 @@ pub struct Comparator {
 }
 
 impl Comparator {
-    /// The highest score comes first.
+    /// Scores a node so that the first in sort order gets the highest score.
     pub fn score(&self, node: Node) -> f64 {
         if self.is_descending { self.key.of(node) } else { -self.key.of(node) }
     }
@@ -107,7 +107,7 @@ pub fn parse(entry: &str) -> Result<Vec<Comparator>, String> {
     Ok(keys.iter().map(|&key| Comparator { key, is_descending }).collect())
 }
 
-/// Leaves out a key that is there already, since it could break no tie.
+/// Appends a comparator, unless its key is already in the order and so could break no tie.
 pub fn append(order: &mut Vec<Comparator>, next: Comparator) {
     if order.iter().all(|earlier| earlier.key != next.key) {
         order.push(next);

@@ -37,7 +37,7 @@ fn default_output() -> String {
     "profile.svg".into()
 }
 
-/// A prime, so that it falls in step with nothing.
+/// The frequency is prime, so that sampling does not synchronise with periodic work.
 fn default_frequency() -> u16 {
     997
 }
@@ -48,7 +48,7 @@ impl Profiler {
     }
 
     fn begin(&self, path: &Path) -> Result<ProfilerGuard<'static>> {
-        // Better now than after the run.
+        // Check the output path now, so that a mistake is not found only after the run.
         if path.exists() && !is_replaceable(path)? {
             return Err(Error::new("something other than an SVG file is there"));
         }
@@ -64,7 +64,8 @@ impl Profiler {
     }
 }
 
-/// A slip in the config must not cost the user an input.
+/// Only an XML or an empty file may be overwritten, so that a mistyped `output` cannot destroy an
+/// input.
 fn is_replaceable(path: &Path) -> Result<bool> {
     let mut start = Vec::new();
     Ok(path.is_file()
@@ -97,7 +98,7 @@ fn write_graph(sampling: ProfilerGuard, title: &str, path: &Path) -> Result<isiz
     Ok(samples.data.values().sum())
 }
 
-// Profiling is an aid, so no trouble with it fails the run.
+// Profiling is only an aid, so its errors are logged and never fail the run.
 impl Interceptor for Profiler {
     fn start(&mut self, start: &Start) -> Result {
         self.config_dir = start.config_dir().to_owned();

@@ -49,7 +49,8 @@ impl Frame {
 }
 
 fn library_at(address: *mut c_void) -> Option<String> {
-    // SAFETY: zero is a valid `Dl_info`, and the name lives as long as its library, which stays loaded.
+    // SAFETY: zero is a valid `Dl_info`, and the name lives as long as its library, which stays
+    // loaded.
     let path = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())

@@ -8,10 +8,10 @@ struct Random {
 }
 
 impl Random {
-    /// A hash, not a generator, since scoring may change no state.
+    /// Draws a number by hashing instead of from a generator, since `score` may not change state.
     #[inline]
-    fn draw(&self, request: &Request, subject: u64) -> u64 {
-        mix(mix(self.seed ^ mix(request.id())) ^ subject)
+    fn draw(&self, request: &Request, candidate: u64) -> u64 {
+        mix(mix(self.seed ^ mix(request.id())) ^ candidate)
     }
 }
 
@@ -32,13 +32,13 @@ impl Policy for Random {
 
     #[inline]
     fn score(&self, request: &Request, node: Node) -> Option<f64> {
-        // The 53 bits that a float holds exactly.
+        // Keep the 53 bits that an `f64` holds exactly.
         Some((self.draw(request, node.id().into()) >> 11) as i64 as f64)
     }
 
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {
         let mut fitting: Vec<u32> = request.devices_that_fit(node).collect();
-        // Complemented, so that device 3 does not draw what node 3 did.
+        // The index is complemented, so that device 3 does not get the same draw as node 3.
         fitting.sort_by_key(|device| self.draw(request, !u64::from(*device)));
         devices.copy_from_slice(&fitting[..devices.len()]);
         Ok(())

@@ -14,7 +14,7 @@ struct Resources {
     before_iteration: Usage,
 }
 
-/// Of the whole worker, with its plugins' threads.
+/// The resource usage of the whole worker process, including its plugins' threads.
 #[derive(Clone, Copy, Default)]
 struct Usage {
     user_micros: i64,
@@ -37,7 +37,8 @@ impl Usage {
         })
     }
 
-    /// A peak cannot be taken apart, so it stays that of the whole process.
+    /// The usage since `earlier`. A peak cannot be subtracted, so it stays that of the whole
+    /// process.
     fn since(self, earlier: Self) -> Self {
         Self {
             user_micros: self.user_micros - earlier.user_micros,

@@ -45,14 +45,14 @@ impl Weights {
                 );
             }
         }
-        settle(sum)
+        round_score(sum)
     }
 }
 
 /// Rounds a score of about 0 to 1 to 40 bits. As floats, 0.1 + 0.2 beats 0.3; after this they tie,
 /// and the tie goes to the earliest node.
 #[inline(always)]
-pub fn settle(score: f64) -> f64 {
+pub fn round_score(score: f64) -> f64 {
     (score + 6144.0) - 6144.0
 }
 

@@ -23,7 +23,7 @@ pub struct Inspect {
     json: bool,
 }
 
-/// Loads a library, and makes no instance.
+/// A worker task that loads a library to read its description, without creating an instance.
 #[derive(Serialize, Deserialize)]
 pub struct Describe(pub Extracted);
 
@@ -111,7 +111,7 @@ fn list_keys_within(schema: &Value, prefix: &str, table: &mut Table) {
     }
 }
 
-/// In TOML's words, which has no null.
+/// Names a schema's type in TOML's terms. Null is left out, since TOML has none.
 fn type_of(schema: &Value) -> String {
     let listed = |value: &Value| {
         value

@@ -51,13 +51,13 @@ enum Command {
     Prune,
 }
 
-/// What every one of these commands works with.
+/// The global options and host settings that every `berth plugin` subcommand uses.
 struct CommandContext {
     global: Global,
     host: HostConfig,
 }
 
-/// A plugin that a worker has loaded, in a store that leaves nothing behind.
+/// A plugin that a worker has loaded, from a temporary store that is removed on drop.
 struct Loaded {
     store: Store,
     extracted: Extracted,

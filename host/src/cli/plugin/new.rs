@@ -14,7 +14,7 @@ use crate::problem::Problem;
 /// The SDK is on no registry, so the binary carries it: each file's path and text.
 static SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 const HEADER: &str = include_str!("../../../../plugin-api/include/berth.h");
-/// Gives a new plugin the versions that we test with. Cargo drops the entries that it has no use for.
+/// Pins a new plugin to the dependency versions that we test with. Cargo drops unused entries.
 const LOCK_FILE: &str = include_str!("../../../../Cargo.lock");
 
 macro_rules! template {
@@ -81,7 +81,7 @@ impl New {
             .split(['-', '_'])
             .filter(|word| !word.is_empty())
             .map(|word| word[..1].to_uppercase() + &word[1..]);
-        // With the kind, so that it cannot be a name of the prelude.
+        // The kind is appended so that the type cannot clash with a name in the SDK's prelude.
         let type_name = words.collect::<String>() + by_kind("Policy", "Interceptor");
         let blanks = [
             ("{{name}}", name),
@@ -115,7 +115,7 @@ impl New {
 }
 
 fn check_name(name: &str) -> Result<(), Problem> {
-    /// Crates that a plugin's own would clash with, and the other policy of its config.
+    /// Names that would clash with another crate, or with the other policy in the generated config.
     const TAKEN: [&str; 8] =
         ["serde", "schemars", "tracing", "berth-plugin-api", "std", "core", "test", "baseline"];
     let why = if !is_plugin_name(name) || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {

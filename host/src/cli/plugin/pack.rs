@@ -34,13 +34,13 @@ pub struct Pack {
 
 #[derive(Default)]
 struct Contents {
-    /// By path in the bundle.
+    /// The contents of each file, keyed by its path in the bundle.
     files: BTreeMap<String, Vec<u8>>,
     /// By target: the path of the plugin's library, and the newest glibc that any library needs.
     libraries: BTreeMap<String, String>,
     glibc: BTreeMap<String, Vec<u32>>,
     /// The plugin library for this machine.
-    own: Option<PathBuf>,
+    native_library: Option<PathBuf>,
     sources: Vec<PathBuf>,
     bytes: usize,
 }
@@ -56,12 +56,13 @@ impl Pack {
         {
             contents.add_library(path, is_plugin).map_err(|problem| unpackable(path, problem))?;
         }
-        let own = contents.own.clone().ok_or_else(|| {
+        let native_library = contents.native_library.clone().ok_or_else(|| {
             Problem::new(format!("no library is for this machine, which is {}", this_target()))
                 .help("add one: Berth loads it to learn the plugin's name and version")
         })?;
 
-        // Only inside a bundle does the plugin find its companions.
+        // The plugin finds its `--lib` dependencies only inside a bundle, so load it from a trial
+        // one.
         let trial = bundle::write(
             bundle::UNNAMED,
             &semver::Version::new(0, 0, 0),
@@ -69,7 +70,7 @@ impl Pack {
             &contents.files,
         )
         .map_err(Problem::new)?;
-        let plugin = context.load(&Package::of(&own, trial))?.description;
+        let plugin = context.load(&Package::of(&native_library, trial))?.description;
         let libraries = contents.files.len();
         self.data.iter().try_for_each(|path| contents.add_data(path))?;
 
@@ -131,7 +132,7 @@ impl Contents {
                 .help("name a dependency with --lib"));
         }
         if is_plugin && target == this_target() {
-            self.own = Some(path.to_owned());
+            self.native_library = Some(path.to_owned());
         }
         if !self.libraries.contains_key(&target) {
             return Err(Problem::new(format!(

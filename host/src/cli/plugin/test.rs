@@ -11,7 +11,8 @@ use crate::logging::LogLevel;
 use crate::plugin::Kind;
 use crate::problem::printable;
 
-/// One flaw tends to fail every check, and a hang costs ten seconds in each.
+/// The suite stops after this many failures: one flaw tends to fail every check, and a hang costs
+/// ten seconds in each.
 const MOST_FAILURES: usize = 3;
 
 #[derive(Args)]
@@ -39,7 +40,7 @@ impl Test {
         let supervisor = context.global.supervisor(&context.host, &loaded.store);
         let supervisor =
             if self.check.is_none() { supervisor.quietly(LogLevel::Error) } else { supervisor };
-        let subject = PluginUnderTest::new(
+        let plugin_under_test = PluginUnderTest::new(
             supervisor,
             &loaded.extracted,
             &loaded.description,
@@ -60,7 +61,7 @@ impl Test {
         for check in
             CHECKS.iter().filter(|check| self.check.as_ref().is_none_or(|only| only == check.name))
         {
-            match (check.run)(&subject) {
+            match (check.run)(&plugin_under_test) {
                 Ok(remark) => print(format_args!("  ok    {:<15} {remark}\n", check.name))?,
                 Err(Failure::Interrupted) => return Err(Failure::Interrupted),
                 Err(failure) => {

@@ -14,7 +14,7 @@ use super::{UnpackError, is_plugin_name};
 use crate::plugin::binary::{Binary, this_target};
 use crate::problem::Problem;
 
-/// The name in a manifest whose plugin has yet to be asked.
+/// The placeholder name in the trial bundle that `pack` loads to learn the plugin's real name.
 pub const UNNAMED: &str = "_";
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.toml";
@@ -22,7 +22,7 @@ const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 10_000;
 const MAX_UNPACKED_MIB: u64 = 1024;
 const MAX_PATH_BYTES: usize = 512;
-/// Above what tar puts before a file: its header, a long name, and padding.
+/// An upper bound on what tar adds for each file: its header, a long name, and padding.
 const MAX_OVERHEAD_BYTES: u64 = 8192;
 const REPACK: &str = "get it again from its author, or make it with `berth plugin pack`";
 
@@ -48,7 +48,7 @@ pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(&[0x1f, 0x8b])
 }
 
-/// The same files always give the same bytes: no time, owner or order of theirs gets in.
+/// Builds a bundle reproducibly: file times, owners and input order do not affect the bytes.
 pub fn write(
     name: &str,
     version: &semver::Version,
@@ -111,7 +111,7 @@ pub fn unpack(bytes: &[u8], entry: &mut Entry) -> Result<Unpacked, UnpackError> 
         .filter(|(path, record)| is_needed(path) && !entry.holds(Path::new(path), &record.sha256));
     let lacking: foldhash::HashSet<&str> = lacking.map(|(path, _)| &**path).collect();
 
-    // A whole entry came from these very bytes, which were verified then.
+    // If no file is missing, the entry was extracted from these same bytes and verified then.
     if !lacking.is_empty() {
         manifest.for_each_file(bytes, |path, content| {
             if !lacking.contains(path) {
@@ -166,7 +166,7 @@ fn read_manifest(bytes: &[u8]) -> Result<Manifest, Problem> {
         refusal(format_args!("its manifest is invalid: {}", error.message()))
     };
     let table: toml::Table = text.parse().map_err(invalid)?;
-    // Before the rest, which another format may spell differently.
+    // Check the format first, since another format may have different keys.
     if let Some(format) = table
         .get("format")
         .and_then(toml::Value::as_integer)
@@ -244,7 +244,7 @@ impl Manifest {
                 ))
                 .into());
             }
-            let mut content = Watched { file, error: None };
+            let mut content = ErrorRecordingReader { file, error: None };
             let hash = consume(&path, &mut content);
             content.error.map_or(Ok(()), |error| Err(damaged(error)))?;
             if hash? != record.sha256 {
@@ -260,13 +260,13 @@ impl Manifest {
     }
 }
 
-/// Keeps an error of reading, which is the bundle's, apart from one of writing, which is the disk's.
-struct Watched<R> {
+/// Records a read error, so that a damaged bundle is not mistaken for a failure to write to disk.
+struct ErrorRecordingReader<R> {
     file: R,
     error: Option<io::Error>,
 }
 
-impl<R: Read> Read for Watched<R> {
+impl<R: Read> Read for ErrorRecordingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read(buffer).map_err(|error| self.error.insert(error).kind().into())
     }

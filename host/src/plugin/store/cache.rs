@@ -1,8 +1,8 @@
 //! Extracted copies, each under the hash of the file that it came from.
 //!
 //! A file appears only by rename, and is never written again: overwriting a loaded library crashes
-//! its process. Two locks say what may be removed. Writers share the lock of `staging`, and users of
-//! an entry share the lock of its directory. Cleaning needs the same lock alone.
+//! its process. Two locks guard removal. Writers hold a shared lock on `staging`, and users of an
+//! entry hold one on its directory. Cleaning either needs its lock exclusively.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
@@ -24,10 +24,10 @@ impl Cache {
         let cache = Self { entries: root.join("cache"), staging: root.join("staging") };
         create_private(&cache.entries)?;
         create_private(&cache.staging)?;
-        // With no writer at work, whatever is staged was left by one that was killed.
+        // If no writer holds the lock, any staged file was left by a process that was killed.
         let lock = File::open(&cache.staging)?;
         if lock.try_lock().is_ok() {
-            fs::read_dir(&cache.staging)?.try_for_each(|debris| remove(&debris?.path()))?;
+            fs::read_dir(&cache.staging)?.try_for_each(|leftover| remove(&leftover?.path()))?;
         }
         Ok(cache)
     }
@@ -57,7 +57,8 @@ impl Cache {
         Ok((NamedTempFile::new_in(&self.staging)?, lock))
     }
 
-    /// Removes each entry that nobody has a lease on. It waits for those who are about to take one.
+    /// Removes each entry that has no lease. It first waits for writers, which are about to take
+    /// one.
     pub fn prune(&self) -> io::Result<Pruned> {
         let no_writers = File::open(&self.staging)?;
         no_writers.lock()?;
@@ -104,7 +105,7 @@ impl Entry<'_> {
         holds
     }
 
-    /// Writes a file aside, and returns the hash of what was written.
+    /// Writes a file to the staging directory, and returns the hash of what was written.
     pub fn stage(&mut self, name: &Path, content: &mut dyn Read) -> io::Result<String> {
         let mut file = NamedTempFile::new_in(&self.cache.staging)?;
         let sha256 = copy_hashing(content, &mut file)?;
@@ -113,7 +114,8 @@ impl Entry<'_> {
         Ok(sha256)
     }
 
-    /// Moves the staged files in. There is no sync, since every start verifies them.
+    /// Renames the staged files into the entry. No fsync is needed, since every start verifies
+    /// them.
     pub fn publish(self) -> io::Result<Lease> {
         if fs::symlink_metadata(&self.path).is_ok_and(|metadata| !metadata.is_dir()) {
             remove(&self.path)?;

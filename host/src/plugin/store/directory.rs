@@ -1,4 +1,4 @@
-//! Whether a directory is fit to load code from. An error is the reason, with the path in it.
+//! Checks that a directory is safe to load code from. Each error gives the path and the reason.
 
 use std::env::consts::OS;
 use std::fmt::Display;
@@ -19,14 +19,14 @@ pub fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-fn lasting_parent(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
+fn persistent_parent(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
     let parent = plugin_dir.map(Path::to_owned).or_else(dirs::data_dir);
     parent.ok_or_else(|| "there is no applications directory, since there is no home".into())
 }
 
 /// Berth's own directory inside `plugin_dir` or the OS's applications directory, made if need be.
-pub fn lasting(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
-    let root = real_parent(&lasting_parent(plugin_dir)?, plugin_dir.is_some())?.join("berth");
+pub fn persistent_root(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
+    let root = real_parent(&persistent_parent(plugin_dir)?, plugin_dir.is_some())?.join("berth");
     if fs::symlink_metadata(&root).is_err() {
         create_private(&root).map_err(|error| cause(&root, error))?;
     }
@@ -35,9 +35,9 @@ pub fn lasting(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
     Ok(root)
 }
 
-/// The same directory, for reading only: it may be absent, read-only or noexec.
-pub fn trusted(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
-    let parent = lasting_parent(plugin_dir)?;
+/// The path of `persistent_root`, checked only for reading: it may be absent, read-only or noexec.
+pub fn persistent_root_for_reading(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
+    let parent = persistent_parent(plugin_dir)?;
     if fs::symlink_metadata(parent.join("berth")).is_ok() {
         let is_named = plugin_dir.is_some();
         check_store(&real_parent(&parent, is_named)?.join("berth"), is_named)?;
@@ -45,8 +45,8 @@ pub fn trusted(plugin_dir: Option<&Path>) -> Result<PathBuf, String> {
     Ok(parent.join("berth"))
 }
 
-/// Makes `parent` if need be, and resolves its links. Unless the operator named it, nobody else may
-/// be able to swap what is inside it.
+/// Creates `parent` if needed, and resolves its links. Unless the operator configured the path, it
+/// is refused if another user could replace its contents.
 pub fn real_parent(parent: &Path, is_named: bool) -> Result<PathBuf, String> {
     let real =
         create_private(parent).and_then(|()| parent.canonicalize()).map_err(|error| match error
@@ -89,8 +89,8 @@ pub fn check_ours(path: &Path) -> Result<Metadata, String> {
     }
 }
 
-/// Checks that the store is ours alone. A pod's `fsGroup` opens a whole volume to its group at each
-/// mount, so a store in a directory that the operator named is closed again, not refused.
+/// Checks that only we can access the store. A pod's `fsGroup` grants group access to a whole
+/// volume at each mount, so in a configured directory that access is removed instead of refused.
 fn check_store(root: &Path, is_named: bool) -> Result<(), String> {
     let mode = check_ours(root)?.mode() & 0o777;
     match (mode & 0o070 != 0, mode & 0o007 != 0) {

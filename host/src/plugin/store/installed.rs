@@ -1,6 +1,6 @@
-//! Installed plugins: the user's data. Each is the very file that was installed, at
-//! `installed/NAME@VERSION`. It is loaded through the cache like any other, so removing it breaks
-//! no running host.
+//! Installed plugins, which are user data and are never pruned. Each is an exact copy of the
+//! installed file, at `installed/NAME@VERSION`. It is loaded through the cache like any other
+//! plugin, so removing it breaks no running host.
 
 use std::fs;
 use std::io::{self, Write};
@@ -20,19 +20,22 @@ pub struct Installed {
     pub path: PathBuf,
 }
 
-/// The lasting store, as the commands that manage it see it. It never falls back.
+/// The persistent store, for the commands that manage it. Unlike `Store`, it never falls back to a
+/// temporary directory.
 pub struct InstalledPlugins {
     root: PathBuf,
 }
 
 impl InstalledPlugins {
-    /// Makes nothing. A store that is not there is empty.
+    /// Opens the store without creating it. A missing store counts as empty.
     pub fn for_reading(plugin_dir: Option<&Path>) -> Result<Self, Problem> {
-        directory::trusted(plugin_dir).map(|root| Self { root }).map_err(Problem::new)
+        directory::persistent_root_for_reading(plugin_dir)
+            .map(|root| Self { root })
+            .map_err(Problem::new)
     }
 
     pub fn for_writing(plugin_dir: Option<&Path>) -> Result<Self> {
-        directory::lasting(plugin_dir).map(|root| Self { root }).doing("change the store")
+        directory::persistent_root(plugin_dir).map(|root| Self { root }).doing("change the store")
     }
 
     pub fn root(&self) -> &Path {
@@ -43,7 +46,7 @@ impl InstalledPlugins {
         self.root.join("installed")
     }
 
-    /// By name, then from the oldest version.
+    /// Lists the installed plugins by name, and then by ascending version.
     pub fn list(&self) -> Vec<Installed> {
         let files = fs::read_dir(self.directory()).into_iter().flatten().flatten();
         let mut plugins: Vec<_> = files
@@ -61,7 +64,7 @@ impl InstalledPlugins {
         plugins
     }
 
-    /// Each version of a name, or the one that is given. The newest release comes last.
+    /// The installed versions of `name`, or only `version` if given. The newest release comes last.
     pub fn matching(&self, name: &str, version: Option<&str>) -> Result<Vec<Installed>, Problem> {
         let (mut named, others): (Vec<_>, Vec<_>) =
             self.list().into_iter().partition(|plugin| plugin.name == name);
@@ -118,7 +121,8 @@ impl InstalledPlugins {
         }
     }
 
-    /// Removes the extracted copies that no running command uses, and what killed ones left.
+    /// Removes the extracted copies that no running command uses, and the temporary files of killed
+    /// commands.
     pub fn prune(&self) -> Result<Pruned> {
         temporary::sweep(&self.root);
         temporary::sweep(&std::env::temp_dir());

@@ -33,7 +33,7 @@ pub struct Extracted {
     /// The file that it was read from, unless it is bundled.
     #[serde(with = "crate::os_path::optional")]
     pub file: Option<PathBuf>,
-    /// Of that file.
+    /// The hash of the library or bundle file.
     pub sha256: String,
     #[serde(with = "crate::os_path")]
     pub library: PathBuf,
@@ -42,7 +42,8 @@ pub struct Extracted {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct BundleFacts {
-    /// `NAME@VERSION`, as its manifest has them. `pack` loads a bundle to learn these.
+    /// The `NAME@VERSION` that the manifest claims. It is absent in the trial bundle that `pack`
+    /// loads to learn them.
     pub claims: Option<String>,
     pub targets: Vec<String>,
     #[serde(with = "crate::os_path")]
@@ -85,14 +86,14 @@ pub struct Store {
     leases: Vec<Lease>,
     /// The libraries that bundles ship beside their plugins: by file name, the hash and the source.
     companions: HashMap<String, (String, String)>,
-    /// With why the applications directory is not used.
+    /// The temporary directory, if one is in use, and why the persistent store is not.
     temporary: Option<(Temporary, String)>,
 }
 
 impl Store {
     pub fn open(host: &HostConfig) -> Result<Self> {
-        let lasting = directory::lasting(host.plugin_dir.as_deref());
-        match lasting
+        let persistent_root = directory::persistent_root(host.plugin_dir.as_deref());
+        match persistent_root
             .and_then(|root| Cache::open(&root).map_err(|error| directory::cause(&root, error)))
         {
             Ok(cache) => Ok(Self::on(host, cache, None)),
@@ -100,10 +101,11 @@ impl Store {
         }
     }
 
-    /// For trying a plugin out: it leaves nothing in the lasting store.
+    /// Opens a temporary store for trying a plugin out, which leaves nothing in the persistent
+    /// store.
     pub fn scratch(host: &HostConfig) -> Result<Self> {
         Self::temporary_in(host, None, "this command keeps nothing").or_else(|first| {
-            let root = directory::lasting(host.plugin_dir.as_deref());
+            let root = directory::persistent_root(host.plugin_dir.as_deref());
             root.and_then(|root| Self::temporary_in(host, Some(&root), &first))
                 .map_err(|second| no_directory(&first, &second))
         })
@@ -143,14 +145,16 @@ impl Store {
         self.temporary.as_ref().map(|(temporary, _)| temporary.path())
     }
 
-    /// The inner error is the plugin's, and the outer one ours.
+    /// Extracts a package. The inner error means a bad package, and the outer one that no directory
+    /// can hold it.
     pub fn extract(&mut self, package: &Package) -> Result<Result<Extracted, Problem>> {
         let why = match self.unpack(package) {
             Ok(extracted) => return Ok(Ok(extracted)),
             Err(UnpackError::Package(problem)) => {
                 return Ok(Err(refusal(&package.source, problem)));
             }
-            // A directory can pass every check and still fail us, as a full disk does.
+            // A directory can pass every check and still fail on write, for example when the disk
+            // is full.
             Err(UnpackError::Disk(error)) => directory::cause(self.cache.path(), error),
         };
         if let Some((_, first)) = &self.temporary {
@@ -197,7 +201,8 @@ impl Store {
             data_dir: lease.path().join("data"),
         });
         libraries.push(library.clone());
-        // The bundled plugins are in Rust, and every start would read them once more.
+        // Bundled plugins are in Rust and have no C++ unique symbols, so skip reading them again at
+        // every start.
         let separated = match package.bytes {
             Cow::Borrowed(_) => None,
             Cow::Owned(_) => unique::separate(&self.cache, lease.path(), &libraries)?,

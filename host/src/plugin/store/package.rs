@@ -1,5 +1,5 @@
-//! A plugin's file, found by name or path and read once. All that follows works on these bytes, so
-//! the file is free to change.
+//! A plugin's file, found by name or path and read once. Later steps use only these bytes, so a
+//! change to the file cannot affect them.
 
 use std::borrow::Cow;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
@@ -30,7 +30,7 @@ pub fn as_name(source: &str) -> Option<(&str, Option<&str>)> {
 pub struct Package {
     /// The name or path, as the user wrote it.
     pub source: String,
-    /// Absent for what is not on disk.
+    /// The file that was read. It is absent for a bundled plugin or a bundle built in memory.
     pub file: Option<PathBuf>,
     /// What to call the copy, if it is a bare library.
     pub file_name: String,
@@ -39,8 +39,9 @@ pub struct Package {
 }
 
 impl Package {
-    /// A path starts at `base`. A name without a version is the installed one whose hash is `pin`,
-    /// or else the newest. A file with another hash than `pin` is refused.
+    /// Finds a plugin by name, or by a path relative to `base`. A name without a version means the
+    /// installed version whose hash is `pin`, or else the newest. A file that does not match `pin`
+    /// is refused.
     pub fn find(
         source: &str,
         pin: Option<&str>,
@@ -64,7 +65,7 @@ impl Package {
             .map_err(|problem| super::refusal(source, problem))
     }
 
-    /// The file or directory whose change would change what `find` finds.
+    /// The file or directory to watch for changes that would affect the result of `find`.
     pub fn depends_on(source: &str, base: &Path, plugin_dir: Option<&Path>) -> Option<PathBuf> {
         match as_name(source) {
             None => Some(resolve_path(base, Path::new(source))),
@@ -128,7 +129,7 @@ impl Package {
         Ok(Self { file: Some(path.to_owned()), ..Self::of(path, bytes) })
     }
 
-    /// Bytes that go by the name of `path`.
+    /// Makes a package from bytes in memory. `path` only gives it a name.
     pub fn of(path: &Path, bytes: Vec<u8>) -> Self {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Self {

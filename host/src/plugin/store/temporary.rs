@@ -12,7 +12,7 @@ use super::directory::{cause, check_ours, check_usable, real_parent};
 const PREFIX: &str = "berth-plugins-";
 
 pub struct Temporary {
-    // Dropped in this order, so it is removed while it is still locked.
+    // Fields drop in this order, so the directory is removed while it is still locked.
     directory: TempDir,
     _lock: File,
 }
@@ -30,7 +30,7 @@ impl Temporary {
                 .tempdir_in(&parent);
             let directory = made.map_err(|error| cause(&parent, error))?;
             let lock = File::open(directory.path()).and_then(|lock| lock.lock().map(|()| lock));
-            // Another process's sweep may have taken it in the moment before the lock.
+            // Another process's `sweep` may have removed the directory just before we locked it.
             if directory.path().exists() {
                 return Ok(Self { _lock: lock.map_err(|error| cause(&parent, error))?, directory });
             }
@@ -42,7 +42,8 @@ impl Temporary {
     }
 }
 
-/// Removes the fallback directories of ours that no process holds. What resists is left for later.
+/// Removes this user's fallback directories that no process has locked. Errors are ignored, since a
+/// later sweep tries again.
 pub fn sweep(parent: &Path) {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     for path in entries
