@@ -4,6 +4,7 @@ pub mod cli;
 mod cluster;
 mod config;
 mod conformance;
+mod constraints;
 mod engine;
 mod failure;
 mod input;
@@ -16,5 +17,8 @@ mod problem;
 mod process;
 mod replay;
 mod report;
+mod setup;
+#[cfg(test)]
+mod testing;
 mod text;
 mod units;

@@ -43,6 +43,14 @@ pub fn execute(config: &Path, global: Global) -> Result {
             &loaded_from.display().to_string(),
         ]);
     }
+    let combinations =
+        session.config.policies.iter().filter(|policy| policy.plugin.source.is_none());
+    for policy in combinations {
+        let scoring = &policy.composition.scoring;
+        let members: Vec<_> =
+            scoring.members().iter().map(|id| session.config.policies[*id].name()).collect();
+        table.row([policy.name(), scoring.key(), &members.join(", "), ""]);
+    }
     let [nodes, requests, events] =
         [(checked.nodes, "node"), (checked.requests, "request"), (checked.events, "node event")]
             .map(|(number, noun)| counted(number as u64, noun));

@@ -43,12 +43,13 @@ impl Compare {
         let config = &session.config;
         let seeds: Vec<u64> =
             (0..self.seeds).map(|offset| config.seed.wrapping_add(offset)).collect();
-        let runs = (0..config.policies.len())
-            .flat_map(|policy| seeds.iter().map(move |seed| (policy, *seed)));
-        let replays = runs.map(|(policy, seed)| Replay {
-            policy: Some(policy),
+        let candidates = config.policies_where(|policy| !policy.is_filter);
+        let runs =
+            (0..candidates.len()).flat_map(|index| seeds.iter().map(move |seed| (index, *seed)));
+        let replays = runs.map(|(index, seed)| Replay {
+            policy: Some(candidates[index]),
             is_compared: true,
-            wants_charts: report.is_some() && seed == seeds[0] && policy < DRAWN_POLICIES,
+            wants_charts: report.is_some() && seed == seeds[0] && index < DRAWN_POLICIES,
             ..Replay::new(&session.setup, seed)
         });
         let mut results = global
@@ -56,9 +57,9 @@ impl Compare {
             .quietly(LogLevel::Warn)
             .run_all(replays.collect())?
             .into_iter();
-        let policies = config.policies.iter().map(|policy| {
+        let policies = candidates.iter().map(|policy| {
             let runs: Vec<_> = results.by_ref().take(seeds.len()).collect();
-            PolicyResult::of(&policy.plugin.name, runs.into_iter().collect())
+            PolicyResult::of(config.policies[*policy].name(), runs.into_iter().collect())
         });
         let comparison =
             Comparison { mode: config.workload.mode, policies: policies.collect(), seeds };

@@ -1,6 +1,7 @@
 //! Names, and the ids that stand for them. No id is ever reused.
 
 use berth_plugin_api::abi;
+use bytesize::ByteSize;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
@@ -12,7 +13,8 @@ pub const MAX_NAMED_RESOURCES: usize = 64;
 
 #[derive(Default)]
 pub struct Names {
-    names: IndexSet<Box<str>, RandomState>,
+    /// Not boxes, since moving a box would invalidate the pointers of `views`.
+    names: IndexSet<String, RandomState>,
     views: Vec<abi::Str>,
 }
 
@@ -63,6 +65,19 @@ pub struct Catalog {
     pub resources: Names,
     pub models: Names,
     pub partitions: Names,
+}
+
+impl Catalog {
+    /// An amount of a resource, exactly enough to show a near miss.
+    pub fn amount_in_words(&self, resource: usize, amount: i64) -> String {
+        let sign = if amount < 0 { "-" } else { "" };
+        match resource {
+            CPU => format!("{} cores", amount as f64 / 1000.0),
+            MEMORY => format!("{sign}{:.2}", ByteSize(amount.unsigned_abs())),
+            GPU => format!("{} GPU", amount as f64 / 1000.0),
+            _ => format!("{amount} {}", self.resources.get(resource as u32)),
+        }
+    }
 }
 
 impl Default for Catalog {

@@ -8,9 +8,10 @@ use berth_plugin_api::abi;
 /// Pairs of key and value, sorted by key.
 #[derive(Default)]
 pub struct Labels {
-    /// Every key and value, end to end.
-    text: Box<str>,
-    views: Box<[abi::Label]>,
+    /// Every key and value, end to end. Neither is a box, since moving a box would invalidate the
+    /// pointers into it.
+    text: String,
+    views: Vec<abi::Label>,
 }
 
 impl Labels {
@@ -53,7 +54,8 @@ impl Labels {
 impl<'a> FromIterator<(&'a str, &'a str)> for Labels {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
         let pairs: BTreeMap<&str, &str> = pairs.into_iter().collect();
-        let text: Box<str> = pairs.iter().flat_map(|(key, value)| [*key, *value]).collect();
+        let text =
+            pairs.iter().flat_map(|(key, value)| [*key, *value]).collect::<Vec<_>>().concat();
         let mut rest = &*text;
         let mut take = |part: &str| {
             let taken;

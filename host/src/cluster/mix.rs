@@ -48,7 +48,7 @@ impl Mix {
             .into_iter()
             .map(|(shape, count)| (shape.view(&no_labels), count))
             .unzip();
-        let pointers: Vec<_> = shapes.iter().map(|shape| abi::Ptr(shape.raw())).collect();
+        let pointers: Vec<_> = shapes.iter().map(|shape| shape.raw()).collect();
         read(&abi::Mix {
             struct_size: size_of::<abi::Mix>(),
             shapes: abi::Slice::new(&pointers),

@@ -5,12 +5,11 @@
 mod catalog;
 mod changes;
 mod devices;
-mod fit;
 mod labels;
 mod lists;
 mod mix;
 mod node;
-mod obstacle;
+mod node_list;
 mod request;
 mod view;
 
@@ -22,16 +21,17 @@ pub use berth_plugin_api::abi::{Time, WHOLE_DEVICE};
 pub use catalog::{CPU, Catalog, GPU, MAX_NAMED_RESOURCES, MEMORY, Names};
 pub use changes::{ChangeLog, Cursor, keep_unless};
 pub use devices::Devices;
-pub use fit::{Need, Nodes};
 pub use labels::Labels;
 use lists::Lists;
 pub use mix::Mix;
 pub use node::{Amounts, MAX_DEVICES, NodeAction, NodeId, NodeSpec, NodeState, Timeout};
-pub use obstacle::Obstacle;
-pub use request::{Job, Placement, PolicyId, Request, Shape, Tags};
+pub use node_list::Nodes;
+pub use request::{Job, Placement, PolicyId, Request, RequestView, Shape, Tags};
 pub use view::ClusterView;
 
 pub const SECOND: Time = 1_000_000;
+/// The open partition of a node that takes no work.
+pub const CLOSED: u32 = u32::MAX;
 
 /// How ties between nodes are broken.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,9 @@ pub enum NodeOrder {
 
 pub struct Cluster {
     pub catalog: Catalog,
+    /// Any change to a node, and only those of its capacity, model, partition or labels.
     pub changes: ChangeLog,
+    pub spec_changes: ChangeLog,
     order: NodeOrder,
     names: Names,
     /// The ids in the order of their names, and each node's position in that.
@@ -68,7 +70,7 @@ pub struct Cluster {
     gpu_room: Vec<i64>,
     model: Vec<u32>,
     partition: Vec<u32>,
-    /// The partition of a running node, and `fit::CLOSED` for any other.
+    /// The partition of a running node, and `CLOSED` for any other.
     open_partition: Vec<u32>,
     state: Vec<NodeState>,
     labels: Vec<Labels>,
@@ -82,6 +84,7 @@ impl Cluster {
         let mut cluster = Self {
             catalog,
             changes: ChangeLog::default(),
+            spec_changes: ChangeLog::default(),
             order,
             names: Names::default(),
             by_name: Vec::new(),
@@ -138,13 +141,14 @@ impl Cluster {
             self.gpu_room.push(0);
             self.model.push(0);
             self.partition.push(0);
-            self.open_partition.push(fit::CLOSED);
+            self.open_partition.push(CLOSED);
             self.state.push(NodeState::Absent);
             self.labels.push(Labels::default());
             self.label_views.push(abi::Slice::new(&[]));
             self.residents.push(Vec::new());
             self.resident_views.push(Vec::new());
             self.changes.add_node();
+            self.spec_changes.add_node();
             self.describe(node, spec);
             self.set_state(node, state);
         }
@@ -210,6 +214,7 @@ impl Cluster {
         self.partition[index] = spec.partition;
         self.label_views[index] = spec.labels.view();
         self.labels[index] = spec.labels;
+        self.spec_changes.record(node);
         self.refresh(node);
     }
 
@@ -284,11 +289,11 @@ impl Cluster {
         self.refresh(placement.node);
     }
 
-    /// Brings the columns that the fit check reads up to date, and notes the change.
+    /// Brings the columns that the constraints read up to date, and notes the change.
     fn refresh(&mut self, node: NodeId) {
         let index = node as usize;
         let running = self.state[index] == NodeState::Running;
-        self.open_partition[index] = if running { self.partition[index] } else { fit::CLOSED };
+        self.open_partition[index] = if running { self.partition[index] } else { CLOSED };
         self.gpu_room[index] = devices::room(&self.device_free[index]).min(self.free[GPU][index]);
         self.changes.record(node);
     }
@@ -336,6 +341,26 @@ impl Cluster {
 
     pub fn free(&self, node: NodeId, resource: usize) -> i64 {
         self.free[resource][node as usize]
+    }
+
+    pub fn model(&self, node: NodeId) -> u32 {
+        self.model[node as usize]
+    }
+
+    pub fn labels(&self, node: NodeId) -> &Labels {
+        &self.labels[node as usize]
+    }
+
+    /// By node: the largest demand for the resource that it has room for.
+    #[inline]
+    pub fn room(&self, resource: usize) -> &[i64] {
+        if resource == GPU { &self.gpu_room } else { &self.free[resource] }
+    }
+
+    /// By node: its partition while it is running, and else [`CLOSED`].
+    #[inline]
+    pub fn open_partitions(&self) -> &[u32] {
+        &self.open_partition
     }
 
     pub fn device_free(&self, node: NodeId) -> &[i64] {

@@ -32,7 +32,7 @@ impl Shape {
     }
 
     /// A request that shows a plugin this shape and these labels, and nothing else.
-    pub fn view<'a>(&'a self, labels: &'a Labels) -> ShapeView<'a> {
+    pub fn view<'a>(&'a self, labels: &'a Labels) -> RequestView<'a> {
         let nothing = abi::Str::new("");
         let request = abi::Request {
             struct_size: size_of::<abi::Request>(),
@@ -49,15 +49,17 @@ impl Shape {
             namespace_name: nothing,
             owner: nothing,
         };
-        ShapeView(request, PhantomData)
+        RequestView(request, PhantomData)
     }
 }
 
-pub struct ShapeView<'a>(abi::Request, PhantomData<&'a Shape>);
+/// A request in the ABI's form, all of whose pointers are valid for `'a`.
+#[repr(transparent)]
+pub struct RequestView<'a>(abi::Request, PhantomData<&'a Shape>);
 
-impl ShapeView<'_> {
-    pub fn raw(&self) -> &abi::Request {
-        &self.0
+impl RequestView<'_> {
+    pub fn raw(&self) -> abi::Ptr<abi::Request> {
+        abi::Ptr(&self.0)
     }
 }
 
@@ -90,29 +92,27 @@ pub struct Request {
 
 /// A request that has arrived, with the view that plugins get of it.
 pub struct Job {
-    view: abi::Request,
+    /// It points into `request`, so it is lent only for as long as the job is.
+    view: RequestView<'static>,
     request: Request,
-    /// Whether a summary has counted it, so that an evicted one counts once.
-    pub is_counted: Cell<bool>,
 }
 
 impl Job {
     pub fn new(request: Request) -> Rc<Self> {
-        // These point into heap blocks that `request` owns, and that do not move with it.
-        let view = abi::Request {
-            priority: request.priority,
-            id: request.id,
-            arrival: request.arrival,
-            name: abi::Str::new(&request.name),
-            queue: abi::Str::new(&request.tags.queue),
-            namespace_name: abi::Str::new(&request.tags.namespace),
-            owner: abi::Str::new(&request.tags.owner),
-            ..request.shape.view(&request.tags.labels).0
-        };
-        Rc::new(Self { view, request, is_counted: Cell::new(false) })
+        let view = RequestView(request.shape.view(&request.tags.labels).0, PhantomData);
+        let mut job = Rc::new(Self { view, request });
+        // Pointers into a box are taken only once it has made its last move.
+        let Self { view: RequestView(view, _), request } =
+            Rc::get_mut(&mut job).expect("it is new");
+        (view.priority, view.id, view.arrival) = (request.priority, request.id, request.arrival);
+        view.name = abi::Str::new(&request.name);
+        view.queue = abi::Str::new(&request.tags.queue);
+        view.namespace_name = abi::Str::new(&request.tags.namespace);
+        view.owner = abi::Str::new(&request.tags.owner);
+        job
     }
 
-    pub fn view(&self) -> &abi::Request {
+    pub fn view(&self) -> &RequestView<'_> {
         &self.view
     }
 }
@@ -130,7 +130,7 @@ pub struct Placement {
     pub job: Rc<Job>,
     pub node: NodeId,
     pub devices: Devices,
-    /// Who chose the node. Nobody did for pinned work.
+    /// The policy that chose the node. Pinned work has none.
     pub policy: Option<PolicyId>,
     /// Its position among the node's residents, while it is one.
     pub(super) slot: Cell<Option<u32>>,
@@ -146,7 +146,7 @@ impl Placement {
     ) -> Rc<Self> {
         let view = abi::Placement {
             struct_size: size_of::<abi::Placement>(),
-            request: abi::Ptr(job.view()),
+            request: job.view().raw(),
             devices: abi::Slice::new(&[]),
             node,
             since,

@@ -61,7 +61,7 @@ pub fn resolve_path(base: &Path, path: &Path) -> PathBuf {
 }
 
 /// A JSON Pointer to a value of the config, such as `/policies/pack/plugin`.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pointer(String);
 
 impl Pointer {
@@ -83,11 +83,13 @@ impl std::fmt::Display for Pointer {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Spans {
     key: Range<usize>,
     value: Range<usize>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Document {
     pub file: ConfigFile,
     spans: HashMap<Pointer, Spans>,

@@ -8,8 +8,9 @@ use super::Pointer;
 use super::section::Section;
 use crate::problem::Problem;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TableFile {
+    #[serde(with = "crate::os_path")]
     pub path: PathBuf,
     /// Where the config names it.
     pub at: Pointer,
@@ -17,7 +18,7 @@ pub struct TableFile {
 }
 
 /// One entry of `columns`: which of the user's headers holds one of our columns, in which unit.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ColumnMapping {
     pub column: String,
     pub header: Option<String>,
@@ -32,6 +33,7 @@ pub enum Mode {
     Fill,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Workload {
     pub requests: Option<TableFile>,
     pub mode: Mode,

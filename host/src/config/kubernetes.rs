@@ -2,18 +2,20 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use serde::{Deserialize, Serialize};
+
 use super::section::Section;
 use crate::cluster::{SECOND, Time};
 use crate::problem::Problem;
 use crate::units::{self, DecimalMark, Measure};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum LiveMode {
     Extender,
     Observe,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct KubernetesConfig {
     pub mode: LiveMode,
     pub scheduler_name: String,

@@ -1,30 +1,38 @@
 //! The config file. Reading it goes on past mistakes, so that all are reported at once.
 
+mod composition;
 mod document;
 mod inputs;
 mod kubernetes;
 mod plugins;
+mod policies;
+mod routing;
 mod section;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
+pub use composition::{Composition, Scoring, reachable};
 pub use document::{ConfigFile, Document, Pointer, resolve_path};
 pub use inputs::{ColumnMapping, Mode, TableFile, Workload};
 pub use kubernetes::{KubernetesConfig, LiveMode};
-pub use plugins::{InterceptorConfig, OnFailure, PluginConfig, PolicyConfig, Sorting};
+pub use plugins::{InterceptorConfig, OnFailure, PluginConfig};
+pub use policies::{PolicyConfig, Sorting};
+pub use routing::Routing;
 use section::Section;
 pub use section::unknown_key;
 
 use crate::cluster::PolicyId;
-use crate::problem::{Problem, suggest};
+use crate::problem::Problem;
 
 /// Live, this decides when no configured policy can. It is what the cluster would do without Berth.
 pub const LAST_RESORT: &str = "kube-default";
 
+/// It is parsed once, by the supervisor, and travels to each worker as it is.
+#[derive(Serialize, Deserialize)]
 pub struct Config {
     pub document: Document,
     pub seed: u64,
@@ -33,20 +41,23 @@ pub struct Config {
     pub workload: Workload,
     pub policies: Vec<PolicyConfig>,
     pub default_policy: Option<PolicyId>,
-    /// Each queue, with its policy if it names one.
-    pub queues: IndexMap<String, Option<PolicyId>>,
+    /// They hold for every request, whichever policy decides.
+    pub filters: Vec<PolicyId>,
+    pub routing: Routing,
     /// The system ones first.
     pub interceptors: Vec<InterceptorConfig>,
     pub host: HostConfig,
     pub extended_metrics: bool,
     pub kubernetes: KubernetesConfig,
-    /// Live: the instance of [`LAST_RESORT`], on which every chain of fallbacks ends.
+    /// Live: the instance of [`LAST_RESORT`], which decides when no other policy can.
     pub last_resort: Option<PolicyId>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct HostConfig {
+    #[serde(with = "crate::os_path::optional")]
     pub plugin_dir: Option<PathBuf>,
+    #[serde(with = "crate::os_path::optional")]
     pub work_dir: Option<PathBuf>,
     pub call_timeout: Duration,
 }
@@ -68,21 +79,20 @@ impl Config {
         let seed = root.get("seed").unwrap_or(0);
         let workload = inputs::workload(root.section("workload"));
         let (nodes, events) = inputs::cluster(root.section("cluster"), workload.mode);
-        let policies = plugins::policies(root.section("policies"));
-        let default_policy =
-            root.checked("default_policy", |name: String| deciding_policy(&policies, &name));
-        let queues = queues(root.section("queues"), &policies);
-        let mut host_section = root.section("host");
-        let interceptors =
-            plugins::interceptors(&mut host_section, root.sections("interceptors"), &policies);
+        let (policy_tables, mut host_section) = (root.section("policies"), root.section("host"));
+        let listed = root.sections("interceptors");
+        let interceptors = plugins::interceptors(&mut host_section, listed, &policy_tables.keys());
+        let names: Vec<_> = interceptors.iter().map(|each| each.plugin.name.clone()).collect();
+        let (policies, filters) = policies::read(&mut root, policy_tables, &names);
+        let default_policy = root
+            .checked("default_policy", |name: String| policies::find_deciding(&policies, &name));
+        let routing = Routing::read(root.section("queues"), &policies);
         let host = host(host_section);
         let extended_metrics = root.section("metrics").get("extended").unwrap_or(false);
         let kubernetes = kubernetes::kubernetes(root.section("kubernetes"));
         drop(root);
 
-        let mut deciding = (0..policies.len()).filter(|id| !policies[*id].shadow);
-        let only_policy = deciding.next().filter(|_| deciding.next().is_none());
-        let default_policy = default_policy.or(only_policy);
+        let default_policy = default_policy.or_else(|| only_policy(&policies));
         let config = Self {
             document,
             seed,
@@ -91,7 +101,8 @@ impl Config {
             workload,
             policies,
             default_policy,
-            queues,
+            filters,
+            routing,
             interceptors,
             host,
             extended_metrics,
@@ -111,40 +122,47 @@ impl Config {
             .find(|name| self.plugins().all(|plugin| plugin.name != *name))
             .unwrap_or_default();
         let id = self.policies.len();
-        self.policies.iter_mut().for_each(|policy| _ = policy.fallback.get_or_insert(id));
         let plugin = PluginConfig::implied(
             &name,
             LAST_RESORT,
             Pointer::default().child("policies").child(&name),
         );
-        self.policies.push(PolicyConfig {
-            plugin,
-            fallback: None,
-            expected_workload: None,
-            sorting: Sorting::default(),
-            shadow: false,
-        });
+        self.policies.push(PolicyConfig::of(plugin));
         self.last_resort = Some(id);
         self.default_policy.get_or_insert(id);
     }
 
     /// The problem of having nothing that decides, which only an observer can do without.
     pub fn missing_policy(&self) -> Option<Problem> {
-        self.policies.iter().all(|policy| policy.shadow).then(|| {
+        self.policies.iter().all(|policy| !policy.decides()).then(|| {
             let problem = Problem::new("there is no policy that decides")
                 .help("add a table such as [policies.pack] with plugin = \"best-fit\"");
             self.document.at_key(&Pointer::default().child("policies"), problem)
         })
     }
 
-    /// Any configured policy, for a command that puts it in charge.
+    /// Any policy but a filter, for a command that puts it in charge.
     pub fn policy_named(&self, name: &str) -> Result<PolicyId, Problem> {
-        find_policy(self.policies.iter().map(|policy| &*policy.plugin.name), name)
+        let id = policies::find(self.policies.iter().map(PolicyConfig::name), name)?;
+        match self.policies[id].is_filter {
+            true => policies::check_decides(&self.policies[id]).map(|()| id),
+            false => Ok(id),
+        }
     }
 
-    /// The policy that a request names for itself.
+    /// The policy that a row of a table names for itself.
     pub fn policy_for_request(&self, name: &str) -> Result<PolicyId, Problem> {
-        deciding_policy(&self.policies, name)
+        policies::find_deciding(&self.policies, name)
+    }
+
+    /// The ids of the policies for which `is_wanted` holds.
+    pub fn policies_where(&self, is_wanted: impl Fn(&PolicyConfig) -> bool) -> Vec<PolicyId> {
+        (0..self.policies.len()).filter(|id| is_wanted(&self.policies[*id])).collect()
+    }
+
+    /// Whether some pods must wait rather than be placed without one of the policies.
+    pub fn has_required_policies(&self) -> bool {
+        self.policies.iter().any(PolicyConfig::is_required)
     }
 
     /// What `berth serve` lacks. An observer needs no policy.
@@ -159,7 +177,7 @@ impl Config {
     /// the cause.
     pub fn missing_default(&self) -> Option<Problem> {
         let is_stated = self.document.has(&Pointer::default().child("default_policy"));
-        let example = self.policies.iter().find(|policy| !policy.shadow)?;
+        let example = self.policies.iter().find(|policy| policy.decides())?;
         (self.default_policy.is_none() && !is_stated).then(|| {
             Problem::new("`default_policy` is needed, unless exactly one policy decides")
                 .help(format!(
@@ -188,33 +206,18 @@ impl Config {
     }
 }
 
-fn find_policy<'a>(
-    names: impl Iterator<Item = &'a str> + Clone,
-    name: &str,
-) -> Result<PolicyId, Problem> {
-    let found = names.clone().position(|known| known == name);
-    found.ok_or_else(|| {
-        Problem::new(format!("there is no policy `{name}`"))
-            .help(format!("{}; each policy is a [policies.NAME] table", suggest(name, names)))
-    })
-}
-
-fn deciding_policy(policies: &[PolicyConfig], name: &str) -> Result<PolicyId, Problem> {
-    let id = find_policy(policies.iter().map(|policy| &*policy.plugin.name), name)?;
-    match policies[id].shadow {
-        true => Err(Problem::new(format!("policy `{name}` is a shadow, and decides nothing"))),
-        false => Ok(id),
-    }
-}
-
-fn queues(mut section: Section, policies: &[PolicyConfig]) -> IndexMap<String, Option<PolicyId>> {
-    let named = section.keys().into_iter().map(|name| {
-        let policy = section
-            .section(&name)
-            .checked("policy", |name: String| deciding_policy(policies, &name));
-        (name, policy)
-    });
-    named.collect()
+/// The one policy that decides and is no member of another that does, if there is just one.
+fn only_policy(policies: &[PolicyConfig]) -> Option<PolicyId> {
+    let is_member = |id: &PolicyId| {
+        let mut others = policies.iter().filter(|other| !other.shadow);
+        others.any(|other| other.composition.scoring.members().contains(id))
+    };
+    let is_filters_fallback = |id: &PolicyId| {
+        policies.iter().any(|other| other.is_filter && other.composition.fallback == Some(*id))
+    };
+    let mut candidates = (0..policies.len())
+        .filter(|id| policies[*id].decides() && !is_member(id) && !is_filters_fallback(id));
+    candidates.next().filter(|_| candidates.next().is_none())
 }
 
 fn host(mut section: Section) -> HostConfig {

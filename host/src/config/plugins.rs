@@ -1,13 +1,10 @@
-//! `[policies.NAME]` and `[[interceptors]]`.
+//! What every instance of a plugin has, and `[[interceptors]]`.
 
-use std::path::PathBuf;
-
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::section::Section;
-use super::{Document, Pointer, deciding_policy};
-use crate::cluster::{PolicyId, Time};
-use crate::failure::Culprit;
+use super::{Document, Pointer};
 use crate::problem::Problem;
 
 /// The most policies, and the most interceptors, in one config.
@@ -15,12 +12,12 @@ const MAX_INSTANCES: usize = 100;
 const SYSTEM_INTERCEPTORS: [&str; 2] = ["timer", "resources"];
 
 /// One instance of a plugin.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PluginConfig {
     pub name: String,
     /// Its table in the config.
     pub at: Pointer,
-    /// A name or a path, as written. Absent after a mistake.
+    /// A name or a path, as written. Absent after a mistake, and for a policy that combines others.
     pub source: Option<String>,
     pub sha256: Option<String>,
     /// Its namespace: all that the instance gets to see.
@@ -41,91 +38,27 @@ impl PluginConfig {
     }
 }
 
-pub struct PolicyConfig {
-    pub plugin: PluginConfig,
-    pub fallback: Option<PolicyId>,
-    pub expected_workload: Option<PathBuf>,
-    pub sorting: Sorting,
-    pub shadow: bool,
-}
-
-impl PolicyConfig {
-    pub fn culprit(&self) -> Culprit {
-        let (instance, plugin) = (self.plugin.name.clone(), self.plugin.source.clone());
-        Culprit { kind: "policy".into(), instance, plugin: plugin.unwrap_or_default() }
-    }
-}
-
-/// How the list of a sorted policy is kept and walked.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Sorting {
-    pub interval: Time,
-    pub prefer_ratio: f64,
-    pub ignore_ratio: f64,
-}
-
-impl Sorting {
-    pub const KEYS: [&str; 3] = ["sorting_interval", "prefer_ratio", "ignore_ratio"];
-}
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum OnFailure {
     Stop,
     Disable,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct InterceptorConfig {
     pub plugin: PluginConfig,
     /// The default depends on whether the cluster is live.
     pub on_failure: Option<OnFailure>,
 }
 
-pub(super) fn policies(mut section: Section) -> Vec<PolicyConfig> {
-    let names = section.keys();
-    let mut tables: Vec<_> = names.iter().map(|name| section.section(name)).collect();
-    refuse_excess(&mut tables, "policies");
-    let mut policies: Vec<_> =
-        names.into_iter().zip(&mut tables).map(|(name, table)| policy(name, table)).collect();
-    for (id, table) in tables.iter_mut().enumerate() {
-        policies[id].fallback = table.checked("fallback", |name: String| {
-            let fallback = deciding_policy(&policies, &name)?;
-            let mut chain = std::iter::successors(Some(fallback), |next| policies[*next].fallback);
-            match chain.any(|next| next == id) {
-                true => Err(Problem::new("the fallbacks form a circle")),
-                false => Ok(fallback),
-            }
-        });
-    }
-    policies
-}
-
-fn policy(name: String, table: &mut Section) -> PolicyConfig {
-    let [interval, prefer, ignore] = Sorting::KEYS;
-    let sorting = Sorting {
-        interval: table.duration(interval).unwrap_or(0),
-        prefer_ratio: table
-            .number(prefer, "from 0 to 1", |ratio| (0.0..=1.0).contains(&ratio))
-            .unwrap_or(0.0),
-        ignore_ratio: table
-            .number(ignore, "at least 0 and below 1", |ratio| (0.0..1.0).contains(&ratio))
-            .unwrap_or(0.0),
-    };
-    if sorting.prefer_ratio + sorting.ignore_ratio > 1.0 + 1e-12 {
-        table.refuse(ignore, Problem::new("together with `prefer_ratio`, it must be at most 1"));
-    }
-    PolicyConfig {
-        plugin: plugin(name, table),
-        fallback: None,
-        expected_workload: table.path("expected_workload"),
-        sorting,
-        shadow: table.get("shadow").unwrap_or(false),
-    }
-}
-
-fn plugin(name: String, table: &mut Section) -> PluginConfig {
+pub(super) fn check_name(name: &str, table: &Section) {
     if name.len() > 200 || name.chars().any(char::is_control) {
         table.refuse_table(Problem::new("a name is at most 200 bytes, without control characters"));
     }
+}
+
+pub(super) fn plugin(name: String, table: &mut Section) -> PluginConfig {
+    check_name(&name, table);
     let has_pin = table.has("sha256");
     let sha256 = table.checked("sha256", |pin: String| match hex::decode(&pin) {
         Ok(bytes) if bytes.len() == 32 => Ok(pin.to_lowercase()),
@@ -140,7 +73,7 @@ fn plugin(name: String, table: &mut Section) -> PluginConfig {
 pub(super) fn interceptors(
     host: &mut Section,
     mut tables: Vec<Section>,
-    policies: &[PolicyConfig],
+    policy_names: &[String],
 ) -> Vec<InterceptorConfig> {
     let system = host.checked("system_interceptors", |sources: Vec<String>| match sources.len() {
         0..=10 => Ok(sources),
@@ -164,7 +97,7 @@ pub(super) fn interceptors(
     let mut interceptors: Vec<_> = system.chain(listed).collect();
 
     // Logs and metrics tell instances apart by name alone.
-    let mut taken: Vec<String> = policies.iter().map(|policy| policy.plugin.name.clone()).collect();
+    let mut taken = policy_names.to_vec();
     for PluginConfig { name, source, .. } in interceptors.iter_mut().map(|each| &mut each.plugin) {
         let wanted = if name.is_empty() {
             name_after(source.as_deref().unwrap_or_default())
@@ -201,7 +134,7 @@ fn name_after(source: &str) -> String {
     end.map_or(stem, |(at, _)| &stem[..at]).to_owned()
 }
 
-fn refuse_excess(tables: &mut Vec<Section>, what: &str) {
+pub(super) fn refuse_excess(tables: &mut Vec<Section>, what: &str) {
     if let Some(first_extra) = tables.get(MAX_INSTANCES) {
         first_extra
             .refuse_table(Problem::new(format!("there can be at most {MAX_INSTANCES} {what}")));

@@ -44,6 +44,11 @@ impl<'a> Section<'a> {
         self.entries.contains_key(key)
     }
 
+    /// Whether the file has the key, even if it has been taken since.
+    pub fn states(&self, key: &str) -> bool {
+        self.document.has(&self.at.child(key))
+    }
+
     pub fn has_table(&self, key: &str) -> bool {
         self.entries.get(key).is_some_and(Value::is_object)
     }
@@ -71,6 +76,13 @@ impl<'a> Section<'a> {
         let at = self.at.child(key);
         let message = format!("`{at}`: {}", problem.message);
         self.report(self.document.at_value(&at, problem.reworded(message)));
+    }
+
+    /// Reports a problem with one entry of the list or table at `key`.
+    pub fn refuse_entry(&self, key: &str, entry: impl std::fmt::Display, problem: Problem) {
+        let at = self.at.child(key);
+        let message = format!("`{at}`: {}", problem.message);
+        self.report(self.document.at_value(&at.child(entry), problem.reworded(message)));
     }
 
     /// Takes a value and checks it. A bad one is reported, and reads as absent.

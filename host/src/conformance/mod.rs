@@ -10,7 +10,7 @@ use toml::Table;
 
 pub use trial::Trial;
 
-use crate::config::ConfigFile;
+use crate::config::{Config, ConfigFile};
 use crate::failure::{Doing, Failure, Result};
 use crate::plugin::store::Extracted;
 use crate::plugin::{Dependence, Description, Kind};
@@ -122,7 +122,8 @@ impl<'a> PluginUnderTest<'a> {
         }
         let text = toml::to_string(&root).doing("write a config")?;
         let file = ConfigFile::new(self.config_dir.join("conformance.toml"), text);
-        let setup = Setup { file, extracted, needs_default: false, is_live: false };
+        let (config, _) = Config::parse(file)?;
+        let setup = Setup { config: config.into(), extracted, needs_default: false };
         Ok(Trial {
             setup,
             scenario,

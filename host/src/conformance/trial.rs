@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::scenario::Scenario;
 use crate::cluster::{Catalog, Job, Placement};
-use crate::engine::{Casting, Engine, Entry, Plugins};
+use crate::engine::{Candidates, Engine, Entry};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
 use crate::process::{Setup, Task, Worker};
 use crate::replay::{build_cluster, timed};
+use crate::setup::{Caching, Lineup, load_plugins};
 
 #[derive(Serialize, Deserialize)]
 pub struct Trial {
@@ -48,6 +49,7 @@ impl Record {
     }
 }
 
+const EXPLAINED_REQUESTS: usize = 50;
 const STAGED_FAILURE: &str = "a failure that the conformance suite staged";
 
 impl Task for Trial {
@@ -55,19 +57,16 @@ impl Task for Trial {
     type Output = Record;
 
     fn perform(self, worker: &mut Worker) -> Result<Record> {
-        let (config, mut problems) = (self.setup.config()?, Vec::new());
-        let casting =
-            Casting { ignore_declarations: self.ignores_declaration, ..Casting::default() };
-        let plugins = Plugins::load(
-            &config,
-            &self.setup.extracted,
-            worker.environment(&config, self.seed, false),
-            casting,
-            &mut problems,
-        );
+        let (Setup { config, extracted, .. }, mut problems) = (&self.setup, Vec::new());
+        let caching =
+            if self.ignores_declaration { Caching::Undeclared } else { Caching::AsDeclared };
+        let (environment, parts) =
+            (worker.environment(config, self.seed, false), (&Lineup::All, caching));
+        let plugins =
+            load_plugins(config, extracted, environment, parts, Vec::new(), &mut problems);
         Failure::unless_empty(problems)?;
 
-        let policy = &plugins.policies.seat(0).expect("it has loaded").selector.policy;
+        let policy = &plugins.members[0].policy;
         let (mut catalog, score) =
             (Catalog::default(), format!("{}.score", policy.instance.name()));
         let inputs = self.scenario.generate(self.seed, &policy.label_keys, &mut catalog);
@@ -97,6 +96,8 @@ impl Task for Trial {
         if self.ending == Ending::NeverStarted {
             return Ok(record);
         }
+        let sample: Vec<_> =
+            inputs.requests.iter().take(EXPLAINED_REQUESTS).cloned().map(Job::new).collect();
 
         let mut engine = Engine::new(cluster, plugins, format!("conformance-{}", self.seed));
         let outcome = engine.run(0, |engine| match self.ending {
@@ -107,7 +108,13 @@ impl Task for Trial {
                 timed(engine, inputs.requests, inputs.events, |engine: &Engine, _| {
                     record.add_iteration(engine);
                     Ok(())
-                })
+                })?;
+                // No replay calls `explain_refusal`, but `explain` and a pending pod's event do.
+                let mut surveyed = sample.iter().filter(|_| self.scenario == Scenario::Busy);
+                surveyed.try_for_each(|job| {
+                    engine.survey(job, Candidates::Feasible, None, 0).map(drop)
+                })?;
+                Ok(())
             }
         });
         let is_staged = matches!(self.ending, Ending::Failed | Ending::Interrupted)
@@ -132,7 +139,7 @@ impl Record {
             if let Entry::Decided(decision) = entry
                 && !decision.is_shadow()
             {
-                let node = decision.node.map_or("no node", |node| engine.cluster.name(node));
+                let node = decision.node.map_or("no node", |node| engine.cluster().name(node));
                 let devices = if decision.devices.is_empty() {
                     String::new()
                 } else {

@@ -1,14 +1,15 @@
 //! Records why one request went where it did, at the moment of each decision.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::policies::Result;
-use super::select::Verdict;
-use super::{Choice, Engine};
-use crate::cluster::{Cluster, Job, NodeId, Obstacle, Time};
+use super::policy::{Part, Refusal, Result};
+use super::{Candidates, Choice, Engine};
+use crate::cluster::{Job, NodeId, Time};
+use crate::constraints::{Violation, violations};
 use crate::plugin::Dependence;
 
 /// How many nodes an explanation shows, and how many explanations a request that is evicted gets.
@@ -16,13 +17,23 @@ const SHOWN_NODES: usize = 5;
 const MOST_MOMENTS: usize = 10;
 
 #[derive(Default)]
-pub struct Inquiry {
-    pub request: Option<u64>,
-    /// Once it has arrived.
-    pub job: Option<Rc<Job>>,
-    pub moments: Vec<Moment>,
+pub struct Explainer {
+    /// The id of the request to explain.
+    request: Option<u64>,
+    /// Its job, once it has arrived.
+    job: Option<Rc<Job>>,
+    moments: Vec<Moment>,
 }
 
+impl Explainer {
+    pub fn note_arrival(&mut self, job: &Rc<Job>) {
+        if self.request == Some(job.id) {
+            self.job = Some(Rc::clone(job));
+        }
+    }
+}
+
+/// One decision on the request.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Moment {
     pub time_micros: Time,
@@ -38,6 +49,10 @@ pub struct Moment {
     pub best: Vec<(String, Vec<f64>)>,
     /// For a request that got no node: a node, and what stood in the way.
     pub nearest_miss: Option<(String, Vec<String>)>,
+    /// `refused`, by the first member that refused each node.
+    pub refusals: Vec<Refusal>,
+    /// For each node of `best`, each member's part in its score.
+    pub parts: Vec<Vec<Part>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -54,24 +69,28 @@ pub struct PolicyChoice {
     pub plugin: String,
     /// Why this policy is in charge.
     pub because: String,
+    /// False for a `rank` or a `blend`, which `plugin` then says.
+    pub is_plugin: bool,
     pub is_sorted: bool,
+    /// Whether it has filters or several members.
+    pub is_combined: bool,
 }
 
 impl Engine {
     /// Has the engine record each decision on the request with this id.
-    pub fn inquire_into(&mut self, request: u64) {
-        self.inquiry.request = Some(request);
+    pub fn explain_request(&mut self, request: u64) {
+        self.explainer.request = Some(request);
     }
 
     pub fn take_moments(&mut self) -> Vec<Moment> {
-        std::mem::take(&mut self.inquiry.moments)
+        std::mem::take(&mut self.explainer.moments)
     }
 
     /// Call it before the cluster shows the outcome.
     #[inline]
     pub(super) fn explain(&mut self, job: &Job, choice: Choice, devices: &[u32]) -> Result {
         match choice {
-            _ if self.inquiry.request != Some(job.id) => Ok(()),
+            _ if self.explainer.request != Some(job.id) => Ok(()),
             Choice::Node(node) => self.record_moment(
                 job,
                 Some(node),
@@ -83,8 +102,8 @@ impl Engine {
 
     /// A request whose shape is known not to fit waits without an offer.
     pub(super) fn explain_waiting(&mut self) -> Result {
-        match self.inquiry.job.clone() {
-            Some(job) if self.inquiry.moments.is_empty() => {
+        match self.explainer.job.clone() {
+            Some(job) if self.explainer.moments.is_empty() => {
                 self.record_moment(&job, None, Outcome::Waits)
             }
             _ => Ok(()),
@@ -92,11 +111,11 @@ impl Engine {
     }
 
     pub(super) fn explain_giving_up(&mut self, job: &Job) -> Result {
-        if self.inquiry.request != Some(job.id) {
+        if self.explainer.request != Some(job.id) {
             return Ok(());
         }
         let iteration = self.iteration;
-        self.inquiry
+        self.explainer
             .moments
             .pop_if(|last| last.iteration == iteration && last.outcome == Outcome::Waits);
         self.record_moment(job, None, Outcome::Unplaced)
@@ -115,81 +134,64 @@ impl Engine {
             refused: 0,
             best: Vec::new(),
             nearest_miss: None,
+            refusals: Vec::new(),
+            parts: Vec::new(),
         };
         if job.pinned_to.is_none() {
-            self.survey(job, chosen, &mut moment)?;
+            self.fill_in(job, chosen, &mut moment)?;
         }
         // The last one always stays, since it is how the request ended.
-        self.inquiry.moments.truncate(MOST_MOMENTS - 1);
-        self.inquiry.moments.push(moment);
+        self.explainer.moments.truncate(MOST_MOMENTS - 1);
+        self.explainer.moments.push(moment);
         Ok(())
     }
 
-    fn survey(&mut self, job: &Job, chosen: Option<NodeId>, moment: &mut Moment) -> Result {
-        let (id, now) = (self.policies.in_charge(job).policy, self.now);
-        moment.policy = Some(self.policy_choice(job));
-        let verdicts = self.policies.call(id, &mut self.cluster, |selector, cluster| {
-            selector.verdicts(cluster, now, job)
-        })?;
-        let (mut scored, mut refused, mut unfit) = (Vec::new(), Vec::new(), Vec::new());
-        for (node, verdict) in (0..).zip(verdicts.unwrap_or_default()) {
-            match verdict {
-                Verdict::Scored(keys) => scored.push((node, keys)),
-                Verdict::Refused => refused.push(node),
-                Verdict::NoFit => unfit.push((node, self.cluster.obstacles(&job.shape, node))),
+    fn fill_in(&mut self, job: &Job, chosen: Option<NodeId>, moment: &mut Moment) -> Result {
+        let survey = self.survey(job, Candidates::Feasible, chosen, SHOWN_NODES)?;
+        let (cluster, names, policy) =
+            (&self.cluster, &self.policies.table.names, self.policy_choice(job));
+        let mut nearest: Option<(f64, NodeId, Vec<Violation>)> = None;
+        let mut causes = BTreeMap::new();
+        for &node in &survey.unfit {
+            let broken = violations(cluster, &job.shape, node);
+            causes.entry(broken[0].order).or_insert_with(|| (broken[0].cause.clone(), 0)).1 += 1;
+            let distance = broken.iter().map(|violation| violation.distance).sum();
+            if nearest.as_ref().is_none_or(|(least, ..)| distance < *least) {
+                nearest = Some((distance, node, broken));
             }
         }
-        let mut first_obstacles: Vec<_> =
-            unfit.iter().filter_map(|(_, obstacles)| obstacles.first()).collect();
-        first_obstacles.sort_by_key(|obstacle| obstacle.constraint);
-        first_obstacles.iter().for_each(|obstacle| {
-            *moment.ruled_out.entry(obstacle.constraint.name(&self.cluster)).or_default() += 1
-        });
-        moment.refused = refused.len();
-
-        scored.sort_by(|(a, a_keys), (b, b_keys)| {
-            (chosen == Some(*b), b_keys)
-                .partial_cmp(&(chosen == Some(*a), a_keys))
-                .expect("scores are finite")
-        });
-        moment.best = scored
-            .into_iter()
-            .take(SHOWN_NODES)
-            .map(|(node, keys)| (self.cluster.name(node).into(), keys))
-            .collect();
-        moment.nearest_miss = match (chosen, refused.first()) {
+        moment.ruled_out = causes.into_values().collect();
+        moment.refused = survey.refusals.iter().map(|refusal| refusal.nodes).sum();
+        moment.nearest_miss = match (chosen, survey.refusals.last()) {
             (Some(_), _) => None,
-            (None, Some(&node)) => {
-                let why = self
-                    .refusal_reason(job, node)?
-                    .map_or_else(String::new, |why| format!(": {why}"));
-                Some((
-                    self.cluster.name(node).into(),
-                    vec![format!("it fits, but the policy refused it{why}")],
-                ))
+            // The last member's nodes got past all the others.
+            (None, Some(Refusal { policy: member, example, reason, .. })) => {
+                let who =
+                    if policy.is_combined { format!("`{member}`") } else { "the policy".into() };
+                let why = reason.as_ref().map_or_else(String::new, |why| format!(": {why}"));
+                Some((example.clone(), vec![format!("it fits, but {who} refused it{why}")]))
             }
-            (None, None) => {
-                nearest_miss(&self.cluster, job, &unfit).filter(|_| moment.best.is_empty())
-            }
+            (None, None) => nearest.filter(|_| survey.best.is_empty()).map(|(_, node, broken)| {
+                (cluster.name(node).into(), broken.into_iter().map(|each| each.detail).collect())
+            }),
         };
+        for scored in survey.best {
+            let named = |Part { policy, keys, adds }: Part<usize>| Part {
+                policy: names[policy].clone(),
+                keys,
+                adds,
+            };
+            moment.parts.push(scored.parts.into_iter().map(named).collect());
+            moment.best.push((cluster.name(scored.node).into(), scored.keys));
+        }
+        (moment.refusals, moment.policy) = (survey.refusals, Some(policy));
         Ok(())
-    }
-
-    /// What the policy in charge says of a node that it refused.
-    pub fn refusal_reason(&mut self, job: &Job, node: NodeId) -> Result<Option<String>> {
-        let (id, now) = (self.policies.in_charge(job).policy, self.now);
-        Ok(self
-            .policies
-            .call(id, &mut self.cluster, |selector, cluster| {
-                selector.policy.explain_refusal(&cluster.view(now), job, node)
-            })?
-            .flatten())
     }
 
     fn policy_choice(&self, job: &Job) -> PolicyChoice {
         let (policies, by) = (&self.policies, self.policies.in_charge(job));
         let assigned_because = match job.tags.policy {
-            _ if policies.is_forced() => "--policy names it".to_owned(),
+            _ if policies.table.is_forced => "--policy names it".to_owned(),
             Some(_) if job.tags.names_policy => "the request names it".to_owned(),
             Some(_) => format!("the request's queue `{}` names it", job.tags.queue),
             None => "it is the default".to_owned(),
@@ -197,31 +199,20 @@ impl Engine {
         let because = match by.is_fallback {
             true => format!(
                 "it is the fallback of `{}`, which failed and was in charge because {assigned_because}",
-                policies.name(policies.assigned(job))
+                self.policy_name(policies.assigned(job))
             ),
             false => assigned_because,
         };
-        let policy = &policies.seat(by.policy).expect("it is in charge").selector.policy;
-        let culprit = &policy.instance.culprit;
+        let combination = &policies.selector_for(job).combination;
+        let instance = policies.members.0[by.policy].as_ref().map(|member| &member.policy);
+        let scoring = &policies.table.compositions[by.policy].scoring;
         PolicyChoice {
-            name: culprit.instance.clone(),
-            plugin: culprit.plugin.clone(),
+            name: self.policy_name(by.policy).to_owned(),
+            plugin: instance.map_or(scoring.key(), |own| &own.instance.culprit.plugin).to_owned(),
             because,
-            is_sorted: policy.dependence == Dependence::Node,
+            is_plugin: instance.is_some(),
+            is_sorted: instance.is_some_and(|own| own.dependence == Dependence::Node),
+            is_combined: instance.is_none() || !combination.filters.is_empty(),
         }
     }
-}
-
-fn nearest_miss(
-    cluster: &Cluster,
-    job: &Job,
-    unfit: &[(NodeId, Vec<Obstacle>)],
-) -> Option<(String, Vec<String>)> {
-    let distance =
-        |obstacles: &[Obstacle]| obstacles.iter().map(|obstacle| obstacle.distance).sum::<f64>();
-    let (node, obstacles) =
-        unfit.iter().min_by(|(_, a), (_, b)| distance(a).total_cmp(&distance(b)))?;
-    let reasons =
-        obstacles.iter().map(|obstacle| obstacle.constraint.describe(cluster, &job.shape, *node));
-    Some((cluster.name(*node).into(), reasons.collect()))
 }

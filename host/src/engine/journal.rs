@@ -18,7 +18,7 @@ pub struct Decision {
     pub job: Rc<Job>,
     pub node: Option<NodeId>,
     pub devices: Devices,
-    /// Nobody decides for pinned work.
+    /// Pinned work has no decider.
     pub by: Option<Decider>,
 }
 
@@ -29,7 +29,7 @@ pub struct Decider {
     pub is_shadow: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum DecisionKind {
     Placed = abi::DECISION_PLACED,
@@ -38,7 +38,7 @@ pub enum DecisionKind {
     Abandoned = abi::DECISION_ABANDONED,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum ReleaseReason {
     Finished = abi::RELEASE_FINISHED,
@@ -58,31 +58,13 @@ impl Decision {
         self.by.is_some_and(|by| by.is_shadow)
     }
 
-    /// `policy` is the name and the plugin's hash of whoever decided.
-    pub(super) fn view(&self, [policy, plugin_sha256]: [&str; 2]) -> abi::Decision {
+    /// Its kind and its flags, as the ABI has them.
+    pub(super) fn codes(&self) -> (u32, u32) {
         let flag =
             |is_set: fn(Decider) -> bool, bit| if self.by.is_some_and(is_set) { bit } else { 0 };
-        abi::Decision {
-            struct_size: size_of::<abi::Decision>(),
-            kind: self.kind as u32,
-            flags: flag(|by| by.is_fallback, abi::DECIDED_BY_FALLBACK)
-                | flag(|by| by.is_shadow, abi::DECIDED_BY_SHADOW),
-            node: self.node.unwrap_or(abi::NO_NODE),
-            request: abi::Ptr(self.job.view()),
-            devices: abi::Slice::new(&self.devices),
-            policy: abi::Str::new(policy),
-            plugin_sha256: abi::Str::new(plugin_sha256),
-        }
-    }
-}
-
-impl ReleaseReason {
-    pub(super) fn view(self, placement: &Placement) -> abi::Release {
-        abi::Release {
-            struct_size: size_of::<abi::Release>(),
-            reason: self as u32,
-            placement: placement.view(),
-        }
+        let flags = flag(|by| by.is_fallback, abi::DECIDED_BY_FALLBACK)
+            | flag(|by| by.is_shadow, abi::DECIDED_BY_SHADOW);
+        (self.kind as u32, flags)
     }
 }
 

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::policies::Result;
+use super::policy::Result;
 use super::{Engine, Entry, NodeChange, ReleaseReason};
 use crate::cluster::NodeState::{self, Absent, Decommissioned, Decommissioning, Lost, Running};
-use crate::cluster::{Job, NodeAction, NodeId, NodeSpec, SECOND, Time, Timeout};
+use crate::cluster::{Catalog, Job, NodeAction, NodeId, NodeSpec, SECOND, Time, Timeout};
 
 const DEFAULT_TIMEOUT: Timeout = Timeout::After(3600 * SECOND);
 
@@ -52,7 +52,7 @@ impl Lifecycle {
 }
 
 impl Engine {
-    /// An action that makes no sense in the node's state changes nothing, and nobody hears of it.
+    /// An action that makes no sense in the node's state changes nothing, and no plugin is told of it.
     pub fn apply(&mut self, node: NodeId, action: NodeAction) -> Result {
         self.timed_node_update(|engine| match (action, engine.cluster.state(node)) {
             (NodeAction::Drain(timeout), Running | Decommissioning) => engine.drain(node, timeout),
@@ -65,11 +65,23 @@ impl Engine {
         })
     }
 
+    /// Gives nodes their ids. They are absent until they join.
+    pub fn add_nodes(&mut self, nodes: Vec<NodeSpec>) {
+        self.cluster.add_nodes(nodes.into_iter().map(|spec| (spec, Absent)));
+    }
+
+    /// Lets the caller name new resources, GPU models and partitions.
+    pub fn extend_catalog<T>(&mut self, extend: impl FnOnce(&mut Catalog) -> T) -> T {
+        let result = extend(&mut self.cluster.catalog);
+        self.cluster.cover_resources();
+        result
+    }
+
     /// Changes a node's capacity, model, partition or labels.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) -> Result {
         self.timed_node_update(|engine| {
             engine.cluster.update_node(node, spec);
-            engine.waiting.node_gained_room(node);
+            engine.queue.node_gained_room(node);
             let state = engine.cluster.state(node);
             engine.announce(NodeChange { node, from: state, to: state })
         })
@@ -126,17 +138,18 @@ impl Engine {
         self.lifecycle.end_drain(node);
         let mut residents = self.cluster.residents(node).to_vec();
         residents.sort_unstable_by_key(|placement| (placement.since(), placement.job.id));
-        for placement in residents {
-            self.vacate(&placement, ReleaseReason::Evicted)?;
-            self.wait(Rc::clone(&placement.job));
-        }
+        self.plan(|engine, plan| {
+            let mut evict =
+                |placement| engine.plan_release(plan, placement, ReleaseReason::Evicted);
+            residents.iter().try_for_each(&mut evict).map(Some)
+        })?;
         self.change_state(node, state)
     }
 
     fn bring_into_service(&mut self, node: NodeId) -> Result {
         self.lifecycle.end_drain(node);
         self.change_state(node, Running)?;
-        self.waiting.node_gained_room(node);
+        self.queue.node_gained_room(node);
         let held = self.lifecycle.held.remove(&node).unwrap_or_default();
         held.into_iter().try_for_each(|job| self.pin(job, node).map(drop))
     }

@@ -1,16 +1,19 @@
 //! The one engine. A driver feeds it events inside [`Engine::iterate`], and reads its journal.
 //!
-//! It does no I/O, reads no clock but to time itself, and does not know which driver it serves.
+//! A request goes from the `queue` through the constraints to its `policy`, whose choice becomes a
+//! `plan`, whose commit reaches the `journal`. The engine loads no library, does no I/O, reads no
+//! clock but to time itself, and does not know which driver it serves.
 
-mod chain;
 mod explain;
+mod interceptors;
 mod journal;
 mod lifecycle;
 mod offer;
-mod policies;
-mod select;
-mod setup;
-mod waiting;
+mod plan;
+mod policy;
+mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 
@@ -18,34 +21,46 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use explain::{Moment, Outcome};
+pub use interceptors::Interceptors;
 pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
-pub use policies::{DecisionCounts, Policies};
-pub use select::{Choice, Scope};
-pub use setup::{Casting, Plugins};
+pub use policy::{Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal};
 
-use crate::cluster::{Cluster, NodeState, Placement, Time};
+use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
+use crate::constraints::Constraints;
 use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
-use crate::plugin::{Instance, MetricReading, StatusPage};
-use chain::{Chain, Scene, Span};
-use explain::Inquiry;
+use crate::plugin::{Instance, InterceptorContext, MetricReading, StatusPage};
+use explain::Explainer;
+use interceptors::Span;
 use lifecycle::Lifecycle;
-use waiting::Waiting;
+use policy::Policies;
+use queue::Queue;
+
+/// The instances of one application, and the part that each has in it.
+pub struct Plugins {
+    pub table: PolicyTable,
+    pub members: Members,
+    pub interceptors: Interceptors,
+    pub status_page: &'static StatusPage,
+    pub extended_metrics: bool,
+}
 
 pub struct Engine {
-    pub cluster: Cluster,
-    pub policies: Policies,
-    pub interceptors: Chain,
+    cluster: Cluster,
+    queue: Queue,
+    constraints: Constraints,
+    policies: Policies,
+    journal: Vec<Entry>,
+    /// The placements that the iteration made, for a driver that has to end them.
+    placed: Vec<Rc<Placement>>,
+    interceptors: Interceptors,
+    lifecycle: Lifecycle,
+    explainer: Explainer,
     status_page: &'static StatusPage,
     application_id: String,
     now: Time,
     iteration: u64,
-    journal: Vec<Entry>,
-    /// The placements that the iteration made, for a driver that has to end them.
-    placed: Vec<Rc<Placement>>,
-    waiting: Waiting,
-    lifecycle: Lifecycle,
-    inquiry: Inquiry,
+    offers: u64,
     iterations: Operation,
     node_updates: Operation,
 }
@@ -61,21 +76,42 @@ pub struct Readings {
     pub faults: Vec<Fault>,
 }
 
+impl Readings {
+    /// Takes over what another engine has counted, under the names that are not taken yet.
+    pub fn add_missing(&mut self, other: Self) {
+        other
+            .decisions
+            .into_iter()
+            .for_each(|(name, counts)| _ = self.decisions.entry(name).or_insert(counts));
+        other
+            .operations
+            .into_iter()
+            .for_each(|(name, read)| _ = self.operations.entry(name).or_insert(read));
+        let known: Vec<_> =
+            self.plugin_metrics.iter().map(|metric| metric.instance.clone()).collect();
+        self.plugin_metrics.extend(
+            other.plugin_metrics.into_iter().filter(|metric| !known.contains(&metric.instance)),
+        );
+    }
+}
+
 impl Engine {
     pub fn new(cluster: Cluster, plugins: Plugins, application_id: String) -> Self {
         Self {
             cluster,
-            policies: plugins.policies,
+            queue: Queue::default(),
+            constraints: Constraints::default(),
+            policies: Policies::new(plugins.table, plugins.members, plugins.extended_metrics),
+            journal: Vec::new(),
+            placed: Vec::new(),
             interceptors: plugins.interceptors,
+            lifecycle: Lifecycle::default(),
+            explainer: Explainer::default(),
             status_page: plugins.status_page,
             application_id,
             now: 0,
             iteration: 0,
-            journal: Vec::new(),
-            placed: Vec::new(),
-            waiting: Waiting::default(),
-            lifecycle: Lifecycle::default(),
-            inquiry: Inquiry::default(),
+            offers: 0,
             iterations: Operation::new(plugins.extended_metrics),
             node_updates: Operation::new(plugins.extended_metrics),
         }
@@ -101,7 +137,9 @@ impl Engine {
             engine.introduce_cluster()?;
             drive(engine)
         });
-        let instances = self.policies.instances_mut().chain(self.interceptors.instances_mut());
+        let members = self.policies.members.0.iter_mut().flatten();
+        let instances = members.map(|member| &mut member.policy.instance);
+        let instances = instances.chain(self.interceptors.instances_mut());
         instances.fold(outcome, |outcome, instance| {
             let destroyed = instance.destroy();
             outcome.and(destroyed.map_err(Into::into))
@@ -122,22 +160,24 @@ impl Engine {
     }
 
     fn wrap(&mut self, span: Span, inside: impl FnOnce(&mut Self) -> Result) -> Result {
-        let entered = self.intercept(|chain, scene| chain.enter(span, scene));
+        let entered = self.intercept(|interceptors, context, _| interceptors.enter(span, context));
         let outcome = entered.and_then(|()| inside(self));
         self.status_page.set_request("");
-        self.intercept(|chain, scene| chain.leave(span, scene, outcome))
+        self.intercept(|interceptors, context, done| {
+            interceptors.leave(span, context, done, outcome)
+        })
     }
 
-    fn intercept(&mut self, hooks: impl FnOnce(&mut Chain, &Scene) -> Result) -> Result {
-        let Self { application_id, journal, policies, .. } = self;
-        let scene = Scene {
-            application_id,
+    fn intercept(
+        &mut self,
+        hooks: impl FnOnce(&mut Interceptors, &InterceptorContext, (&[Entry], &PolicyTable)) -> Result,
+    ) -> Result {
+        let context = InterceptorContext {
+            application_id: &self.application_id,
             iteration: self.iteration,
             cluster: self.cluster.view(self.now),
-            journal,
-            policies,
         };
-        hooks(&mut self.interceptors, &scene)
+        hooks(&mut self.interceptors, &context, (&self.journal, &self.policies.table))
     }
 
     /// Tells the policies of all that is already there.
@@ -163,6 +203,35 @@ impl Engine {
         Ok(self.policies.show_expected_mixes(&mut self.cluster, now)?)
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn policy_name(&self, id: PolicyId) -> &str {
+        &self.policies.table.names[id]
+    }
+
+    /// The policy that would decide for a job at present.
+    pub fn policy_in_charge(&self, job: &Job) -> PolicyId {
+        self.policies.in_charge(job).policy
+    }
+
+    /// Whether the job's policy has a filter, or waits for a required member.
+    pub fn is_filtered(&self, job: &Job) -> bool {
+        let combination = &self.policies.selector_for(job).combination;
+        !combination.filters.is_empty() || combination.term.is_err()
+    }
+
+    /// The first time after the present at which a policy has asked to be woken.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.policies.next_wake(self.now)
+    }
+
+    /// Takes the failures that the application has outlived since the last call.
+    pub fn take_faults(&mut self) -> impl Iterator<Item = Fault> {
+        self.policies.faults.drain(..).chain(self.interceptors.faults.drain(..))
+    }
+
     pub fn now(&self) -> Time {
         self.now
     }
@@ -176,12 +245,12 @@ impl Engine {
         &self.journal
     }
 
-    /// The placements among that.
+    /// The placements that the journal has.
     pub fn placed(&self) -> &[Rc<Placement>] {
         &self.placed
     }
 
-    /// The latest of those, with its decision.
+    /// The latest placement in the journal, with its decision.
     pub fn last_placement(&self) -> Option<(&Rc<Placement>, &Decision)> {
         let decision = self.journal.iter().rev().find_map(|entry| match entry {
             Entry::Decided(decision)
@@ -194,29 +263,33 @@ impl Engine {
         self.placed.last().zip(decision)
     }
 
-    /// Every policy, then every interceptor.
+    /// Every member of a policy, then every interceptor.
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
-        self.policies.seats().map(|(_, seat)| seat.instance()).chain(self.interceptors.instances())
+        let members = self.policies.members.iter().map(|(_, member)| &member.policy.instance);
+        members.chain(self.interceptors.instances())
     }
 
-    /// Resets nothing.
+    /// Reading them resets nothing.
     pub fn readings(&self) -> Readings {
         let own = [("iteration", &self.iterations), ("node_update", &self.node_updates)];
         let own = own.map(|(name, operation)| (name.to_owned(), operation.read()));
-        let selections = self.policies.seats().flat_map(|(_, seat)| {
-            seat.selector.operations().map(|(name, operation)| {
-                (format!("{}.{name}", seat.instance().name()), operation.read())
-            })
-        });
+        let Policies { table, members, stats, .. } = &self.policies;
+        let selections =
+            table.names.iter().zip(stats).zip(&members.0).flat_map(|((name, stats), member)| {
+                let decisions = stats.as_ref().map(|stats| ("decision", &stats.decisions));
+                let sorts = member.as_ref().and_then(Member::sorts).map(|sorts| ("sort", sorts));
+                let operations = decisions.into_iter().chain(sorts);
+                operations
+                    .map(move |(kind, operation)| (format!("{name}.{kind}"), operation.read()))
+            });
+        let decisions = table.names.iter().zip(stats);
+        let decisions =
+            decisions.filter_map(|(name, stats)| Some((name.clone(), stats.as_ref()?.counts)));
         let hooks = self.instances().flat_map(|instance| {
             instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
         });
         Readings {
-            decisions: self
-                .policies
-                .seats()
-                .map(|(_, seat)| (seat.instance().name().to_owned(), seat.verdicts))
-                .collect(),
+            decisions: decisions.collect(),
             operations: own.into_iter().chain(selections).chain(hooks).collect(),
             plugin_metrics: self.instances().flat_map(Instance::metrics).collect(),
             faults: self.policies.faults.iter().chain(&self.interceptors.faults).cloned().collect(),

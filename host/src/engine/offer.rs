@@ -1,22 +1,19 @@
-//! A request's way through the engine: it arrives, is offered, lands, and leaves.
+//! A request's way through the engine: the queue, the constraints, its policy, and a plan.
 
 use std::rc::Rc;
 
-use super::policies::Result;
-use super::select::Selector;
-use super::waiting::Likeness;
-use super::{Choice, Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason, Scope};
-use crate::cluster::{Cluster, Devices, Job, NodeId, Placement, Request, Time};
-use crate::plugin::Dependence;
+use super::plan::Plan;
+use super::policy::{Members, Offer, Result, Selector, Survey, left_of};
+use super::queue::RefusalKey;
+use super::{Candidates, Choice, Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason};
+use crate::cluster::{Devices, Job, NodeId, Nodes, Placement, PolicyId, Request};
 
 impl Engine {
     /// Makes a job of a request, and counts it in the learned mix.
     pub fn arrive(&mut self, request: Request) -> Rc<Job> {
         let job = Job::new(request);
         self.policies.learn_from(&job);
-        if self.inquiry.request == Some(job.id) {
-            self.inquiry.job = Some(Rc::clone(&job));
-        }
+        self.explainer.note_arrival(&job);
         job
     }
 
@@ -25,251 +22,238 @@ impl Engine {
         match job.pinned_to {
             Some(node) if self.cluster.state(node).is_present() => self.pin(job, node).map(drop),
             _ => {
-                self.wait(job);
+                self.enqueue(job);
                 Ok(())
             }
         }
     }
 
-    pub(super) fn wait(&mut self, job: Rc<Job>) {
+    pub(super) fn enqueue(&mut self, job: Rc<Job>) {
         match job.pinned_to {
             Some(node) => self.lifecycle.hold_for(node, job),
-            None => self.waiting.add(job),
+            None => self.queue.add(job),
         }
     }
 
-    /// Lands a job with no policy and no fit check.
+    /// Lands a job with no policy and no constraints.
     pub fn pin(&mut self, job: Rc<Job>, node: NodeId) -> Result<Rc<Placement>> {
         self.status_page.set_request(&job.name);
         let devices = self.cluster.default_devices(&job.shape, node);
         self.explain(&job, Choice::Node(node), &devices)?;
-        self.place(job, node, devices, None)
+        let placed = self
+            .plan(|engine, plan| engine.plan_placement(plan, job, (node, devices), None).map(Some));
+        placed.map(|placement| placement.expect("the plan was committed"))
     }
 
-    /// What policies are owed between an iteration's events and its offers: wake-ups and the mix.
+    /// Gives policies what they are owed between an iteration's events and its offers: their
+    /// wake-ups, and the mix.
     pub fn prepare_offers(&mut self) -> Result {
         self.status_page.set_request("");
         self.policies.wake(&mut self.cluster, self.now)?;
         self.policies.refresh_mix(&mut self.cluster, self.now)
     }
 
-    /// Offers each waiting job that may fit, in turn, for as long as `go_on` agrees.
+    /// Offers each waiting job that may fit, in turn, for as long as `go_on` agrees. What is
+    /// enqueued meanwhile waits for the next round.
     pub fn offer_waiting(&mut self, go_on: impl Fn() -> bool) -> Result {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        waiting.begin_round(&self.cluster);
-        while let Some(candidate) = waiting.next(&self.cluster).filter(|_| go_on()) {
-            let scope = if candidate.needs_gained {
-                Scope::Only(&waiting.round_gained)
-            } else {
-                Scope::All
-            };
-            match self.offer(&candidate.job, scope)? {
-                Choice::Node(_) => waiting.placed(&candidate),
-                Choice::NoFit => waiting.unfit(candidate),
+        self.queue.begin_round(&self.cluster);
+        let mut gained = Vec::new();
+        while let Some(queued) =
+            self.queue.next(&self.cluster, &mut self.constraints).filter(|_| go_on())
+        {
+            if queued.needs_gained && gained.is_empty() {
+                gained.extend(self.queue.gained_nodes());
+            }
+            let candidates =
+                if queued.needs_gained { Candidates::Among(&gained) } else { Candidates::Feasible };
+            match self.offer(&queued.job, candidates)? {
+                Choice::Node(_) => self.queue.placed(&queued),
+                Choice::NoFit => self.queue.unfit(queued),
                 Choice::Refused => {
-                    let likeness = self.likeness(&candidate.job);
-                    waiting.refused(candidate, likeness);
+                    let key = self.refusal_key(&queued.job);
+                    self.queue.refused(queued, key);
                 }
             }
         }
-        waiting.end_round();
-        self.waiting = waiting;
+        self.queue.end_round();
         self.explain_waiting()
     }
 
-    /// What the policy in charge can see of a job, unless it sees the job itself.
-    fn likeness(&self, job: &Job) -> Option<Likeness> {
-        let id = self.policies.in_charge(job).policy;
-        let policy = &self.policies.seat(id)?.selector.policy;
-        let likeness = || Likeness {
+    /// What the job's policy can see of it, unless a member sees the job itself.
+    fn refusal_key(&self, job: &Job) -> Option<RefusalKey> {
+        let labels = job.tags.labels.select(self.policies.selector_for(job).label_keys.as_ref()?);
+        Some(RefusalKey {
             shape: Rc::clone(&job.shape),
-            policy: id,
-            labels: job.tags.labels.select(&policy.label_keys),
-        };
-        (policy.dependence != Dependence::Anything).then(likeness)
+            policy: self.policies.assigned(job),
+            labels,
+        })
     }
 
     /// Asks the policy in charge, and places the job on the node that it chooses.
-    pub fn offer(&mut self, job: &Rc<Job>, scope: Scope) -> Result<Choice> {
-        let (choice, devices, by) = self.decide(job, scope)?;
+    pub fn offer(&mut self, job: &Rc<Job>, candidates: Candidates) -> Result<Choice> {
+        let choice = self.plan(|engine, plan| engine.plan_offer(plan, job, candidates).map(Some));
+        choice.map(|choice| choice.expect("the plan was committed"))
+    }
+
+    /// The same, as one step of a plan.
+    pub fn plan_offer(
+        &mut self,
+        plan: &mut Plan,
+        job: &Rc<Job>,
+        candidates: Candidates,
+    ) -> Result<Choice> {
+        let (choice, devices) = self.ask_assigned(job, candidates, true, Selector::choose)?;
+        let by = self.policies.in_charge(job);
+        self.policies.count(by.policy, choice, choice);
+        if choice != Choice::NoFit {
+            self.ask_shadows_in_this_offer(job, candidates, choice)?;
+        }
         self.explain(job, choice, &devices)?;
         if let Choice::Node(node) = choice {
-            self.place(Rc::clone(job), node, devices, Some(by))?;
+            self.plan_placement(plan, Rc::clone(job), (node, devices), Some(by))?;
         }
         Ok(choice)
     }
 
-    fn decide(&mut self, job: &Rc<Job>, scope: Scope) -> Result<(Choice, Devices, Decider)> {
-        let now = self.now;
-        let (by, (choice, devices)) =
-            self.ask_in_charge(job, |selector, cluster| ask(selector, cluster, now, job, scope))?;
-        self.policies.count(by.policy, choice, choice);
-        if choice != Choice::NoFit {
-            self.consult_shadows(job, scope, choice)?;
-        }
-        Ok((choice, devices, by))
-    }
-
-    fn ask_in_charge<T>(
+    /// Starts a new offer, and puts a question to the policy that the job is assigned to.
+    #[inline]
+    fn ask_assigned<T>(
         &mut self,
         job: &Job,
-        ask: impl Fn(&mut Selector, &Cluster) -> Result<T>,
-    ) -> Result<(Decider, T)> {
-        self.status_page.set_request(&job.name);
-        // Each time round, a policy has failed and the next fallback is asked.
-        loop {
-            let by = self.policies.in_charge(job);
-            if let Some(answer) = self.policies.call(by.policy, &mut self.cluster, &ask)? {
-                return Ok((by, answer));
-            }
-        }
+        candidates: Candidates,
+        is_decision: bool,
+        question: impl Fn(&mut Selector, &mut Members, &Offer) -> Result<T>,
+    ) -> Result<T> {
+        self.begin_offer(job);
+        let answer =
+            self.ask(self.policies.assigned(job), job, candidates, is_decision, question)?;
+        Ok(answer.expect("only a shadow stops answering"))
     }
 
-    /// Of nodes that another scheduler has vetted, those that the policy in charge does not refuse.
+    fn begin_offer(&mut self, job: &Job) {
+        self.offers += 1;
+        self.status_page.set_request(&job.name);
+    }
+
+    #[inline]
+    fn ask<T>(
+        &mut self,
+        policy: PolicyId,
+        job: &Job,
+        candidates: Candidates,
+        is_decision: bool,
+        question: impl Fn(&mut Selector, &mut Members, &Offer) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let (number, now) = (self.offers, self.now);
+        let feasibility = &self.constraints.of(&self.cluster, &job.shape);
+        self.policies.ask(policy, &mut self.cluster, is_decision, |selector, members, cluster| {
+            question(
+                selector,
+                members,
+                &Offer { number, now, cluster, job, candidates, feasibility },
+            )
+        })
+    }
+
+    /// The nodes that meet the constraints of a job.
+    pub fn feasible_nodes(&mut self, job: &Job) -> Vec<NodeId> {
+        let feasibility = self.constraints.of(&self.cluster, &job.shape);
+        let nodes = self.cluster.ids().iter().copied();
+        nodes.filter(|node| feasibility.allows(&self.cluster, *node)).collect()
+    }
+
+    /// Those of the given nodes that no member of the job's policy refuses.
     pub fn acceptable(&mut self, job: &Job, nodes: &[NodeId]) -> Result<Vec<NodeId>> {
-        let now = self.now;
-        Ok(self
-            .ask_in_charge(job, |selector, cluster| selector.acceptable(cluster, now, job, nodes))?
-            .1)
+        self.ask_assigned(job, Candidates::Given(nodes), false, |selector, members, offer| {
+            let evaluation = selector.evaluate(members, offer)?;
+            Ok(evaluation
+                .map_or(Vec::new(), |(evaluation, _)| left_of(evaluation, Nodes::listed(nodes))))
+        })
     }
 
-    /// Asks each shadow, and counts whether it agrees with the answer that was `decided`.
-    pub fn consult_shadows(&mut self, job: &Rc<Job>, scope: Scope, decided: Choice) -> Result {
-        let (now, mut from) = (self.now, 0);
-        self.status_page.set_request(&job.name);
-        while let Some(policy) = self.policies.next_shadow(from) {
-            from = policy + 1;
-            let Some((choice, devices)) =
-                self.policies.call(policy, &mut self.cluster, |selector, cluster| {
-                    ask(selector, cluster, now, job, scope)
-                })?
-            else {
-                continue;
-            };
-            self.policies.count(policy, choice, decided);
-            let (kind, node) = match choice {
-                Choice::Node(node) => (DecisionKind::Placed, Some(node)),
-                Choice::Refused | Choice::NoFit => (DecisionKind::Unplaced, None),
-            };
-            let by = Some(Decider { policy, is_fallback: false, is_shadow: true });
-            self.record(Decision { kind, job: Rc::clone(job), node, devices, by });
+    /// What each member of the job's policy makes of the candidates, with the best `shown` of them.
+    pub fn survey(
+        &mut self,
+        job: &Job,
+        candidates: Candidates,
+        chosen: Option<NodeId>,
+        shown: usize,
+    ) -> Result<Survey> {
+        self.ask_assigned(job, candidates, false, |selector, members, offer| {
+            Survey::of(selector, members, offer, chosen, shown)
+        })
+    }
+
+    /// False while the application has yet to start, too.
+    pub fn has_shadows(&self) -> bool {
+        !self.policies.table.shadows.is_empty() && !self.policies.is_muted
+    }
+
+    /// Asks each shadow about a job for which something else has `decided`.
+    pub fn ask_shadows(
+        &mut self,
+        job: &Rc<Job>,
+        candidates: Candidates,
+        decided: Choice,
+    ) -> Result {
+        self.begin_offer(job);
+        self.ask_shadows_in_this_offer(job, candidates, decided)
+    }
+
+    fn ask_shadows_in_this_offer(
+        &mut self,
+        job: &Rc<Job>,
+        candidates: Candidates,
+        decided: Choice,
+    ) -> Result {
+        for index in 0..self.policies.table.shadows.len() {
+            let shadow = self.policies.table.shadows[index];
+            if let Some((choice, devices)) =
+                self.ask(shadow, job, candidates, true, Selector::choose)?
+            {
+                self.policies.count(shadow, choice, decided);
+                self.note_shadow_decision(shadow, Rc::clone(job), choice.node(), devices);
+            }
         }
         Ok(())
     }
 
-    /// Asks the shadows where they would put a job that another scheduler has put on `node`.
-    pub fn second_guess(&mut self, job: &Rc<Job>, node: NodeId) -> Result {
-        if self.policies.next_shadow(0).is_none() {
-            return Ok(());
-        }
-        self.prepare_offers()?;
-        self.status_page.set_request(&job.name);
-        let fitting: Vec<_> = self
-            .cluster
-            .ids()
-            .iter()
-            .copied()
-            .filter(|other| *other == node || self.cluster.fits(&job.shape, *other))
-            .collect();
-        self.consult_shadows(job, Scope::Vetted(&fitting), Choice::Node(node))
-    }
-
-    fn place(
+    /// Puts a shadow's answer in the journal. Nothing else comes of it.
+    pub fn note_shadow_decision(
         &mut self,
+        shadow: PolicyId,
         job: Rc<Job>,
-        node: NodeId,
+        node: Option<NodeId>,
         devices: Devices,
-        by: Option<Decider>,
-    ) -> Result<Rc<Placement>> {
-        let placement = Placement::new(
-            Rc::clone(&job),
-            node,
-            devices.clone(),
-            by.map(|by| by.policy),
-            self.now,
-        );
-        self.cluster.place(&placement);
-        self.record(Decision { kind: DecisionKind::Placed, job, node: Some(node), devices, by });
-        self.placed.push(Rc::clone(&placement));
-        self.policies.tell_all(&mut self.cluster, self.now, |policy, view| {
-            policy.placed(view, &placement)
-        })?;
-        Ok(placement)
+    ) {
+        let kind = node.map_or(DecisionKind::Unplaced, |_| DecisionKind::Placed);
+        let by = Some(Decider { policy: shadow, is_fallback: false, is_shadow: true });
+        self.journal.push(Entry::Decided(Decision { kind, job, node, devices, by }));
     }
 
-    pub fn record(&mut self, decision: Decision) {
-        self.journal.push(Entry::Decided(decision));
+    /// Puts in the journal whether an earlier placement has taken effect outside the engine.
+    pub fn confirm(&mut self, placed: &Decision, has_taken_effect: bool) {
+        let kind = if has_taken_effect { DecisionKind::Bound } else { DecisionKind::Abandoned };
+        self.journal.push(Entry::Decided(Decision { kind, ..placed.clone() }));
     }
 
     /// Declares a job unplaced.
     pub fn give_up(&mut self, job: Rc<Job>) -> Result {
         self.explain_giving_up(&job)?;
         let by = job.pinned_to.is_none().then(|| self.policies.in_charge(&job));
-        self.record(Decision {
-            kind: DecisionKind::Unplaced,
-            job,
-            node: None,
-            devices: Devices::new(),
-            by,
-        });
+        let (kind, devices) = (DecisionKind::Unplaced, Devices::new());
+        self.journal.push(Entry::Decided(Decision { kind, job, node: None, devices, by }));
         Ok(())
     }
 
     pub fn give_up_on_waiting(&mut self) -> Result {
-        self.waiting
-            .drain(self.lifecycle.take_held())
-            .into_iter()
-            .try_for_each(|job| self.give_up(job))
+        let jobs = self.queue.drain(self.lifecycle.take_held());
+        jobs.into_iter().try_for_each(|job| self.give_up(job))
     }
 
     /// Ends a placement. A draining node that it leaves empty is decommissioned.
     pub fn release(&mut self, placement: &Rc<Placement>, reason: ReleaseReason) -> Result {
-        self.vacate(placement, reason)?;
+        self.plan(|engine, plan| engine.plan_release(plan, placement, reason).map(Some))?;
         self.decommission_if_empty(placement.node)
     }
-
-    pub(super) fn vacate(&mut self, placement: &Rc<Placement>, reason: ReleaseReason) -> Result {
-        self.status_page.set_request(&placement.job.name);
-        self.cluster.release(placement);
-        self.waiting.node_gained_room(placement.node);
-        self.journal.push(Entry::Released(Rc::clone(placement), reason));
-        let release = reason.view(placement);
-        self.policies
-            .tell_all(&mut self.cluster, self.now, |policy, view| policy.released(view, &release))
-    }
-}
-
-fn ask(
-    selector: &mut Selector,
-    cluster: &Cluster,
-    now: Time,
-    job: &Job,
-    scope: Scope,
-) -> Result<(Choice, Devices)> {
-    let started = selector.decisions.start();
-    let answer = node_and_devices(selector, cluster, now, job, scope);
-    selector.decisions.stop(started);
-    answer
-}
-
-/// One policy's answer for a job, checked.
-fn node_and_devices(
-    selector: &mut Selector,
-    cluster: &Cluster,
-    now: Time,
-    job: &Job,
-    scope: Scope,
-) -> Result<(Choice, Devices)> {
-    let choice = selector.choose(cluster, now, job, scope)?;
-    let Choice::Node(node) = choice else { return Ok((choice, Devices::new())) };
-    let (shape, policy) = (&*job.shape, &mut selector.policy);
-    let mut devices = cluster.default_devices(shape, node);
-    // On a node that another scheduler vetted, we may see too few free devices for any choice.
-    let has_choice = !devices.is_empty()
-        && devices.len() == shape.device_count()
-        && cluster.check_devices(shape, node, &devices).is_ok();
-    if has_choice {
-        policy.choose_devices(&cluster.view(now), job, node, &mut devices)?;
-    }
-    Ok((choice, devices))
 }

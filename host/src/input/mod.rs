@@ -8,9 +8,8 @@ mod nodes;
 mod requests;
 mod table;
 mod timestamp;
-mod unsatisfiable;
 
-use crate::cluster::{Catalog, Mix, NodeSpec, PolicyId, Request, Time};
+use crate::cluster::{Catalog, Mix, NodeSpec, Request, Time};
 use crate::config::{Config, TableFile};
 use crate::problem::Problem;
 
@@ -59,24 +58,18 @@ impl<'a> Reader<'a> {
             config.events.as_ref().map(|file| events::read(self, file, &index, &mut clock));
         let requests = requests.unwrap_or_default();
         if self.problems.is_empty() && !nodes.is_empty() {
-            self.notes.extend(unsatisfiable::notes(&self.catalog, &nodes, &requests));
+            self.notes.extend(crate::constraints::unsatisfiable(&self.catalog, &nodes, &requests));
         }
         Inputs { nodes, requests, events: events.unwrap_or_default(), origin: clock.origin() }
     }
 
-    /// By policy: the mix of its `expected_workload`. With `only`, just that policy's and its
-    /// fallbacks' are read.
-    pub fn expected_mixes(&mut self, only: Option<PolicyId>) -> Vec<Option<Mix>> {
+    /// By policy: the mix of its `expected_workload`, for those that `is_wanted` marks.
+    pub fn expected_mixes(&mut self, is_wanted: &[bool]) -> Vec<Option<Mix>> {
         let config = self.config;
-        let chain: Vec<_> =
-            std::iter::successors(only, |id| config.policies[*id].fallback).collect();
         let columns =
             config.workload.requests.as_ref().map(|file| file.columns.clone()).unwrap_or_default();
         let mixes = config.policies.iter().enumerate().map(|(id, policy)| {
-            let path = policy
-                .expected_workload
-                .clone()
-                .filter(|_| only.is_none() || chain.contains(&id))?;
+            let path = policy.expected_workload.clone().filter(|_| is_wanted[id])?;
             let file = TableFile {
                 path,
                 at: policy.plugin.at.child("expected_workload"),

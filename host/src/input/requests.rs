@@ -214,7 +214,7 @@ impl<'a> TagReader<'a> {
             return;
         }
         let [labels, queue_field, policy_field, namespace, owner] = self.fields;
-        let (queue, queues) = (row.text(queue_field), &self.config.queues);
+        let (queue, queues) = (row.text(queue_field), &self.config.routing.queues);
         if !queue.is_empty() && !queues.contains_key(queue) {
             let add = format!("add [queues.{queue}] to the config");
             let help = if queues.is_empty() {
@@ -234,12 +234,14 @@ impl<'a> TagReader<'a> {
                 .map_err(|problem| row.refuse(policy_field, problem))
                 .ok()
         });
+        let queue =
+            self.config.routing.queue_for_row(row.text(namespace), queue).unwrap_or_default();
         let read = Tags {
             labels: common::labels(row, labels),
             queue: queue.into(),
             namespace: row.text(namespace).into(),
             owner: row.text(owner).into(),
-            policy: own.or(queues.get(queue).copied().flatten()),
+            policy: own.or(self.config.routing.policy_of(queue)),
             names_policy: own.is_some(),
         };
         *tags = share(&mut self.known, read);

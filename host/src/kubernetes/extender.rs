@@ -9,11 +9,13 @@ use super::facts::{PodFacts, has_soft_preferences, tolerates};
 use super::model::{Model, present};
 use super::objects::Pod;
 use crate::cluster::{Job, NodeId};
-use crate::engine::{Engine, Scope};
+use crate::engine::{Candidates, Engine, Refusal};
 use crate::failure::Result;
 
 /// Far above what a scheduler can have in flight.
 const MAX_UNBOUND_PODS: usize = 100_000;
+/// So much of a plugin's reason goes into a pod's event.
+const MAX_REASON_BYTES: usize = 500;
 
 #[derive(Deserialize)]
 pub struct Call<'a> {
@@ -43,8 +45,9 @@ pub enum Handling {
     Refused,
     /// With every node that the policy does not refuse.
     SoftPreferences,
-    /// These two, with the list as it came.
+    /// With the list as it came.
     OtherScheduler,
+    /// The same, unless that would skip a filter.
     UnknownNodes,
     Invalid,
 }
@@ -121,6 +124,11 @@ pub fn filter(model: &mut Model, engine: &mut Engine, call: Call) -> Result<Filt
         return as_it_came(Handling::OtherScheduler);
     }
     let known: Vec<NodeId> = names.iter().filter_map(|name| present(engine, &name.0)).collect();
+    if known.is_empty() && !names.is_empty() && model.translator.config.has_required_policies() {
+        let body =
+            error_answer("Berth has yet to see these nodes, so its filters cannot be asked".into());
+        return Ok(Filtered { handling: Handling::UnknownNodes, body, offer: None });
+    }
     if known.is_empty() {
         return as_it_came(Handling::UnknownNodes);
     }
@@ -148,13 +156,19 @@ pub fn filter(model: &mut Model, engine: &mut Engine, call: Call) -> Result<Filt
     engine.prepare_offers()?;
     let mut offer = Offer { pod, tiers: Vec::new() };
     let (handling, nodes) = if is_soft {
-        (Handling::SoftPreferences, engine.acceptable(&job, &known)?)
+        let acceptable = engine.acceptable(&job, &known)?;
+        // A quota must count the pod before it is bound, or a burst of such pods would overrun it.
+        if engine.is_filtered(&job) {
+            offer.tiers = offer_tiers(engine, &job, [&acceptable, &[]])?;
+        }
+        let is_refused = engine.is_filtered(&job) && offer.chosen().is_none();
+        (Handling::SoftPreferences, if is_refused { Vec::new() } else { acceptable })
     } else {
         offer.tiers = offer_tiers(engine, &job, [&preferred, &shunned])?;
         (Handling::Placed, offer.chosen().into_iter().collect())
     };
     model.end_offer(engine, offer.pod.clone(), Rc::clone(&job), offer.chosen().is_some());
-    let names = nodes.iter().map(|node| engine.cluster.name(*node));
+    let names = nodes.iter().map(|node| engine.cluster().name(*node));
     let (handling, body) = match nodes.is_empty() {
         false => (handling, answer(names, String::new())),
         true => (Handling::Refused, error_answer(refuse(engine, job, &known)?)),
@@ -170,8 +184,8 @@ fn offer_tiers(
 ) -> Result<Vec<(NodeSet, Option<NodeId>)>> {
     let mut answers = Vec::new();
     for nodes in tiers.into_iter().filter(|nodes| !nodes.is_empty()) {
-        let chosen = engine.offer(job, Scope::Vetted(nodes))?.node();
-        answers.push((NodeSet::of(nodes, engine.cluster.len()), chosen));
+        let chosen = engine.offer(job, Candidates::Given(nodes))?.node();
+        answers.push((NodeSet::of(nodes, engine.cluster().len()), chosen));
         if chosen.is_some() {
             break;
         }
@@ -181,15 +195,24 @@ fn offer_tiers(
 
 /// Declares the job unplaced, and says why.
 fn refuse(engine: &mut Engine, job: Rc<Job>, offered: &[NodeId]) -> Result<String> {
-    let reason = engine.refusal_reason(&job, offered[0])?;
-    let example = reason.map_or_else(String::new, |why| {
-        format!("; {}: {}", engine.cluster.name(offered[0]), &why[..why.floor_char_boundary(500)])
-    });
-    let policy = engine.policies.name(engine.policies.in_charge(&job).policy);
-    let why = format!(
-        "Berth's policy `{policy}` refused each of the {} nodes that fit{example}",
-        offered.len()
-    );
+    let survey = engine.survey(&job, Candidates::Given(offered), None, 0)?;
+    let (policy, total) = (engine.policy_name(engine.policy_in_charge(&job)), offered.len());
+    let in_words = |Refusal { policy, is_filter, nodes, example, reason }: &Refusal| {
+        let kind = if *is_filter { "filter" } else { "policy" };
+        let share = if *nodes == total { "each".to_owned() } else { nodes.to_string() };
+        let example = reason.as_ref().map_or_else(String::new, |why| {
+            format!("; {example}: {}", &why[..why.floor_char_boundary(MAX_REASON_BYTES)])
+        });
+        format!("Berth's {kind} `{policy}` refused {share} of the {total} nodes that fit{example}")
+    };
+    let why = match (survey.missing, &survey.refusals[..]) {
+        (Some(missing), _) => format!(
+            "Berth's policy `{}` has failed, and is required; the pod waits until it is back",
+            engine.policy_name(missing)
+        ),
+        (None, []) => format!("Berth's policy `{policy}` took none of the {total} nodes that fit"),
+        (None, refusals) => refusals.iter().map(in_words).collect::<Vec<_>>().join(". "),
+    };
     engine.give_up(job)?;
     Ok(why)
 }

@@ -97,18 +97,17 @@ impl MetricsPage {
 pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &WorkerCounts) -> String {
     let mut page = MetricsPage::default();
     add_cluster(&mut page, engine);
-    add_readings(&mut page, &engine.readings());
-    for (policy, mut status) in shadows.statuses() {
-        // The engine's own operations have no instance in their names, and are the worker's to show.
-        status.readings.operations.retain(|name, _| name.contains('.'));
-        add_readings(&mut page, &status.readings);
+    let mut readings = engine.readings();
+    for (policy, status) in shadows.statuses() {
+        readings.add_missing(status.readings);
         page.add(
             "shadow_skipped_offers_total",
             "Offers that a shadow skipped, since it had fallen behind.",
-            &[("policy", engine.policies.name(policy))],
+            &[("policy", engine.policy_name(policy))],
             status.skipped_offers as f64,
         );
     }
+    add_readings(&mut page, &readings);
     add_history(&mut page, &counts.history);
     for (handling, calls) in Handling::NAMES.into_iter().zip(counts.filter_calls) {
         page.add(
@@ -134,7 +133,7 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &Worker
     }
     page.add(
         "unknown_annotations_total",
-        "Offers of pods that name an unknown queue or policy.",
+        "Offers of pods that name a queue or policy that they cannot have.",
         &[],
         model.translator.unknown_annotations as f64,
     );
@@ -148,7 +147,7 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &Worker
 }
 
 fn add_cluster(page: &mut MetricsPage, engine: &Engine) {
-    let cluster = &engine.cluster;
+    let cluster = engine.cluster();
     let present = || cluster.ids().iter().copied().filter(|node| cluster.state(*node).is_present());
     let running = present().filter(|node| cluster.state(*node) == NodeState::Running).count();
     for (state, nodes) in [("running", running), ("closed", present().count() - running)] {
@@ -261,7 +260,7 @@ fn add_history(page: &mut MetricsPage, history: &History) {
     }
     page.add(
         "degraded",
-        "1 while the bundled kube-default serves alone, after too many restarts.",
+        "1 while the bundled kube-default stands in for every policy, after too many restarts.",
         &[],
         history.is_degraded.into(),
     );

@@ -13,7 +13,7 @@ use crate::cluster::{
     SECOND, Time, Timeout,
 };
 use crate::config::LiveMode;
-use crate::engine::{Decision, DecisionKind, Engine, ReleaseReason};
+use crate::engine::{Candidates, Choice, Decision, Engine, ReleaseReason};
 use crate::failure::Result;
 
 /// A pod without a booking is remembered for so long, so that its retries count as one arrival.
@@ -114,11 +114,11 @@ impl<'a> Model<'a> {
             Update::Nodes(Change::Listed(_, nodes)) => {
                 let listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
                 let gone: Vec<_> = engine
-                    .cluster
+                    .cluster()
                     .ids()
                     .iter()
                     .copied()
-                    .filter(|node| !listed.contains(engine.cluster.name(*node)))
+                    .filter(|node| !listed.contains(engine.cluster().name(*node)))
                     .collect();
                 gone.into_iter().try_for_each(|node| self.remove_node(engine, node))?;
                 self.set_nodes(engine, nodes)
@@ -127,7 +127,7 @@ impl<'a> Model<'a> {
                 self.set_nodes(engine, std::slice::from_ref(node))
             }
             Update::Nodes(Change::Deleted(node)) => engine
-                .cluster
+                .cluster()
                 .find(&node.name)
                 .map_or(Ok(()), |node| self.remove_node(engine, node)),
             Update::Pods(Change::Listed(listed_at, pods)) => {
@@ -157,23 +157,23 @@ impl<'a> Model<'a> {
     fn set_nodes(&mut self, engine: &mut Engine, nodes: &[NodeFacts]) -> Result {
         let (mut new, mut has_arrivals) = (Vec::new(), false);
         for facts in nodes {
-            let spec = self.translator.node(&mut engine.cluster, facts);
-            match engine.cluster.find(&facts.name) {
-                Some(node) if !engine.cluster.matches(node, &spec) => {
+            let spec = engine.extend_catalog(|catalog| self.translator.node(catalog, facts));
+            match engine.cluster().find(&facts.name) {
+                Some(node) if !engine.cluster().matches(node, &spec) => {
                     engine.update_node(node, spec)?
                 }
                 Some(_) => {}
-                None => new.push((spec, NodeState::Absent)),
+                None => new.push(spec),
             }
         }
         if !new.is_empty() {
-            new.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
-            engine.cluster.add_nodes(new);
+            new.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            engine.add_nodes(new);
         }
         let ids: Vec<NodeId> =
-            nodes.iter().filter_map(|facts| engine.cluster.find(&facts.name)).collect();
+            nodes.iter().filter_map(|facts| engine.cluster().find(&facts.name)).collect();
         for &node in &ids {
-            if !engine.cluster.state(node).is_present() {
+            if !engine.cluster().state(node).is_present() {
                 has_arrivals = true;
                 engine.apply(node, NodeAction::Join)?;
             }
@@ -188,7 +188,7 @@ impl<'a> Model<'a> {
                 true => self.soft_taints.remove(&node),
                 false => self.soft_taints.insert(node, facts.soft_taints.clone()),
             };
-            match (facts.is_closed, engine.cluster.state(node) == NodeState::Running) {
+            match (facts.is_closed, engine.cluster().state(node) == NodeState::Running) {
                 (true, true) => engine.apply(node, NodeAction::Drain(Some(Timeout::Never)))?,
                 (false, false) => engine.apply(node, NodeAction::Recommission)?,
                 _ => {}
@@ -199,7 +199,7 @@ impl<'a> Model<'a> {
 
     /// Berth evicts nothing: the pods stay known, and count again if the node returns.
     fn remove_node(&mut self, engine: &mut Engine, node: NodeId) -> Result {
-        if !engine.cluster.residents(node).is_empty() {
+        if !engine.cluster().residents(node).is_empty() {
             for uid in self.uids(|_, pod| {
                 pod.placement.as_ref().is_some_and(|placement| placement.node == node)
             }) {
@@ -230,7 +230,7 @@ impl<'a> Model<'a> {
             let is_here = earlier
                 .placement
                 .as_ref()
-                .is_some_and(|placement| engine.cluster.name(placement.node) == node);
+                .is_some_and(|placement| engine.cluster().name(placement.node) == node);
             self.settle(engine, &earlier.state, is_here);
             match earlier.placement {
                 Some(kept) if is_here && Rc::ptr_eq(&job, &earlier.job) => placement = Some(kept),
@@ -239,10 +239,11 @@ impl<'a> Model<'a> {
             }
         } else if self.translator.config.kubernetes.mode == LiveMode::Observe
             && self.asks_shadows
+            && engine.has_shadows()
             && is_new_binding
             && let Some(node) = present(engine, node)
         {
-            engine.second_guess(&job, node)?;
+            ask_shadows_about(engine, &job, node)?;
         }
         self.pods.insert(
             facts.uid.as_str().into(),
@@ -293,7 +294,7 @@ impl<'a> Model<'a> {
     /// Takes a pod out of the table. Its job is the same one as long as the pod has not changed.
     fn take(&mut self, engine: &mut Engine, facts: &PodFacts) -> (Rc<Job>, Option<Tracked>) {
         let (request, earlier) = (
-            self.translator.request(&engine.cluster, facts, engine.now()),
+            self.translator.request(engine.cluster(), facts, engine.now()),
             self.remove(&facts.uid),
         );
         let job = match earlier.as_ref().map(|earlier| &earlier.job) {
@@ -315,10 +316,7 @@ impl<'a> Model<'a> {
         if let State::Booked(booked) = state {
             self.counts.open_bookings -= 1;
             *if is_bound { &mut self.counts.bound } else { &mut self.counts.abandoned } += 1;
-            engine.record(Decision {
-                kind: if is_bound { DecisionKind::Bound } else { DecisionKind::Abandoned },
-                ..booked.1.clone()
-            });
+            engine.confirm(&booked.1, is_bound);
         }
     }
 
@@ -355,7 +353,7 @@ impl<'a> Model<'a> {
         let now = engine.now();
         match engine.last_placement().filter(|_| is_placed) {
             Some((placement, _)) => {
-                let node = engine.cluster.name(placement.node).into();
+                let node = engine.cluster().name(placement.node).into();
                 let until = now.saturating_add(self.translator.config.kubernetes.booking_timeout);
                 self.book(engine, Booking { pod, node, since: now, until }, job);
             }
@@ -424,5 +422,13 @@ impl<'a> Model<'a> {
 
 /// The node of this name, unless it is unknown or deleted.
 pub fn present(engine: &Engine, name: &str) -> Option<NodeId> {
-    engine.cluster.find(name).filter(|node| engine.cluster.state(*node).is_present())
+    engine.cluster().find(name).filter(|node| engine.cluster().state(*node).is_present())
+}
+
+/// Asks where the shadows would have put a pod that another scheduler has bound to `bound_to`.
+fn ask_shadows_about(engine: &mut Engine, job: &Rc<Job>, bound_to: NodeId) -> Result {
+    engine.prepare_offers()?;
+    let mut nodes = engine.feasible_nodes(job);
+    nodes.extend((!nodes.contains(&bound_to)).then_some(bound_to));
+    Ok(engine.ask_shadows(job, Candidates::Given(&nodes), Choice::Node(bound_to))?)
 }

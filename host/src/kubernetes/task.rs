@@ -12,11 +12,10 @@ use super::shadow::Shadows;
 use super::wall_clock;
 use super::worker::LiveWorker;
 use crate::cluster::{Cluster, NodeOrder, PolicyId};
-use crate::config::Config;
-use crate::engine::{Casting, Engine};
+use crate::engine::Engine;
 use crate::failure::{Doing, Result};
 use crate::process::{Setup, Task, Worker};
-use crate::replay::{Prepared, prepare_live};
+use crate::setup::{Lineup, load_for_live};
 
 /// Its files are a socket to each shadow, then `listen`, then `status_listen` if there is one.
 #[derive(Serialize, Deserialize)]
@@ -24,6 +23,8 @@ pub struct Serve {
     pub setup: Setup,
     /// The shadows that run in processes of their own.
     pub shadows: Vec<PolicyId>,
+    /// For a debugger, the shadows run in this process instead.
+    pub runs_shadows: bool,
     #[serde(with = "crate::os_path::optional")]
     pub kubeconfig: Option<PathBuf>,
     /// Another worker has the sockets until `TakeOver`.
@@ -36,8 +37,9 @@ impl Task for Serve {
     type Output = ();
 
     fn perform(self, worker: &mut Worker) -> Result {
-        let config = self.setup.config()?;
-        let mut engine = load_engine(&self.setup, &config, worker, &self.shadows)?;
+        let config = &self.setup.config;
+        let mut engine =
+            load_engine(&self.setup, worker, &Lineup::Live { has_shadows: self.runs_shadows })?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (runtime, tasks) = (runtime.doing("start the runtime")?, LocalSet::new());
         let mut sockets = std::mem::take(&mut worker.files).into_iter().map(OwnedFd::from);
@@ -46,7 +48,7 @@ impl Task for Serve {
             let shadows = Shadows::connect(self.shadows.iter().copied().zip(&mut sockets))?;
             let client = connect(self.kubeconfig.as_deref()).await?;
             let (sockets, link) = (sockets.collect(), &mut worker.link);
-            let mut live = LiveWorker::new(&config, client, sockets, shadows, link, self.records);
+            let mut live = LiveWorker::new(config, client, sockets, shadows, link, self.records);
             if !self.is_successor {
                 live.open_sockets()?;
             }
@@ -58,16 +60,12 @@ impl Task for Serve {
 }
 
 /// Makes the instances and an empty cluster, and tells the supervisor.
-pub(super) fn load_engine(
-    setup: &Setup,
-    config: &Config,
-    worker: &mut Worker,
-    elsewhere: &[PolicyId],
-) -> Result<Engine> {
-    let casting = Casting { elsewhere: elsewhere.to_vec(), ..Casting::default() };
-    let Prepared { catalog, plugins, .. } = prepare_live(setup, config, worker, casting)?;
-    let need_config = plugins
-        .instances()
+pub(super) fn load_engine(setup: &Setup, worker: &mut Worker, lineup: &Lineup) -> Result<Engine> {
+    let Setup { config, extracted, .. } = setup;
+    let environment = worker.environment(config, config.seed, true);
+    let (catalog, plugins) = load_for_live(config, extracted, environment, lineup)?;
+    let policies = plugins.members.iter().map(|(_, member)| &member.policy.instance);
+    let need_config = policies
         .filter(|instance| instance.library.description.config_schema.get("required").is_some())
         .map(|instance| instance.name().to_owned());
     worker.link.tell(&Note::Loaded { need_config: need_config.collect() })?;

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use super::accounting::Resources;
 use super::facts::{LabelMap, NodeFacts, PodFacts};
 use crate::cluster::{
-    Amounts, CPU, Cluster, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, Names, NodeSpec,
-    Request, Shape, Tags, Time, WHOLE_DEVICE,
+    Amounts, CPU, Catalog, Cluster, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, Names,
+    NodeSpec, Request, Shape, Tags, Time, WHOLE_DEVICE,
 };
 use crate::config::Config;
 
@@ -17,7 +17,7 @@ pub struct Translator<'a> {
     next_id: u64,
     shapes: Pool<Shape>,
     tags: Pool<Tags>,
-    /// How often a pod named a queue or a policy that the config lacks.
+    /// How often a pod named a queue or a policy that it cannot have.
     pub unknown_annotations: u64,
     pub logs_unknown_annotations: bool,
 }
@@ -39,8 +39,8 @@ impl<'a> Translator<'a> {
     }
 
     /// Only nodes add names to the catalog. Anyone may create a pod, and ids are never freed.
-    pub fn node(&self, cluster: &mut Cluster, facts: &NodeFacts) -> NodeSpec {
-        let (settings, catalog) = (&self.config.kubernetes, &mut cluster.catalog);
+    pub fn node(&self, catalog: &mut Catalog, facts: &NodeFacts) -> NodeSpec {
+        let settings = &self.config.kubernetes;
         for name in facts.allocatable.keys().filter(|name| **name != settings.gpu_resource) {
             if catalog.resources.len() <= GPU + MAX_NAMED_RESOURCES {
                 catalog.resources.intern(&name.to_lowercase());
@@ -49,15 +49,13 @@ impl<'a> Translator<'a> {
         let label = |key: Option<&String>| {
             key.and_then(|key| facts.labels.get(key)).map_or("", String::as_str)
         };
-        let spec = NodeSpec {
+        NodeSpec {
             name: facts.name.as_str().into(),
             capacity: self.amounts(&catalog.resources, &facts.allocatable),
             model: catalog.models.intern(label(Some(&settings.gpu_model_label))),
             partition: catalog.partitions.intern(label(settings.partition_label.as_ref())),
             labels: labels(&facts.labels),
-        };
-        cluster.cover_resources();
-        spec
+        }
     }
 
     fn amounts(&self, known: &Names, resources: &Resources) -> Amounts {
@@ -91,25 +89,25 @@ impl<'a> Translator<'a> {
             partition: selected(config.kubernetes.partition_label.as_ref(), &catalog.partitions)
                 .unwrap_or(0),
         };
-        let queue = facts.queue.as_ref().and_then(|name| config.queues.get_key_value(name));
-        let own = facts.policy.as_ref().and_then(|name| config.policy_for_request(name).ok());
-        if self.logs_unknown_annotations
-            && facts.node.is_none()
-            && (facts.queue.is_some() != queue.is_some() || facts.policy.is_some() != own.is_some())
-        {
+        let route = config.routing.for_pod(
+            &facts.namespace,
+            facts.queue.as_deref(),
+            facts.policy.as_deref(),
+        );
+        if self.logs_unknown_annotations && facts.node.is_none() && route.is_overruled {
             self.unknown_annotations += 1;
             tracing::warn!(
-                "pod {} names an unknown queue or policy, or a shadow; the name is ignored",
+                "pod {} names a queue or policy that is unknown or not `selectable`; the name is ignored",
                 facts.full_name()
             );
         }
         let tags = Tags {
             labels: labels(&facts.labels),
-            queue: queue.map_or("", |(name, _)| name).into(),
+            queue: route.queue.unwrap_or_default().into(),
             namespace: facts.namespace.as_str().into(),
             owner: facts.owner.as_str().into(),
-            policy: own.or(queue.and_then(|(_, policy)| *policy)),
-            names_policy: own.is_some(),
+            policy: route.own_policy.or_else(|| config.routing.policy_of(route.queue?)),
+            names_policy: route.own_policy.is_some(),
         };
         self.next_id += 1;
         let (shape, tags) = (self.shapes.share(shape), self.tags.share(tags));

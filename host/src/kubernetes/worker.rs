@@ -188,9 +188,7 @@ impl<'a> LiveWorker<'a> {
             self.shadows.record_decisions(engine, &self.model);
             work(self, engine)
         });
-        for faults in [&mut engine.policies.faults, &mut engine.interceptors.faults] {
-            faults.drain(..).try_for_each(|fault| self.link.tell(&Note::Ejected(fault.culprit)))?;
-        }
+        engine.take_faults().try_for_each(|fault| self.link.tell(&Note::Ejected(fault.culprit)))?;
         outcome
     }
 
@@ -203,14 +201,14 @@ impl<'a> LiveWorker<'a> {
         for culprit in self.shadows.drop_laggards(self.model.translator.config) {
             self.link.tell(&Note::Ejected(culprit))?;
         }
-        if self.model.needs_renewal(&engine.cluster)
+        if self.model.needs_renewal(engine.cluster())
             && self.renewal_asked_at.is_none_or(|asked| asked.elapsed() >= RENEWAL_RETRY)
         {
             self.renewal_asked_at = Some(Instant::now());
             self.link.tell(&Note::NeedsRenewal)?;
         }
 
-        let due = [self.model.next_expiry(), engine.policies.next_wake(engine.now())];
+        let due = [self.model.next_expiry(), engine.next_wake()];
         let is_due = due.into_iter().flatten().any(|due| due <= wall_clock());
         if is_due || self.shadows.has_decisions() {
             self.iterate(engine, |live, engine| {

@@ -26,6 +26,8 @@ pub struct Environment<'a> {
     pub is_live: bool,
     pub log_level: LogLevel,
     pub extended_metrics: bool,
+    /// Opens the library of the instance in a slot.
+    pub open: fn(&Extracted, usize) -> Result<Library, Problem>,
 }
 
 pub struct Instance {
@@ -74,7 +76,7 @@ impl Instance {
         let slot = status_page.enroll(&culprit);
 
         let library = status_page
-            .during(slot, Hook::Load, || Library::open(extracted, slot))
+            .during(slot, Hook::Load, || (environment.open)(extracted, slot))
             .map_err(refused)?;
         match (kind, library.description.kind) {
             (Kind::Policy, Kind::Interceptor) => {

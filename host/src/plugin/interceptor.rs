@@ -1,13 +1,74 @@
 //! Calls the hooks of an interceptor.
 
-use berth_plugin_api::abi;
+use std::marker::PhantomData;
 
+use berth_plugin_api::abi::{self, Ptr, Slice, Str};
+
+use super::policy::release_view;
 use super::{Hook, Instance};
+use crate::cluster::{ClusterView, Job, NodeId, Placement};
 use crate::failure::Fault;
 
-type Function = unsafe extern "C-unwind" fn(abi::Instance, abi::Ptr<abi::Context>) -> abi::Status;
+type Function = unsafe extern "C-unwind" fn(abi::Instance, Ptr<abi::Context>) -> abi::Status;
 
 pub struct InterceptorInstance(pub Instance);
+
+/// What an interceptor is told in any hook.
+pub struct InterceptorContext<'a> {
+    pub application_id: &'a str,
+    pub iteration: u64,
+    pub cluster: ClusterView<'a>,
+}
+
+/// What it is told beside that in a post hook. The default is what a pre hook gets.
+#[derive(Default)]
+pub struct Aftermath<'a> {
+    /// An `OUTCOME_` constant of the ABI.
+    pub outcome: u32,
+    pub error: &'a str,
+    pub events: Option<&'a Events<'a>>,
+}
+
+/// What an iteration did, in the ABI's types. All that it points to is borrowed for `'a`.
+#[derive(Default)]
+pub struct Events<'a> {
+    decisions: Vec<abi::Decision>,
+    releases: Vec<abi::Release>,
+    node_changes: Vec<abi::NodeChange>,
+    borrowed: PhantomData<&'a Job>,
+}
+
+impl<'a> Events<'a> {
+    /// `kind` and `flags` are the ABI's. `decider` is a policy's name and the hash of its plugin.
+    pub fn add_decision(
+        &mut self,
+        (kind, flags): (u32, u32),
+        job: &'a Job,
+        node: Option<NodeId>,
+        devices: &'a [u32],
+        decider: [&'a str; 2],
+    ) {
+        let [policy, plugin_sha256] = decider.map(Str::new);
+        self.decisions.push(abi::Decision {
+            struct_size: size_of::<abi::Decision>(),
+            kind,
+            flags,
+            node: node.unwrap_or(abi::NO_NODE),
+            request: job.view().raw(),
+            devices: Slice::new(devices),
+            policy,
+            plugin_sha256,
+        });
+    }
+
+    pub fn add_release(&mut self, placement: &'a Placement, reason: u32) {
+        self.releases.push(release_view(placement, reason));
+    }
+
+    pub fn add_node_change(&mut self, change: abi::NodeChange) {
+        self.node_changes.push(change);
+    }
+}
 
 impl InterceptorInstance {
     #[inline]
@@ -23,16 +84,43 @@ impl InterceptorInstance {
         self.0.wanted(hook, function)
     }
 
-    /// Lets the caller skip building a context that nobody reads.
+    /// False if it has no use for the hook, so that no context need be built for it.
     #[inline]
     pub fn wants(&self, hook: Hook) -> bool {
         self.function(hook).is_some()
     }
 
-    /// All that `context` points to must outlast the call.
-    pub fn call(&mut self, hook: Hook, context: &abi::Context) -> Result<(), Box<Fault>> {
+    pub fn call(
+        &mut self,
+        hook: Hook,
+        context: &InterceptorContext,
+        aftermath: &Aftermath,
+    ) -> Result<(), Box<Fault>> {
         let Some(function) = self.function(hook) else { return Ok(()) };
-        // SAFETY: the instance is the plugin's own, and the context is borrowed for the call.
-        self.0.call(hook, |instance| unsafe { function(instance, abi::Ptr(context)) }).map(drop)
+        let no_events = Events::default();
+        let events = aftermath.events.unwrap_or(&no_events);
+        let (decisions, releases, node_changes) = (
+            pointers(&events.decisions),
+            pointers(&events.releases),
+            pointers(&events.node_changes),
+        );
+        let context = abi::Context {
+            struct_size: size_of::<abi::Context>(),
+            application_id: Str::new(context.application_id),
+            iteration: context.iteration,
+            cluster: context.cluster.raw(),
+            decisions: Slice::new(&decisions),
+            releases: Slice::new(&releases),
+            node_changes: Slice::new(&node_changes),
+            outcome: aftermath.outcome,
+            error: Str::new(aftermath.error),
+        };
+        // SAFETY: the instance is the plugin's own, and all that the context points to is borrowed.
+        self.0.call(hook, |instance| unsafe { function(instance, Ptr(&context)) }).map(drop)
     }
+}
+
+/// Structs that can grow are passed as a list of pointers.
+fn pointers<T>(items: &[T]) -> Vec<Ptr<T>> {
+    items.iter().map(|item| Ptr(item)).collect()
 }

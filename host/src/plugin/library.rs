@@ -63,7 +63,7 @@ pub struct Library {
 
 impl Library {
     /// Runs the library's constructors and its entry, for the instance in `slot`.
-    pub(super) fn open(extracted: &Extracted, slot: usize) -> Result<Self, Problem> {
+    pub fn open(extracted: &Extracted, slot: usize) -> Result<Self, Problem> {
         let path = &extracted.library;
         // SAFETY: a plugin is trusted code, and only a worker, whose crash is contained, gets here.
         let library =
@@ -112,6 +112,16 @@ impl Library {
             }
             None => Ok(library),
         }
+    }
+
+    /// A policy that is linked in.
+    #[cfg(test)]
+    pub fn linked<P: berth_plugin_api::Policy>() -> Self {
+        use berth_plugin_api::export::{Identity, policy_table};
+        let table =
+            policy_table::<P>(Identity { name: "linked", version: "1.0.0", min_host_minor: 0 });
+        // SAFETY: our own SDK has built the table.
+        unsafe { Self::from_table(table.leak(), true) }.expect("the table is valid")
     }
 
     /// # Safety

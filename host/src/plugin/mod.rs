@@ -23,7 +23,7 @@ pub use callbacks::{CallbackRequests, MetricKind, MetricReading};
 pub use crash::{FAULT_SIGNALS, trace_crashes};
 pub use hook::Hook;
 pub use instance::{Environment, Instance};
-pub use interceptor::InterceptorInstance;
+pub use interceptor::{Aftermath, Events, InterceptorContext, InterceptorInstance};
 pub use library::{Description, Kind, Library};
 pub use policy::{Dependence, PolicyInstance, ScoreOutput};
 pub use status::{Call, Crash, StatusMapping, StatusPage};

@@ -8,7 +8,7 @@ use berth_plugin_api::abi::{self, Out, Ptr, Slice};
 use super::library::copy_text;
 use super::unwinding::MayUnwind;
 use super::{CallbackRequests, Hook, Instance};
-use crate::cluster::{ClusterView, Devices, Job, NodeId, Nodes, Placement};
+use crate::cluster::{ClusterView, Devices, Job, Mix, NodeId, Nodes, Placement, RequestView};
 use crate::failure::Fault;
 
 type Result<T = ()> = std::result::Result<T, Box<Fault>>;
@@ -88,23 +88,24 @@ impl PolicyInstance {
     pub fn score(
         &mut self,
         cluster: &ClusterView,
-        request: &abi::Request,
+        request: &RequestView,
         nodes: Nodes,
         fits: &[u8],
         out: ScoreOutput,
     ) -> Result {
-        let count = nodes.ids.len();
+        let count = nodes.len();
         assert!(
-            fits.len() == count
+            nodes.are_in(cluster.cluster)
+                && fits.len() == count
                 && out.refused.len() == count
                 && out.keys.len() == count * self.key_count
         );
         let batch = abi::Batch {
             struct_size: size_of::<abi::Batch>(),
             cluster: cluster.raw(),
-            request: Ptr(request),
-            nodes: Slice::new(nodes.ids),
-            consecutive: nodes.consecutive.into(),
+            request: request.raw(),
+            nodes: Slice::new(nodes.ids()),
+            consecutive: nodes.is_consecutive().into(),
             fits: fits.as_ptr(),
         };
         let mut scores = abi::Scores {
@@ -115,7 +116,7 @@ impl PolicyInstance {
         };
         let score = self.instance.library.policy.score.map(MayUnwind::may_unwind);
         let score = score.expect("the loader refuses a policy without it");
-        // SAFETY: see the module's comment. The lengths were checked above.
+        // SAFETY: see the module's comment. The nodes and the lengths were checked above.
         let used = self
             .instance
             .call(Hook::Score, |state| unsafe { score(state, Ptr(&batch), Out(&mut scores)) })?;
@@ -132,22 +133,24 @@ impl PolicyInstance {
     }
 
     /// Replaces the host's choice in `devices` with the policy's, once that has been checked.
+    /// Tells whether the policy has a use for the hook.
     pub fn choose_devices(
         &mut self,
         cluster: &ClusterView,
         job: &Job,
         node: NodeId,
         devices: &mut Devices,
-    ) -> Result {
+    ) -> Result<bool> {
         let hook = Hook::ChooseDevices;
         let Some(choose) = self.instance.wanted(hook, self.instance.library.policy.choose_devices)
         else {
-            return Ok(());
+            return Ok(false);
         };
+        assert!((node as usize) < cluster.cluster.len());
         let mut chosen = devices.clone();
         // SAFETY: see the module's comment.
         let is_used = self.instance.call(hook, |state| unsafe {
-            choose(state, cluster.raw(), Ptr(job.view()), node, chosen.as_mut_ptr(), chosen.len())
+            choose(state, cluster.raw(), job.view().raw(), node, chosen.as_mut_ptr(), chosen.len())
         })?;
         if is_used {
             chosen.sort_unstable();
@@ -155,7 +158,7 @@ impl PolicyInstance {
             checked.map_err(|why| self.instance.fault(hook, why))?;
             *devices = chosen;
         }
-        Ok(())
+        Ok(is_used)
     }
 
     pub fn explain_refusal(
@@ -170,12 +173,13 @@ impl PolicyInstance {
         else {
             return Ok(None);
         };
+        assert!((node as usize) < cluster.cluster.len());
         let mut words = String::new();
         // SAFETY: see the module's comment. The plugin keeps the text valid until its next hook.
         // It is copied within its call, so that a bad pointer is blamed on it.
         self.instance.call(Hook::ExplainRefusal, |state| unsafe {
             let mut reason = abi::Str::new("");
-            let status = explain(state, cluster.raw(), Ptr(job.view()), node, &mut reason);
+            let status = explain(state, cluster.raw(), job.view().raw(), node, &mut reason);
             if status == abi::OK {
                 words = copy_text(reason);
             }
@@ -189,8 +193,15 @@ impl PolicyInstance {
             .map(drop)
     }
 
-    pub fn released(&mut self, cluster: &ClusterView, release: &abi::Release) -> Result {
-        self.tell(Hook::Released, self.instance.library.policy.released, cluster, Ptr(release))
+    /// `reason` is a `RELEASE_` constant of the ABI.
+    pub fn released(
+        &mut self,
+        cluster: &ClusterView,
+        placement: &Placement,
+        reason: u32,
+    ) -> Result {
+        let release = release_view(placement, reason);
+        self.tell(Hook::Released, self.instance.library.policy.released, cluster, Ptr(&release))
             .map(drop)
     }
 
@@ -210,8 +221,9 @@ impl PolicyInstance {
     }
 
     /// Tells whether the policy read it.
-    pub fn mix_changed(&mut self, cluster: &ClusterView, mix: &abi::Mix) -> Result<bool> {
-        self.tell(Hook::MixChanged, self.instance.library.policy.mix_changed, cluster, Ptr(mix))
+    pub fn mix_changed(&mut self, cluster: &ClusterView, mix: &Mix) -> Result<bool> {
+        let function = self.instance.library.policy.mix_changed;
+        mix.with_view(|mix| self.tell(Hook::MixChanged, function, cluster, Ptr(mix)))
     }
 
     pub fn wake(&mut self, cluster: &ClusterView) -> Result {
@@ -222,6 +234,7 @@ impl PolicyInstance {
         self.instance.call(Hook::Wake, |state| unsafe { wake(state, cluster.raw()) }).map(drop)
     }
 
+    /// Only the functions above call it, each with a pointer to what it has borrowed.
     #[inline]
     fn tell<E>(
         &mut self,
@@ -240,4 +253,8 @@ impl PolicyInstance {
     pub fn take_requests(&self) -> Option<CallbackRequests> {
         self.instance.callbacks.take_requests()
     }
+}
+
+pub(super) fn release_view(placement: &Placement, reason: u32) -> abi::Release {
+    abi::Release { struct_size: size_of::<abi::Release>(), reason, placement: placement.view() }
 }

@@ -15,7 +15,7 @@ use super::link::{Link, Report, STOP, encode};
 use crate::config::Config;
 use crate::failure::{Doing, Result};
 use crate::logging::LogOptions;
-use crate::plugin::{Environment, StatusMapping, StatusPage, trace_crashes};
+use crate::plugin::{Environment, Library, StatusMapping, StatusPage, trace_crashes};
 
 /// Where a worker finds its socket to the supervisor. The status page and the task's files follow.
 pub(super) const FIRST_FD: RawFd = 3;
@@ -49,6 +49,7 @@ impl Worker {
             is_live,
             log_level,
             extended_metrics: config.extended_metrics,
+            open: Library::open,
         }
     }
 }

@@ -94,7 +94,7 @@ impl ChartRecorder {
     }
 
     pub fn add_iteration(&mut self, engine: &Engine, arrived: u64) {
-        let cluster = &engine.cluster;
+        let cluster = engine.cluster();
         self.advance_to(engine.now() - self.first_arrival);
         for entry in engine.journal() {
             match entry {

@@ -37,8 +37,8 @@ impl Task for Explain {
                         .help(suggest(&self.request, names))
                 },
             )?;
-        let (asks_for, origin) = (in_words(&replay.engine.cluster, &request.shape), replay.origin);
-        replay.engine.inquire_into(request.id);
+        let (asks_for, origin) = (in_words(replay.engine.cluster(), &request.shape), replay.origin);
+        replay.engine.explain_request(request.id);
 
         let mut moments = replay.play(|_: &Engine, _| Ok(()))?.take_moments();
         moments.iter_mut().for_each(|moment| moment.time_micros -= origin);
@@ -48,8 +48,9 @@ impl Task for Explain {
 
 fn in_words(cluster: &Cluster, shape: &Shape) -> String {
     let amounts = shape.demand.iter().enumerate().filter(|(_, amount)| **amount > 0);
-    let mut parts: Vec<String> =
-        amounts.map(|(resource, amount)| cluster.amount_in_words(resource, *amount)).collect();
+    let mut parts: Vec<String> = amounts
+        .map(|(resource, amount)| cluster.catalog.amount_in_words(resource, *amount))
+        .collect();
     let models: Vec<_> =
         shape.models.iter().map(|model| cluster.catalog.models.get(*model)).collect();
     parts.extend((!models.is_empty()).then(|| format!("model {}", models.join(" or "))));

@@ -16,6 +16,6 @@ pub use chart_data::{ChartData, HeatMap, Point};
 pub use comparison::{Comparison, OverSeeds, PolicyResult};
 pub use explain::{Explain, Explanation};
 pub use modes::timed;
-pub use prepare::{Prepared, missing_inputs, prepare_live};
+pub use prepare::missing_inputs;
 pub use summary::{Summary, Waits};
 pub use tasks::{Check, Checked, CheckedInstance, Replay};

@@ -8,7 +8,7 @@ use std::vec::IntoIter;
 use dary_heap::QuaternaryHeap;
 
 use crate::cluster::{Placement, Request, Time};
-use crate::engine::{Choice, Engine, ReleaseReason, Scope};
+use crate::engine::{Candidates, Choice, Engine, ReleaseReason};
 use crate::failure::{Failure, Result};
 use crate::input::NodeEvent;
 use crate::process::is_stopping;
@@ -30,7 +30,7 @@ pub fn fill(engine: &mut Engine, requests: Vec<Request>, mut observe: impl Obser
             engine.prepare_offers()?;
             if let Some(node) = job.pinned_to {
                 engine.pin(job, node)?;
-            } else if !matches!(engine.offer(&job, Scope::All)?, Choice::Node(_)) {
+            } else if !matches!(engine.offer(&job, Candidates::Feasible)?, Choice::Node(_)) {
                 engine.give_up(job)?;
             }
             Ok(())
@@ -57,7 +57,7 @@ pub fn timed(
     let mut next = events_ahead.next_event(engine);
     while let Some(event) = next {
         check_interrupt()?;
-        let now = engine.policies.next_wake(engine.now()).map_or(event, |wake| wake.min(event));
+        let now = engine.next_wake().map_or(event, |wake| wake.min(event));
         engine.iterate(now, |engine| {
             events_ahead.apply_due(engine)?;
             engine.prepare_offers()?;

@@ -73,8 +73,8 @@ impl PlacementLog {
             self.devices.push_str(if position == 0 { "" } else { "|" });
             self.devices.push_str(itoa::Buffer::new().format(*device));
         }
-        let node = node.map_or("", |node| engine.cluster.name(node));
-        let policy = policy.map_or("", |policy| engine.policies.name(policy));
+        let node = node.map_or("", |node| engine.cluster().name(node));
+        let policy = policy.map_or("", |policy| engine.policy_name(policy));
         self.row.clear();
         self.row.extend([
             &*self.time,

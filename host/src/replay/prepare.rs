@@ -3,11 +3,12 @@
 use super::arrange::arrange;
 use crate::cluster::Catalog;
 use crate::config::{Config, Pointer};
-use crate::engine::{Casting, Plugins};
+use crate::engine::Plugins;
 use crate::failure::{Failure, Result};
 use crate::input::{Inputs, Reader};
 use crate::problem::Problem;
 use crate::process::{Setup, Worker};
+use crate::setup::{Caching, Lineup, load_plugins};
 
 pub struct Prepared {
     pub inputs: Inputs,
@@ -18,15 +19,15 @@ pub struct Prepared {
 /// Reads the inputs and makes the instances, or reports all that is wrong with either.
 pub fn prepare(
     setup: &Setup,
-    config: &Config,
     worker: &Worker,
     seed: u64,
-    mut casting: Casting,
+    (mut lineup, caching): (Lineup, Caching),
     shows_notes: bool,
 ) -> Result<Prepared> {
+    let config = &*setup.config;
     let mut reader = Reader::new(config);
     let mut inputs = reader.inputs();
-    casting.expected_mixes = reader.expected_mixes(casting.forced);
+    let mixes = reader.expected_mixes(&lineup.loads(config));
     let Reader { catalog, mut problems, notes, .. } = reader;
     notes.iter().filter(|_| shows_notes).for_each(|note| tracing::warn!("{note}"));
 
@@ -35,7 +36,7 @@ pub fn prepare(
         problems.push(problem);
     }
     let placed_by_policy = || inputs.requests.iter().filter(|request| request.pinned_to.is_none());
-    if let Some(named) = &mut casting.named {
+    if let Lineup::Named(named) = &mut lineup {
         let mut is_named = vec![false; config.policies.len()];
         placed_by_policy()
             .filter_map(|request| request.tags.policy)
@@ -43,36 +44,22 @@ pub fn prepare(
         named.extend((0..is_named.len()).filter(|policy| is_named[*policy]));
     }
     if setup.needs_default
-        && casting.forced.is_none()
+        && !matches!(lineup, Lineup::Forced { .. })
         && placed_by_policy().any(|request| request.tags.policy.is_none())
     {
         problems.extend(config.missing_default());
     }
-    let plugins = Plugins::load(
+    let environment = worker.environment(config, seed, false);
+    let plugins = load_plugins(
         config,
         &setup.extracted,
-        worker.environment(config, seed, false),
-        casting,
+        environment,
+        (&lineup, caching),
+        mixes,
         &mut problems,
     );
     Failure::unless_empty(problems)?;
     Ok(Prepared { inputs, catalog, plugins })
-}
-
-/// Makes the instances for a live cluster, which reads no table but each `expected_workload`.
-pub fn prepare_live(
-    setup: &Setup,
-    config: &Config,
-    worker: &Worker,
-    mut casting: Casting,
-) -> Result<Prepared> {
-    let mut reader = Reader::new(config);
-    casting.expected_mixes = reader.expected_mixes(casting.forced);
-    let Reader { catalog, mut problems, .. } = reader;
-    let environment = worker.environment(config, config.seed, true);
-    let plugins = Plugins::load(config, &setup.extracted, environment, casting, &mut problems);
-    Failure::unless_empty(problems)?;
-    Ok(Prepared { inputs: Inputs::default(), catalog, plugins })
 }
 
 /// What a replay needs of a config that `serve` does not.

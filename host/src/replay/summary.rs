@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -127,6 +128,8 @@ pub struct SummaryBuilder {
     /// Each level times how long it lasted.
     areas: Vec<f64>,
     sizes: BTreeMap<Size, Outcomes>,
+    /// The ids of evicted requests that wait again, and so have been counted.
+    evicted: HashSet<u64>,
     evictions: u64,
     lost_work: LostWork,
 }
@@ -142,13 +145,14 @@ impl SummaryBuilder {
             peaks: zeros.clone(),
             areas: zeros,
             sizes: BTreeMap::new(),
+            evicted: HashSet::default(),
             evictions: 0,
             lost_work: LostWork::default(),
         }
     }
 
     pub fn add_iteration(&mut self, engine: &Engine) {
-        let (now, cluster) = (engine.now(), &engine.cluster);
+        let (now, cluster) = (engine.now(), engine.cluster());
         let lasted = (now - self.last_time).max(0) as f64;
         self.last_time = self.last_time.max(now);
         let levels = cluster
@@ -168,6 +172,7 @@ impl SummaryBuilder {
                 Entry::Released(placement, ReleaseReason::Evicted) => {
                     let (seconds, demand) =
                         (seconds(now - placement.since()), &placement.job.shape.demand);
+                    self.evicted.insert(placement.job.id);
                     self.evictions += 1;
                     self.lost_work.seconds += seconds;
                     self.lost_work.core_seconds += seconds * demand.of(CPU) as f64 / 1000.0;
@@ -180,7 +185,7 @@ impl SummaryBuilder {
 
     fn count(&mut self, job: &Job, kind: DecisionKind, now: Time) {
         let outcomes = self.sizes.entry(Size::of(&job.shape)).or_default();
-        let is_first = !job.is_counted.replace(true);
+        let is_first = self.evicted.is_empty() || !self.evicted.remove(&job.id);
         outcomes.requests += u64::from(is_first);
         if kind == DecisionKind::Unplaced {
             outcomes.unplaced += 1;
@@ -208,7 +213,7 @@ impl SummaryBuilder {
     }
 
     pub fn summary(mut self, engine: &Engine, policy: String, seed: u64) -> Summary {
-        let (cluster, mut all) = (&engine.cluster, self.all_sizes());
+        let (cluster, mut all) = (engine.cluster(), self.all_sizes());
         let span = self.last_time - self.first_arrival;
         let typical = match self.mode {
             Mode::Timed if span > 0 => self.areas.iter().map(|area| area / span as f64).collect(),

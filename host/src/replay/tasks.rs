@@ -9,15 +9,16 @@ use super::arrange::build_cluster;
 use super::chart_data::ChartRecorder;
 use super::modes::{self, Observer};
 use super::placements::PlacementLog;
-use super::prepare::{Prepared, prepare, prepare_live};
+use super::prepare::{Prepared, prepare};
 use super::summary::{Summary, SummaryBuilder};
 use crate::cluster::{PolicyId, Request, Time};
 use crate::config::Mode;
-use crate::engine::{Casting, Engine};
+use crate::engine::Engine;
 use crate::failure::{Doing, Result};
 use crate::input::{Inputs, NodeEvent};
 use crate::plugin::{Dependence, Description, StatusPage};
 use crate::process::{Setup, Task, Worker};
+use crate::setup::{Caching, Lineup, load_for_live};
 
 /// Loads and configures every plugin, reads every input, and places nothing.
 #[derive(Serialize, Deserialize)]
@@ -50,19 +51,28 @@ impl Task for Check {
     type Output = Checked;
 
     fn perform(self, worker: &mut Worker) -> Result<Checked> {
-        let config = self.setup.config()?;
-        let Prepared { inputs, plugins, .. } = match self.is_live {
-            true => prepare_live(&self.setup, &config, worker, Casting::default())?,
-            false => prepare(&self.setup, &config, worker, config.seed, Casting::default(), true)?,
+        let Setup { config, extracted, .. } = &self.setup;
+        let (inputs, plugins) = if self.is_live {
+            let environment = worker.environment(config, config.seed, true);
+            (Inputs::default(), load_for_live(config, extracted, environment, &Lineup::All)?.1)
+        } else {
+            let prepared = prepare(
+                &self.setup,
+                worker,
+                config.seed,
+                (Lineup::All, Caching::AsDeclared),
+                true,
+            )?;
+            (prepared.inputs, prepared.plugins)
         };
-        let copies = self.setup.extracted.iter().flatten();
-        let declared = plugins
-            .policies
-            .seats()
-            .map(|(_, seat)| Some(seat.selector.policy.dependence))
-            .chain(std::iter::repeat(None));
+        let policies = plugins
+            .members
+            .iter()
+            .map(|(_, member)| (&member.policy.instance, Some(member.policy.dependence)));
+        let loaded =
+            policies.chain(plugins.interceptors.instances().map(|instance| (instance, None)));
         let instances =
-            plugins.instances().zip(copies).zip(declared).map(|((instance, copy), dependence)| {
+            loaded.zip(extracted.iter().flatten()).map(|((instance, dependence), copy)| {
                 CheckedInstance {
                     name: instance.name().to_owned(),
                     plugin: instance.library.description.clone(),
@@ -118,20 +128,17 @@ impl Replay {
     }
 
     pub(super) fn prepare(&self, worker: &Worker) -> Result<PreparedReplay> {
-        let config = self.setup.config()?;
-        let casting = Casting {
-            forced: self.policy,
-            ignore_fallbacks: self.is_compared,
-            named: Some(Vec::new()),
-            exhaustive: self.exhaustive,
-            ..Casting::default()
+        let config = &self.setup.config;
+        let lineup = match self.policy {
+            Some(policy) => Lineup::Forced { policy, has_fallbacks: !self.is_compared },
+            None => Lineup::Named(Vec::new()),
         };
+        let caching = if self.exhaustive { Caching::Exhaustive } else { Caching::AsDeclared };
         let Prepared { inputs, catalog, plugins } =
-            prepare(&self.setup, &config, worker, self.seed, casting, !self.is_compared)?;
+            prepare(&self.setup, worker, self.seed, (lineup, caching), !self.is_compared)?;
         let Inputs { nodes, requests, events, origin } = inputs;
 
-        let policy =
-            config.policies[self.policy.or(config.default_policy).unwrap_or(0)].plugin.name.clone();
+        let policy = config.policies[plugins.table.default].name().to_owned();
         let id = format!(
             "replay-{}-{}",
             policy.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"),
@@ -184,7 +191,7 @@ impl Task for Replay {
     fn perform(self, worker: &mut Worker) -> Result<Summary> {
         const WRITING: &str = "write the placements";
         let replay = self.prepare(worker)?;
-        let (cluster, policy) = (&replay.engine.cluster, replay.policy.clone());
+        let (cluster, policy) = (replay.engine.cluster(), replay.policy.clone());
         let mut builder = SummaryBuilder::new(cluster, replay.mode, replay.first_arrival());
         let mut recorder = self.wants_charts.then(|| {
             ChartRecorder::new(cluster, &replay.requests, replay.mode, replay.first_arrival())
@@ -203,7 +210,7 @@ impl Task for Replay {
         })?;
         log.map(PlacementLog::finish).transpose().doing(WRITING)?;
         let chart_data =
-            recorder.map(|recorder| recorder.finish(&engine.cluster, builder.wait_percentiles()));
+            recorder.map(|recorder| recorder.finish(engine.cluster(), builder.wait_percentiles()));
         Ok(Summary { chart_data, ..builder.summary(&engine, policy, self.seed) })
     }
 }

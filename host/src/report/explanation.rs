@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use super::Table;
 use super::format::{count, counted, digits_to_tell_apart, significant};
-use crate::engine::{Moment, Outcome};
+use crate::engine::{Moment, Outcome, Refusal};
 use crate::problem::printable;
 use crate::replay::Explanation;
 use crate::units::seconds_text;
@@ -33,8 +33,9 @@ impl Display for Moment {
         let Some(policy) = &self.policy else {
             return line("It is pinned to its node, so there is no policy and no fit check. It waits only while that node is away.".into());
         };
+        let kind = if policy.is_plugin { "plugin" } else { "a" };
         line(format!(
-            "Policy `{}` (plugin {}) is in charge, because {}.",
+            "Policy `{}` ({kind} {}) is in charge, because {}.",
             policy.name, policy.plugin, policy.because
         ))?;
         if policy.is_sorted {
@@ -46,8 +47,10 @@ impl Display for Moment {
         self.ruled_out
             .iter()
             .for_each(|(constraint, nodes)| census.row([constraint, &count(*nodes as u64)]));
-        if self.refused > 0 {
-            census.row(["refused by the policy", &count(self.refused as u64)]);
+        for refusal in &self.refusals {
+            let who =
+                if policy.is_combined { &format!("`{}`", refusal.policy) } else { "the policy" };
+            census.row([format!("refused by {who}"), count(refusal.nodes as u64)]);
         }
         census.row([
             "scored",
@@ -55,17 +58,19 @@ impl Display for Moment {
         ]);
         write!(f, "\n{census}")?;
 
-        let mut best = Table::new(["node", "score", ""], 3);
-        let all_keys: Vec<f64> = self.best.iter().flat_map(|(_, keys)| keys).copied().collect();
-        let digits = digits_to_tell_apart(&all_keys);
-        for (node, keys) in &self.best {
-            let is_chosen =
-                matches!(&self.outcome, Outcome::Placed { node: chosen, .. } if chosen == node);
-            let keys: Vec<_> = keys.iter().map(|key| significant(*key, digits)).collect();
-            best.row([&**node, &keys.join(", "), if is_chosen { "chosen" } else { "" }]);
+        let refusals = self.refusals.iter().filter(|_| policy.is_combined);
+        let reasons = refusals.filter_map(|Refusal { policy, example, reason, .. }| {
+            Some(
+                printable(&format!("`{policy}` says of {example}: {}", reason.as_ref()?))
+                    .to_string(),
+            )
+        });
+        let reasons: Vec<_> = reasons.collect();
+        if !reasons.is_empty() {
+            writeln!(f, "\n{}", reasons.join("\n"))?;
         }
-        if !best.is_empty() {
-            write!(f, "\n{best}")?;
+        if !self.best.is_empty() {
+            write!(f, "\n{}", self.scores())?;
         }
         self.nearest_miss.iter().try_for_each(|(node, reasons)| {
             writeln!(
@@ -74,5 +79,31 @@ impl Display for Moment {
                 printable(&format!("The nearest miss is {node}: {}.", reasons.join("; ")))
             )
         })
+    }
+}
+
+impl Moment {
+    /// The best nodes, with a column for each member's part in their scores.
+    fn scores(&self) -> Table {
+        let members = self.parts[0].iter().map(|part| &*part.policy);
+        let header: Vec<_> = ["node", "score"].into_iter().chain(members).chain([""]).collect();
+        let mut table = Table::new(header.clone(), header.len());
+        let parts = self.parts.iter().flatten().map(|part| &part.keys);
+        let all_keys = self.best.iter().map(|(_, keys)| keys).chain(parts).flatten();
+        let digits = digits_to_tell_apart(&all_keys.copied().collect::<Vec<_>>());
+        let text = |keys: &[f64]| {
+            keys.iter().map(|key| significant(*key, digits)).collect::<Vec<_>>().join(", ")
+        };
+        for ((node, keys), parts) in self.best.iter().zip(&self.parts) {
+            let is_chosen =
+                matches!(&self.outcome, Outcome::Placed { node: chosen, .. } if chosen == node);
+            let parts = parts.iter().map(|part| match part.adds {
+                Some(adds) => format!("{} (adds {})", text(&part.keys), text(&[adds])),
+                None => text(&part.keys),
+            });
+            let mark = if is_chosen { "chosen" } else { "" };
+            table.row([node.clone(), text(keys)].into_iter().chain(parts).chain([mark.into()]));
+        }
+        table
     }
 }

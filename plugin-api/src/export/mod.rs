@@ -73,6 +73,13 @@ pub struct Identity {
 /// A table that this module has built. Safe code cannot make one with pointers of its own.
 pub struct Table(abi::Plugin);
 
+impl Table {
+    /// For a host that links a plugin in, as its tests do.
+    pub fn leak(self) -> &'static abi::Plugin {
+        Box::leak(Box::new(self.0))
+    }
+}
+
 static TABLE: OnceLock<abi::Plugin> = OnceLock::new();
 
 /// The library's table, or null if describing the config panicked.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use toml::Table;
+use toml::{Table, Value};
 
 use crate::cluster::SECOND;
-use crate::config::{Config, Sorting, resolve_path};
+use crate::config::{Composition, Config, PolicyConfig, Scoring, Sorting, resolve_path};
 use crate::plugin::store::as_name;
 
 /// What is worth trying on any cluster. The first is the default where the live config has none.
@@ -24,8 +24,10 @@ pub struct RecordedConfig {
     policies: IndexMap<String, Table>,
     queues: IndexMap<String, Option<String>>,
     default: Option<String>,
+    filters: Vec<String>,
     seed: u64,
-    shadows: BTreeSet<String>,
+    /// The shadows and the filters.
+    not_deciding: BTreeSet<String>,
     had_config: BTreeSet<String>,
     pub need_config: BTreeSet<String>,
 }
@@ -36,37 +38,19 @@ impl RecordedConfig {
         for (id, policy) in
             config.policies.iter().enumerate().filter(|(id, _)| Some(*id) != config.last_resort)
         {
-            let source = policy.plugin.source.as_deref().unwrap_or_default();
-            let path = as_name(source).is_none().then(|| {
-                std::path::absolute(resolve_path(
-                    config.document.file.directory(),
-                    Path::new(source),
-                ))
-            });
-            let mut table = toml::toml! { plugin = (path.and_then(Result::ok).map_or(source.to_owned(), |path| path.display().to_string())) };
-            let Sorting { interval, prefer_ratio, ignore_ratio } = policy.sorting;
-            let sorting = Sorting::KEYS.into_iter().zip([
-                interval as f64 / SECOND as f64,
-                prefer_ratio,
-                ignore_ratio,
-            ]);
-            table.extend(
-                sorting
-                    .filter(|(_, value)| *value > 0.0)
-                    .map(|(key, value)| (key.to_owned(), value.into())),
-            );
             if policy.plugin.config.as_object().is_some_and(|values| !values.is_empty()) {
                 self.had_config.insert(name_of(id));
             }
-            if policy.shadow {
-                self.shadows.insert(name_of(id));
+            if policy.decides() {
+                self.not_deciding.remove(&name_of(id));
             } else {
-                self.shadows.remove(&name_of(id));
+                self.not_deciding.insert(name_of(id));
             }
-            self.policies.insert(name_of(id), table);
+            self.policies.insert(name_of(id), table_of(config, policy));
         }
-        self.queues
-            .extend(config.queues.iter().map(|(name, policy)| (name.clone(), policy.map(name_of))));
+        let queues = config.routing.queues.iter();
+        self.queues.extend(queues.map(|(name, queue)| (name.clone(), queue.policy.map(name_of))));
+        self.filters = config.filters.iter().copied().map(name_of).collect();
         (self.default, self.seed) = (
             config.default_policy.filter(|id| Some(*id) != config.last_resort).map(name_of),
             config.seed,
@@ -77,21 +61,36 @@ impl RecordedConfig {
         self.queues.contains_key(name)
     }
 
-    /// A shadow is a candidate in the recording, but live it took no pod that named it.
+    /// Whether a request or a queue of the recording can name the policy.
     pub fn takes_requests(&self, name: &str) -> bool {
-        self.has_policy(name) && !self.shadows.contains(name)
+        self.has_policy(name) && !self.not_deciding.contains(name)
     }
 
+    /// One that is made of others needs them all. It can do without a filter, with a warning.
     fn has_policy(&self, name: &str) -> bool {
-        self.policies.contains_key(name) && !self.need_config.contains(name)
+        let Some(table) = self.policies.get(name) else { return false };
+        let ranked = table
+            .get("rank")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        let blended =
+            table.get("blend").and_then(Value::as_table).into_iter().flat_map(Table::keys);
+        !self.need_config.contains(name)
+            && ranked.chain(blended.map(String::as_str)).all(|member| self.has_policy(member))
     }
 
     pub fn text(&self) -> String {
-        let own = self
-            .policies
-            .iter()
-            .filter(|(name, _)| self.has_policy(name))
-            .map(|(name, table)| (name.clone(), table.clone().into()));
+        let own =
+            self.policies.iter().filter(|(name, _)| self.has_policy(name)).map(|(name, table)| {
+                let mut table = table.clone();
+                if let Some(Value::Array(filters)) = table.get_mut("filters") {
+                    filters
+                        .retain(|filter| filter.as_str().is_some_and(|name| self.has_policy(name)));
+                }
+                (name.clone(), table.into())
+            });
         let bundled = BUNDLED
             .into_iter()
             .filter(|name| !self.has_policy(name))
@@ -99,7 +98,7 @@ impl RecordedConfig {
         let queues = self.queues.iter().map(|(name, policy)| {
             let policy = policy
                 .iter()
-                .filter(|policy| self.has_policy(policy))
+                .filter(|policy| self.takes_requests(policy))
                 .map(|policy| ("policy".to_owned(), policy.as_str().into()));
             (name.clone(), policy.collect::<Table>().into())
         });
@@ -112,6 +111,9 @@ impl RecordedConfig {
             workload = { requests = "requests.csv" }
             policies = (own.chain(bundled).collect::<Table>())
         };
+        let filters: Vec<_> =
+            self.filters.iter().filter(|name| self.has_policy(name)).cloned().collect();
+        root.extend((!filters.is_empty()).then(|| ("filters".to_owned(), filters.into())));
         root.extend(
             (!self.queues.is_empty())
                 .then(|| ("queues".to_owned(), queues.collect::<Table>().into())),
@@ -123,4 +125,40 @@ impl RecordedConfig {
         });
         format!("{PREFACE}{}\n{root}", warnings.collect::<String>())
     }
+}
+
+/// All that says how a policy places, but its `config`.
+fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
+    let name_of = |id: &usize| config.policies[*id].name().to_owned();
+    let names = |ids: &[usize]| Value::from(ids.iter().map(name_of).collect::<Vec<_>>());
+    let Composition { scoring, filters, .. } = &policy.composition;
+    let source = policy.plugin.source.as_deref().unwrap_or_default();
+    let value = match scoring {
+        Scoring::Plugin if as_name(source).is_some() => source.into(),
+        Scoring::Plugin => {
+            let path = resolve_path(config.document.file.directory(), Path::new(source));
+            std::path::absolute(path)
+                .map_or(source.into(), |path| path.display().to_string().into())
+        }
+        Scoring::Rank(members) => names(members),
+        Scoring::Blend(weights) => weights
+            .iter()
+            .map(|(id, weight)| (name_of(id), (*weight).into()))
+            .collect::<Table>()
+            .into(),
+    };
+    let mut table = Table::from_iter([(scoring.key().to_owned(), value)]);
+    table.extend((!filters.is_empty()).then(|| ("filters".to_owned(), names(filters))));
+    let Sorting { interval, prefer_ratio, ignore_ratio } = policy.sorting;
+    let sorting = Sorting::KEYS.into_iter().zip([
+        interval as f64 / SECOND as f64,
+        prefer_ratio,
+        ignore_ratio,
+    ]);
+    table.extend(
+        sorting
+            .filter(|(_, value)| *value > 0.0)
+            .map(|(key, value)| (key.to_owned(), value.into())),
+    );
+    table
 }

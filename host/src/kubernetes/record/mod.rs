@@ -68,6 +68,7 @@ impl Recorder {
     /// Takes in a config that has begun to serve.
     pub fn configure(&mut self, config: &Config) {
         self.timeline.settings = config.kubernetes.clone();
+        self.timeline.routing = config.routing.clone();
         self.recorded.add(config);
         self.is_dirty = true;
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::cluster::Time;
-use crate::config::{KubernetesConfig, LiveMode};
+use crate::config::{KubernetesConfig, LiveMode, Routing};
 use crate::kubernetes::facts::{Change, LabelMap, NodeFacts, PodFacts, Update};
 
 /// Above the length of a row without its names, labels and amounts.
@@ -13,6 +13,7 @@ const ROW_OVERHEAD: usize = 140;
 
 pub struct Timeline {
     pub settings: KubernetesConfig,
+    pub routing: Routing,
     /// By name, which is the node order.
     pub nodes: BTreeMap<String, NodeRecord>,
     /// Time, node and event.
@@ -34,7 +35,7 @@ pub struct NodeRecord {
 }
 
 pub struct PodRecord {
-    /// As first seen, with its node once it is bound.
+    /// As first seen, with the queue and policy that it was granted, and its node once it is bound.
     pub facts: PodFacts,
     seen_at: Time,
     had_to_wait: bool,
@@ -61,6 +62,7 @@ impl Timeline {
     pub fn new(settings: KubernetesConfig) -> Self {
         Self {
             settings,
+            routing: Routing::default(),
             nodes: BTreeMap::new(),
             events: Vec::new(),
             pods: IndexMap::new(),
@@ -185,15 +187,22 @@ impl Timeline {
                 && facts.scheduler != self.settings.scheduler_name;
             let is_pinned =
                 facts.is_daemon() || is_anothers || (is_pinned_if_bound && facts.node.is_some());
-            let timeline = PodRecord {
-                facts: PodFacts { node: None, ..facts.clone() },
+            let route = self.routing.for_pod(
+                &facts.namespace,
+                facts.queue.as_deref(),
+                facts.policy.as_deref(),
+            );
+            let (queue, policy) =
+                (route.queue.map(str::to_owned), route.own_policy.and(facts.policy.clone()));
+            let record = PodRecord {
+                facts: PodFacts { node: None, queue, policy, ..facts.clone() },
                 seen_at: time,
                 had_to_wait: false,
                 is_pinned,
                 started: None,
                 ended: None,
             };
-            self.pods.insert(facts.uid.clone(), timeline);
+            self.pods.insert(facts.uid.clone(), record);
         }
         let pod = &mut self.pods[&facts.uid];
         pod.had_to_wait |= facts.failed_attempt.is_some();

@@ -5,12 +5,15 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::Succession;
+use crate::config::{PolicyConfig, reachable};
 use crate::failure::Culprit;
 use crate::kubernetes::protocol::History;
-use crate::process::{Session, Setup};
+use crate::process::Session;
+use crate::setup::Lineup;
 
-/// An instance's name, the hash of its plugin, and its config.
-type Version = (String, String, Value);
+/// An instance's name, with the hash and the config of its plugin. A shadow is ejected whole, so it
+/// has those of all its members.
+type Version = (String, Vec<(Option<String>, Value)>);
 
 struct Ejection {
     version: Version,
@@ -27,16 +30,17 @@ pub struct Ejections {
 
 /// Follows `Config::plugins`.
 fn versions(session: &Session) -> impl Iterator<Item = Version> {
-    let hashes = session
-        .setup
-        .extracted
-        .iter()
-        .map(|copy| copy.as_ref().map(|copy| copy.sha256.clone()).unwrap_or_default());
-    session
-        .config
-        .plugins()
-        .zip(hashes)
-        .map(|(plugin, sha256)| (plugin.name.clone(), sha256, plugin.config.clone()))
+    let (config, files) = (&session.config, &session.setup.extracted);
+    config.plugins().enumerate().map(move |(index, plugin)| {
+        let is_shadow = config.policies.get(index).is_some_and(|policy| policy.shadow);
+        let members = if is_shadow { Lineup::Shadow(index).loads(config) } else { Vec::new() };
+        let parts = config.plugins().zip(files).enumerate();
+        let parts = parts.filter(|(part, _)| *part == index || members.get(*part) == Some(&true));
+        let parts = parts.map(|(_, (part, file))| {
+            (file.as_ref().map(|file| file.sha256.clone()), part.config.clone())
+        });
+        (plugin.name.clone(), parts.collect())
+    })
 }
 
 impl Ejection {
@@ -61,20 +65,23 @@ impl Ejections {
         }
     }
 
-    /// The session's setup without the instances that a worker must leave out. A reload ends the
-    /// degraded mode, and SIGHUP lifts the ejections too.
-    pub fn setup_for(&self, session: &Session, succession: Option<Succession>) -> Setup {
+    /// Which of `Config::plugins` a worker must leave out. A reload ends the degraded mode, and
+    /// SIGHUP lifts the ejections too.
+    pub fn left_out(&self, session: &Session, succession: Option<Succession>) -> Vec<bool> {
         let is_degraded =
             self.history.is_degraded && !succession.is_some_and(Succession::is_reload);
-        let mut setup = session.setup.clone();
-        for (index, version) in versions(session).enumerate() {
+        // Without a required policy no pod would be placed, so the degraded mode keeps those.
+        let config = &session.config;
+        let essential =
+            config.policies_where(PolicyConfig::is_required).into_iter().chain(config.last_resort);
+        let is_essential =
+            reachable(config.policies.iter().map(|policy| &policy.composition), essential);
+        let left_out = versions(session).enumerate().map(|(index, version)| {
             let is_ejected = succession != Some(Succession::HangUp)
                 && self.ejected.iter().any(|ejection| ejection.version == version);
-            if is_ejected || (is_degraded && Some(index) != session.config.last_resort) {
-                setup.extracted[index] = None;
-            }
-        }
-        setup
+            is_ejected || (is_degraded && is_essential.get(index) != Some(&true))
+        });
+        left_out.collect()
     }
 
     /// Takes note that a successor which was started at `started` has taken over.
@@ -90,7 +97,8 @@ impl Ejections {
             let (culprit, stays) = (&ejection.culprit, ejection.applies_to(session) && !is_lifted);
             match stays {
                 true => tracing::warn!("{culprit} stays ejected until it changes, or SIGHUP"),
-                false => tracing::info!("{culprit} is no longer ejected"),
+                false if is_lifted => tracing::info!("{culprit} is no longer ejected"),
+                false => tracing::info!("{culprit} has changed or is gone, so its ejection ends"),
             }
             stays
         });

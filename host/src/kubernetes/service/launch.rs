@@ -40,26 +40,35 @@ impl Launcher {
 
     /// For a debugger: everything runs in this process, and the shadows too.
     pub fn run_here(&self, session: &Session) -> Result {
-        let task = self.task(session.setup.clone(), Vec::new(), false);
+        let task =
+            Serve { runs_shadows: true, ..self.task(session.setup.clone(), Vec::new(), false) };
         let sockets: Vec<_> = self.sockets.iter().collect();
         self.supervisor(session).run_here(task, &sockets, &[Instruction::TakeOver(Vec::new())])
     }
 
+    /// `left_out` follows `Config::plugins`.
     pub(super) fn start(
         &mut self,
         session: Rc<Session>,
-        mut setup: Setup,
+        left_out: &[bool],
         succession: Option<Succession>,
         running: &mut ShadowProcesses,
     ) -> Result<WorkerProcess> {
         let (number, started) = (self.next_number(), Instant::now());
+        let mut setup = session.setup.clone();
+        setup
+            .extracted
+            .iter_mut()
+            .zip(left_out)
+            .filter(|(_, is_out)| **is_out)
+            .for_each(|(file, _)| *file = None);
         let (mut shadows, mut feeds) = (Vec::new(), Vec::new());
         for (policy, config) in session.config.policies.iter().enumerate() {
-            if !config.shadow || setup.extracted[policy].is_none() {
+            if !config.shadow || left_out[policy] {
                 continue;
             }
             let own_number = self.next_number();
-            match self.start_shadow(&session, policy, own_number) {
+            match self.start_shadow(&session, Shadow { setup: setup.clone(), policy }, own_number) {
                 Ok((child, feed)) => {
                     running.0.push(ShadowProcess {
                         number: own_number,
@@ -73,8 +82,7 @@ impl Launcher {
                     feeds.push(feed);
                 }
                 Err(failure) => {
-                    tracing::error!("the shadow `{}` is left out: {failure}", config.plugin.name);
-                    setup.extracted[policy] = None;
+                    tracing::error!("the shadow `{}` is left out: {failure}", config.name())
                 }
             }
         }
@@ -88,16 +96,11 @@ impl Launcher {
     fn start_shadow(
         &self,
         session: &Session,
-        policy: PolicyId,
+        task: Shadow,
         number: usize,
     ) -> Result<(Child, File)> {
-        let mut setup = session.setup.clone();
-        for (_, file) in setup.extracted.iter_mut().enumerate().filter(|(id, _)| *id != policy) {
-            *file = None;
-        }
         let ends = UnixStream::pair().doing("make a socket")?;
         let [own, feed] = [ends.0, ends.1].map(|end| File::from(OwnedFd::from(end)));
-        let task = Shadow { setup };
         Ok((self.supervisor(session).spawn(task, &[&own], number, self.heard.clone())?, feed))
     }
 
@@ -108,7 +111,7 @@ impl Launcher {
 
     fn task(&self, setup: Setup, shadows: Vec<PolicyId>, is_successor: bool) -> Serve {
         let (kubeconfig, records) = (self.kubeconfig.clone(), self.records);
-        Serve { setup, shadows, kubeconfig, is_successor, records }
+        Serve { setup, shadows, runs_shadows: false, kubeconfig, is_successor, records }
     }
 
     fn supervisor<'a>(&self, session: &'a Session) -> Supervisor<'a> {

@@ -19,6 +19,7 @@ use crate::failure::{Culprit, Failure, Result};
 use crate::logging::LogOptions;
 use crate::problem::Problem;
 use crate::process::{Child, Report, Session, TICK, Ticker, WorkerLine, stop_requests};
+use crate::setup::Lineup;
 use changes::Changes;
 use ejections::Ejections;
 use launch::Launcher;
@@ -128,8 +129,9 @@ fn open(path: &std::path::Path, changes: &mut Changes) -> Result<Session> {
     changes.watch_files_of(&config);
     problems.extend(config.missing_for_serving());
     config.add_last_resort();
-    let mut session = Session::of(config, problems)?;
-    session.setup.is_live = true;
+    let loads = Lineup::Live { has_shadows: false }.loads(&config);
+    let only_for_shadows: Vec<_> = loads.into_iter().map(|is_loaded| !is_loaded).collect();
+    let mut session = Session::of(config, problems, &only_for_shadows)?;
     Failure::unless_empty(std::mem::take(&mut session.problems))?;
     Ok(session)
 }
@@ -183,8 +185,8 @@ impl Service {
         session: Rc<Session>,
         succession: Option<Succession>,
     ) -> Result<WorkerProcess> {
-        let setup = self.ejections.setup_for(&session, succession);
-        self.launcher.start(session, setup, succession, &mut self.shadows)
+        let left_out = self.ejections.left_out(&session, succession);
+        self.launcher.start(session, &left_out, succession, &mut self.shadows)
     }
 
     /// Starts a worker where there is none, and a successor where one is called for.
@@ -393,7 +395,7 @@ impl Service {
             && !std::mem::replace(&mut self.ejections.history.is_degraded, true)
         {
             tracing::error!(
-                "too many restarts; the bundled `{LAST_RESORT}` serves alone until the next reload"
+                "too many restarts; the bundled `{LAST_RESORT}` serves, with only the required policies, until the next reload"
             );
         }
         Ok(())

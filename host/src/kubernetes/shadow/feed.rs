@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::{Event, Reply, ShadowDecision, ShadowStatus};
 use crate::cluster::{PolicyId, Time};
 use crate::config::Config;
-use crate::engine::{Decider, Decision, DecisionKind, Engine};
+use crate::engine::Engine;
 use crate::failure::{Culprit, Doing, Result};
 use crate::kubernetes::model::Model;
 use crate::process::encode;
@@ -91,11 +91,10 @@ impl Shadows {
     /// Puts the shadows' decisions on pods that are still known in the journal, for the interceptors.
     pub fn record_decisions(&self, engine: &mut Engine, model: &Model) {
         for Feed { policy, state, .. } in &self.0 {
-            let by = Some(Decider { policy: *policy, is_fallback: false, is_shadow: true });
             let decisions = std::mem::take(&mut state.borrow_mut().decisions);
             for ShadowDecision { uid, node, devices } in decisions {
                 // The shadow's process has run a plugin, so what it says is checked like a plugin's.
-                let cluster = &engine.cluster;
+                let cluster = engine.cluster();
                 let is_sound = node.is_none_or(|node| (node as usize) < cluster.len())
                     && devices.iter().all(|device| {
                         node.is_some_and(|node| {
@@ -103,8 +102,7 @@ impl Shadows {
                         })
                     });
                 if let Some(job) = model.job_of(&uid).filter(|_| is_sound).cloned() {
-                    let kind = node.map_or(DecisionKind::Unplaced, |_| DecisionKind::Placed);
-                    engine.record(Decision { kind, job, node, devices: devices.into(), by });
+                    engine.note_shadow_decision(*policy, job, node, devices.into());
                 }
             }
         }

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Reply, ShadowDecision, ShadowStatus};
-use crate::cluster::{SECOND, Time};
+use crate::cluster::{PolicyId, SECOND, Time};
 use crate::config::LiveMode;
-use crate::engine::{Choice, Engine, Entry, Scope};
-use crate::failure::{Doing, Result};
+use crate::engine::{Candidates, Choice, Engine, Entry};
+use crate::failure::{Doing, Failure, Result};
 use crate::kubernetes::extender::Offer;
 use crate::kubernetes::facts::{Change, Update};
 use crate::kubernetes::model::Model;
@@ -20,6 +20,7 @@ use crate::kubernetes::task::load_engine;
 use crate::kubernetes::translate::Translator;
 use crate::kubernetes::wall_clock;
 use crate::process::{Setup, Task, Worker, encode, is_stopping};
+use crate::setup::Lineup;
 
 /// An offer that has waited so long is skipped, so that a slow shadow catches up.
 const MAX_OFFER_AGE: Time = 5 * SECOND;
@@ -29,10 +30,11 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// It gets the CPU only after the worker and kube-scheduler.
 const NICENESS: i32 = 10;
 
-/// Its setup holds only the shadow, and its one file is the socket to the worker.
+/// It has its own instance of each of its members. Its one file is the socket to the worker.
 #[derive(Serialize, Deserialize)]
 pub struct Shadow {
     pub setup: Setup,
+    pub policy: PolicyId,
 }
 
 impl Task for Shadow {
@@ -41,11 +43,20 @@ impl Task for Shadow {
 
     fn perform(self, worker: &mut Worker) -> Result {
         yield_to_others();
-        let config = self.setup.config()?;
-        let mut engine = load_engine(&self.setup, &config, worker, &[])?;
+        let (config, lineup) = (&self.setup.config, Lineup::Shadow(self.policy));
+        let needs = config.policies.iter().zip(lineup.loads(config)).zip(&self.setup.extracted);
+        for ((policy, is_needed), file) in needs {
+            if is_needed && policy.plugin.source.is_some() && file.is_none() {
+                return Err(Failure::Other(format!(
+                    "`{}` is ejected, or has no usable file",
+                    policy.name()
+                )));
+            }
+        }
+        let mut engine = load_engine(&self.setup, worker, &lineup)?;
         let socket = UnixStream::from(OwnedFd::from(worker.files.remove(0)));
         socket.set_read_timeout(Some(IDLE)).doing("listen to the worker")?;
-        let mut translator = Translator::new(&config);
+        let mut translator = Translator::new(config);
         translator.logs_unknown_annotations = false;
         let mut follower = Follower {
             model: Model::new(translator),
@@ -119,9 +130,11 @@ impl Follower<'_> {
             };
             has_news |= !is_idle;
             let now = wall_clock();
-            if is_idle && engine.policies.next_wake(engine.now()).is_some_and(|wake| wake <= now) {
+            if is_idle && engine.next_wake().is_some_and(|wake| wake <= now) {
                 engine.iterate(now, |engine| Ok(engine.prepare_offers()?))?;
             }
+            // A fallback would have it try something else than what it stands for.
+            engine.take_faults().next().map_or(Ok(()), |fault| Err(Box::new(fault)))?;
             if (is_idle && has_news) || reported_at.elapsed() >= REPORT_EVERY {
                 let (readings, skipped_offers) = (engine.readings(), self.skipped_offers);
                 self.reply(&Reply::Status(ShadowStatus { readings, skipped_offers }))?;
@@ -180,7 +193,7 @@ impl Follower<'_> {
         self.skipped_offers += u64::from(!is_fresh && !offer.tiers.is_empty());
         for (nodes, chosen) in offer.tiers.iter().filter(|_| is_fresh) {
             let decided = chosen.map_or(Choice::Refused, Choice::Node);
-            engine.consult_shadows(&job, Scope::Vetted(&nodes.ids()), decided)?;
+            engine.ask_shadows(&job, Candidates::Given(&nodes.ids()), decided)?;
         }
         let (uid, chosen) = (offer.pod.uid.clone(), offer.chosen());
         if let Some(node) = chosen {

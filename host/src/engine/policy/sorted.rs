@@ -4,9 +4,10 @@ use std::cmp::Ordering;
 
 use foldhash::{HashMap, HashSet};
 
-use super::rank::{Fit, REFUSED, Rank, Ranker};
-use super::{Choice, Result, Scope};
-use crate::cluster::{Cluster, Cursor, NodeId, NodeState, Nodes, Shape, Time};
+use super::rank::{REFUSED, Rank};
+use super::scorer::{Fit, Scorer};
+use super::{Candidates, Choice, Offer, Result};
+use crate::cluster::{Cluster, Cursor, NodeId, NodeState, Nodes, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
 
@@ -45,26 +46,16 @@ impl SortedLists {
         }
     }
 
-    pub fn choose(
-        &mut self,
-        ranker: &mut Ranker,
-        now: Time,
-        shape: &Shape,
-        scope: Scope,
-    ) -> Result<Choice> {
-        let cluster = ranker.cluster;
-        // A request that fits nowhere is no offer, and leaves the list alone.
-        let (candidates, fit) = match scope {
-            Scope::Vetted(nodes) => (Nodes::listed(nodes), Fit::Given),
-            Scope::Only(nodes) => (Nodes::listed(nodes), Fit::Of(shape)),
-            Scope::All => (cluster.all_nodes(), Fit::Of(shape)),
+    pub fn choose(&mut self, scorer: &mut Scorer, offer: &Offer) -> Result<Choice> {
+        let Offer { cluster, job, now, feasibility, .. } = *offer;
+        let (shape, (candidates, fit)) = (&job.shape, offer.nodes());
+        let given: Option<HashSet<NodeId>> = match offer.candidates {
+            Candidates::Given(nodes) => Some(nodes.iter().copied().collect()),
+            _ => None,
         };
-        let vetted: Option<HashSet<NodeId>> =
-            matches!(fit, Fit::Given).then(|| candidates.ids.iter().copied().collect());
-        if !vetted
-            .as_ref()
-            .map_or_else(|| cluster.fits_any(shape, candidates), |vetted| !vetted.is_empty())
-        {
+        // A request that fits nowhere is no offer, and leaves the list alone.
+        let has_room = given.as_ref().map(|given| !given.is_empty());
+        if !has_room.unwrap_or_else(|| feasibility.allows_any(cluster, candidates)) {
             return Ok(Choice::NoFit);
         }
 
@@ -74,7 +65,7 @@ impl SortedLists {
                 list.cursor = Cursor::default();
             }
             let started = self.sorts.start();
-            list.sort(ranker, shape.partition, &mut self.rows)?;
+            list.sort(scorer, shape.partition, &mut self.rows)?;
             self.sorts.stop(started);
             (list.sorted_at, list.offers) = (Some(now), 0);
         }
@@ -85,14 +76,13 @@ impl SortedLists {
         {
             list.order.retain(|node| cluster.state(*node) == NodeState::Running);
         }
-        let is_open = |node: &NodeId| {
-            vetted
-                .as_ref()
-                .map_or_else(|| cluster.fits(shape, *node), |vetted| vetted.contains(node))
+        let is_open = |node: &NodeId| match &given {
+            Some(given) => given.contains(node),
+            None => feasibility.allows(cluster, *node),
         };
         let choice = match list.walk(self.rules).find(is_open) {
             Some(node) => Choice::Node(node),
-            None => best_unlisted(ranker, &list.order, candidates, fit)?,
+            None => best_unlisted(scorer, &list.order, candidates, fit)?,
         };
         list.offers += usize::from(choice != Choice::Refused);
         Ok(choice)
@@ -106,15 +96,15 @@ impl SortedLists {
 
 /// Nodes that have come into service since the sort stand behind the list.
 fn best_unlisted(
-    ranker: &mut Ranker,
+    scorer: &mut Scorer,
     listed: &[NodeId],
     candidates: Nodes,
     fit: Fit,
 ) -> Result<Choice> {
-    let is_listed = marks(ranker.cluster, listed);
+    let is_listed = marks(scorer.cluster, listed);
     let unlisted: Vec<NodeId> =
-        candidates.ids.iter().copied().filter(|node| !is_listed[*node as usize]).collect();
-    Ok(match ranker.best(Nodes::listed(&unlisted), fit)? {
+        candidates.ids().iter().copied().filter(|node| !is_listed[*node as usize]).collect();
+    Ok(match scorer.best(Nodes::listed(&unlisted), fit)? {
         Choice::NoFit => Choice::Refused,
         choice => choice,
     })
@@ -127,8 +117,8 @@ fn marks(cluster: &Cluster, nodes: &[NodeId]) -> Vec<bool> {
 }
 
 impl List {
-    fn sort(&mut self, ranker: &mut Ranker, partition: u32, rows: &mut Vec<Rank>) -> Result {
-        let (cluster, width) = (ranker.cluster, ranker.width);
+    fn sort(&mut self, scorer: &mut Scorer, partition: u32, rows: &mut Vec<Rank>) -> Result {
+        let (cluster, width) = (scorer.cluster, scorer.width);
         let mut changed = Vec::new();
         if !cluster.changes.read(&mut self.cursor, &mut changed) {
             changed = cluster.ids().to_vec();
@@ -141,7 +131,7 @@ impl List {
         }
 
         let mut fresh = vec![0; changed.len() * width];
-        ranker.rank(Nodes::listed(&changed), Fit::Running { partition }, &mut fresh)?;
+        scorer.rank(Nodes::listed(&changed), Fit::Running { partition }, &mut fresh)?;
         rows.resize(cluster.len() * width, 0);
         let mut entering = Vec::new();
         for (&node, row) in

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::rank::{Fit, Rank, Ranker, choice};
+use super::Result;
+use super::rank::Rank;
 use super::tree::RankTree;
-use super::{Choice, Result};
-use crate::cluster::{Cursor, Labels, NodeId, Nodes, Shape};
+use crate::cluster::{Cluster, Cursor, Labels, NodeId, Nodes, Shape};
 
 /// All the tables of one policy stay within this.
 const MAX_BYTES: usize = 384 << 20;
@@ -19,9 +19,10 @@ const SCAN_ADVANTAGE: usize = 2;
 
 type Key = (Rc<Shape>, Labels);
 
+/// Each table can hold a `T` of its owner's beside its scores.
 #[derive(Default)]
-pub struct ScoreCache {
-    tables: HashMap<Key, Table>,
+pub struct ScoreCache<T = ()> {
+    tables: HashMap<Key, Table<T>>,
     /// A shape gets a table when it comes a second time, so one that never returns costs one scan.
     seen: HashSet<Key>,
     offers: u64,
@@ -31,47 +32,52 @@ pub struct ScoreCache {
     rows: Vec<Rank>,
 }
 
-struct Table {
-    tree: RankTree,
+pub struct Table<T> {
+    pub tree: RankTree,
+    pub extra: T,
     cursor: Cursor,
     used_at: u64,
 }
 
-impl ScoreCache {
-    pub fn choose(
+impl<T: Default> ScoreCache<T> {
+    /// The table of a shape, brought up to date by having `rank` write the rows of the nodes that
+    /// changed. `None` means that the shape has no table, and that nothing was scored.
+    #[inline]
+    pub fn table(
         &mut self,
-        ranker: &mut Ranker,
-        shape: &Rc<Shape>,
-        labels: &Labels,
-    ) -> Result<Choice> {
-        let (cluster, fit) = (ranker.cluster, Fit::Of(shape));
-        let key = (Rc::clone(shape), labels.clone());
+        cluster: &Cluster,
+        key: Key,
+        width: usize,
+        rank: impl FnOnce(&mut T, Nodes, &mut [Rank]) -> Result,
+    ) -> Result<Option<&mut Table<T>>> {
         self.offers += 1;
-        if !self.tables.contains_key(&key) && !self.admits(&key, cluster.len() * ranker.width) {
-            return ranker.best(cluster.all_nodes(), fit);
+        if !self.tables.contains_key(&key) && !self.admits(&key, cluster.len() * width) {
+            return Ok(None);
         }
-        let empty = || Table {
-            tree: RankTree::new(0, ranker.width),
+        let table = self.tables.entry(key).or_insert_with(|| Table {
+            tree: RankTree::new(0, width),
+            extra: T::default(),
             cursor: Cursor::default(),
             used_at: 0,
-        };
-        let table = self.tables.entry(key).or_insert_with(empty);
+        });
         table.used_at = self.offers;
 
-        if cluster.changes.read(&mut table.cursor, &mut self.changed)
+        // The cursor moves only on success, so a table that a fault left half done is filled anew.
+        let mut cursor = std::mem::take(&mut table.cursor);
+        if cluster.changes.read(&mut cursor, &mut self.changed)
             && self.changed.len() * SCAN_ADVANTAGE <= cluster.len()
         {
-            self.rows.resize(self.changed.len() * ranker.width, 0);
-            ranker.rank(Nodes::listed(&self.changed), fit, &mut self.rows)?;
+            self.rows.resize(self.changed.len() * width, 0);
+            rank(&mut table.extra, Nodes::listed(&self.changed), &mut self.rows)?;
             table.tree.update(&mut self.changed, &mut self.rows);
         } else {
             if table.tree.nodes() != cluster.len() {
-                table.tree = RankTree::new(cluster.len(), ranker.width);
+                table.tree = RankTree::new(cluster.len(), width);
             }
-            table.tree.refill(|leaves| ranker.rank(cluster.all_nodes(), fit, leaves))?;
+            table.tree.refill(|leaves| rank(&mut table.extra, cluster.all_nodes(), leaves))?;
         }
-        let (rank, node) = table.tree.best();
-        Ok(choice(rank, node))
+        table.cursor = cursor;
+        Ok(Some(table))
     }
 
     fn admits(&mut self, key: &Key, ranks_per_table: usize) -> bool {

@@ -40,6 +40,15 @@ impl RankTree {
         self.nodes
     }
 
+    /// Every node's row, end to end.
+    pub fn leaves(&self) -> &[Rank] {
+        &self.ranks[self.levels[0] * self.width..][..self.nodes * self.width]
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
     /// Replaces every leaf with what `fill` writes.
     pub fn refill<E>(&mut self, fill: impl FnOnce(&mut [Rank]) -> Result<(), E>) -> Result<(), E> {
         let width = self.width;
@@ -65,7 +74,7 @@ impl RankTree {
         Ok(())
     }
 
-    /// Replaces the rows of some nodes. It uses both arguments up.
+    /// Replaces the rows of some nodes. It overwrites both arguments as it goes.
     pub fn update(&mut self, nodes: &mut [u32], rows: &mut [Rank]) {
         // With the width as a constant, rows compile to plain integers.
         match self.width {

@@ -1,0 +1,92 @@
+//! Keeps the answers of the rules that read only a node's spec, so that no loop over nodes compares
+//! labels as text.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::SPEC_RULES;
+use crate::cluster::{Cluster, Cursor, Labels, NodeId, Shape};
+
+/// Past either limit all classes are forgotten, and those that are still in use come back.
+const MAX_BYTES: usize = 64 << 20;
+const MAX_CLASSES: usize = 1 << 14;
+
+/// A shape, compared only by what the spec rules read of it.
+struct ClassKey(Rc<Shape>);
+
+impl ClassKey {
+    fn fields(&self) -> (&[u32], &Labels) {
+        (&self.0.models, &self.0.selector)
+    }
+}
+
+impl PartialEq for ClassKey {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0) || self.fields() == other.fields()
+    }
+}
+
+impl Eq for ClassKey {}
+
+impl Hash for ClassKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.fields().hash(state);
+    }
+}
+
+#[derive(Default)]
+pub struct NodeClasses {
+    classes: HashMap<ClassKey, (Rc<NodeClass>, Cursor)>,
+    changed: Vec<NodeId>,
+}
+
+/// The nodes that the spec rules allow for some shapes. A node is checked when it is first asked
+/// about, so a class that is used once costs no more than having none.
+pub struct NodeClass {
+    /// For each 64 nodes: a bit for those that have been checked, and one for those that passed.
+    words: Box<[[Cell<u64>; 2]]>,
+}
+
+impl NodeClasses {
+    pub fn of(&mut self, cluster: &Cluster, shape: &Rc<Shape>) -> Rc<NodeClass> {
+        let words = cluster.len().div_ceil(64);
+        let class_bytes = words * size_of::<[u64; 2]>();
+        if self.classes.len() >= MAX_CLASSES.min(MAX_BYTES / class_bytes.max(1)) {
+            self.classes.clear();
+        }
+        let unchecked = || Rc::new(NodeClass { words: vec![Default::default(); words].into() });
+        let entry = self.classes.entry(ClassKey(Rc::clone(shape)));
+        let (class, cursor) = entry.or_insert_with(|| (unchecked(), cluster.spec_changes.cursor()));
+        if cluster.spec_changes.read(cursor, &mut self.changed) && class.words.len() == words {
+            for node in &self.changed {
+                class.words[*node as usize / 64]
+                    .iter()
+                    .for_each(|word| word.update(|bits| bits & !bit(*node)));
+            }
+        } else {
+            *class = unchecked();
+        }
+        Rc::clone(class)
+    }
+}
+
+impl NodeClass {
+    #[inline]
+    pub fn contains(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
+        let [checked, passed] = &self.words[node as usize / 64];
+        if checked.get() & bit(node) == 0 {
+            checked.update(|bits| bits | bit(node));
+            if SPEC_RULES.iter().all(|rule| rule.allows(cluster, shape, node)) {
+                passed.update(|bits| bits | bit(node));
+            }
+        }
+        passed.get() & bit(node) != 0
+    }
+}
+
+fn bit(node: NodeId) -> u64 {
+    1 << (node % 64)
+}

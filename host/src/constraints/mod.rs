@@ -1,0 +1,138 @@
+//! Where a request may go. The host alone decides that, and only here.
+//!
+//! Each rule is one type in a file of its own. It says which nodes it allows and why it rules one
+//! out. The list that it is in says which events change its answer.
+
+mod class;
+mod gpu_model;
+mod in_service;
+mod need;
+mod partition;
+mod resources;
+mod selector;
+mod supply;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+pub use need::Need;
+use supply::Supply;
+pub use supply::unsatisfiable;
+
+use crate::cluster::{Catalog, Cluster, NodeId, Nodes, Shape};
+use class::{NodeClass, NodeClasses};
+
+/// The distance of a node from fitting where no finishing work can bring it nearer.
+const LASTING: f64 = 100.0;
+
+trait Rule {
+    /// False if it allows every node for this shape.
+    fn applies_to(&self, _: &Shape) -> bool {
+        true
+    }
+
+    fn allows(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> bool;
+
+    /// The ways in which a node that it does not allow breaks it.
+    fn explain(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation>;
+
+    /// What the shape needs and no node has, in words.
+    fn lack(&self, supply: &Supply, catalog: &Catalog, shape: &Shape) -> Option<String>;
+}
+
+/// These change with a node's state. [`Need`] checks them from the cluster's columns.
+const STATE_RULES: [&dyn Rule; 2] = [&in_service::InService, &partition::Partition];
+/// These change only with a node's spec, so a [`NodeClass`] keeps their answers.
+const SPEC_RULES: [&dyn Rule; 2] = [&gpu_model::GpuModel, &selector::Selector];
+/// This changes with each placement and release. [`Need`] checks its first three resources.
+const LOAD_RULES: [&dyn Rule; 1] = [&resources::Resources];
+
+/// In the order in which explanations name them.
+fn rules() -> impl Iterator<Item = &'static dyn Rule> {
+    STATE_RULES.into_iter().chain(SPEC_RULES).chain(LOAD_RULES)
+}
+
+/// One way in which a node does not take a request.
+pub struct Violation {
+    /// The same for every node that fails in this way, such as "too little free cpu".
+    pub cause: String,
+    /// About this node, such as "it has 2 cores free, and the request needs 4 cores".
+    pub detail: String,
+    /// The missing share of a demand, or [`LASTING`].
+    pub distance: f64,
+    /// Sorts causes by their rule, and those of one rule among themselves.
+    pub order: (usize, usize),
+}
+
+impl Violation {
+    fn lasting(cause: &str, detail: String) -> Vec<Self> {
+        vec![Self { cause: cause.into(), detail, distance: LASTING, order: (0, 0) }]
+    }
+}
+
+/// Empty exactly when the shape fits.
+pub fn violations(cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation> {
+    let broken = rules().enumerate().filter(|(_, rule)| !rule.allows(cluster, shape, node));
+    let explained = broken.flat_map(|(position, rule)| {
+        let violations = rule.explain(cluster, shape, node).into_iter();
+        violations
+            .map(move |violation| Violation { order: (position, violation.order.1), ..violation })
+    });
+    explained.collect()
+}
+
+/// What the rules remember between requests.
+#[derive(Default)]
+pub struct Constraints {
+    classes: NodeClasses,
+}
+
+impl Constraints {
+    /// The rules for one shape. They hold until a node is added or its spec changes.
+    #[inline]
+    pub fn of<'a>(&mut self, cluster: &Cluster, shape: &'a Rc<Shape>) -> Feasibility<'a> {
+        let has_class = SPEC_RULES.iter().any(|rule| rule.applies_to(shape));
+        let class = has_class.then(|| self.classes.of(cluster, shape));
+        Feasibility { shape, need: Need::of(shape), class }
+    }
+}
+
+/// Tells which nodes take one shape.
+pub struct Feasibility<'a> {
+    shape: &'a Shape,
+    need: Need,
+    class: Option<Rc<NodeClass>>,
+}
+
+impl Feasibility<'_> {
+    #[inline]
+    pub fn allows(&self, cluster: &Cluster, node: NodeId) -> bool {
+        self.need.is_met_by(Need::room_on(cluster, node)) && self.allows_beyond_need(cluster, node)
+    }
+
+    pub fn allows_any(&self, cluster: &Cluster, nodes: Nodes) -> bool {
+        let mut mask = [0; 256];
+        nodes.chunks(mask.len()).any(|some| {
+            let mask = &mut mask[..some.len()];
+            self.mask(cluster, some, mask);
+            mask.contains(&1)
+        })
+    }
+
+    /// Sets `mask[i]` to whether the shape fits on the i-th node.
+    pub fn mask(&self, cluster: &Cluster, nodes: Nodes, mask: &mut [u8]) {
+        self.need.mask(cluster, nodes, mask);
+        if self.class.is_some() || resources::asks_for_named(self.shape) {
+            for (fits, &node) in mask.iter_mut().zip(nodes.ids()).filter(|(fits, _)| **fits != 0) {
+                *fits = self.allows_beyond_need(cluster, node).into();
+            }
+        }
+    }
+
+    #[inline]
+    fn allows_beyond_need(&self, cluster: &Cluster, node: NodeId) -> bool {
+        self.class.as_ref().is_none_or(|class| class.contains(cluster, self.shape, node))
+            && resources::has_named(cluster, self.shape, node)
+    }
+}

@@ -1,0 +1,70 @@
+//! A node must have room for each resource that the request asks for.
+
+use super::{LASTING, Rule, Supply, Violation};
+use crate::cluster::{Catalog, Cluster, GPU, MEMORY, NodeId, Shape, WHOLE_DEVICE};
+
+pub struct Resources;
+
+impl Rule for Resources {
+    fn allows(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
+        (0..shape.demand.len()).all(|resource| has_room(cluster, shape, node, resource))
+    }
+
+    fn explain(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation> {
+        let short =
+            (0..shape.demand.len()).filter(|resource| !has_room(cluster, shape, node, *resource));
+        short.map(|resource| shortage(cluster, node, resource, shape.demand[resource])).collect()
+    }
+
+    fn lack(&self, supply: &Supply, catalog: &Catalog, shape: &Shape) -> Option<String> {
+        let resource =
+            shape.demand.iter().zip(&supply.largest).position(|(demand, most)| demand > most)?;
+        Some(format!("enough {}", catalog.resources.get(resource as u32)))
+    }
+}
+
+/// What is not asked for is not checked, so a request fits a node that is overfull of it.
+#[inline]
+pub fn least_room(demand: i64) -> i64 {
+    if demand > 0 { demand } else { i64::MIN }
+}
+
+#[inline]
+fn has_room(cluster: &Cluster, shape: &Shape, node: NodeId, resource: usize) -> bool {
+    cluster.room(resource)[node as usize] >= least_room(shape.demand[resource])
+}
+
+pub fn asks_for_named(shape: &Shape) -> bool {
+    shape.demand.len() > GPU + 1
+}
+
+/// The rule for the resources beyond CPU, memory and GPU.
+#[inline]
+pub fn has_named(cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
+    (GPU + 1..shape.demand.len()).all(|resource| has_room(cluster, shape, node, resource))
+}
+
+fn shortage(cluster: &Cluster, node: NodeId, resource: usize, needed: i64) -> Violation {
+    let words = |amount| cluster.catalog.amount_in_words(resource, amount);
+    let (free, room) = (cluster.free(node, resource), cluster.room(resource)[node as usize]);
+    let remark = match resource {
+        GPU if room == free => String::new(),
+        GPU if needed < WHOLE_DEVICE => format!(", but at most {} on one device", words(room)),
+        GPU => format!(", but {} idle devices", room.max(0) / WHOLE_DEVICE),
+        MEMORY if words(free) == words(needed) => {
+            format!(", which is {} too little", words(needed - free))
+        }
+        _ => String::new(),
+    };
+    let too_small = if cluster.capacity(node, resource) < needed { LASTING } else { 0.0 };
+    Violation {
+        cause: format!("too little free {}", cluster.catalog.resources.get(resource as u32)),
+        detail: format!(
+            "it has {} free{remark}, and the request needs {}",
+            words(free),
+            words(needed)
+        ),
+        distance: too_small + 1.0 - room as f64 / needed as f64,
+        order: (0, resource),
+    }
+}

@@ -1,0 +1,221 @@
+//! Makes the instances that a config lists, and gives each its part in an application.
+
+use crate::cluster::{Catalog, Mix, PolicyId};
+use crate::config::{Composition, Config, OnFailure, PolicyConfig, Sorting, reachable};
+use crate::engine::{Interceptors, Member, Members, Plugins, PolicyTable};
+use crate::failure::{Failure, Result};
+use crate::input::Reader;
+use crate::plugin::store::Extracted;
+use crate::plugin::{Dependence, Environment, Instance, Kind, PolicyInstance};
+use crate::problem::Problem;
+
+/// Which policies take part in an application.
+#[derive(Clone)]
+pub enum Lineup {
+    /// Every one, to check them.
+    All,
+    /// The default, the shadows, and these that requests name. The others are only checked.
+    Named(Vec<PolicyId>),
+    /// This one is in charge of every request, and there is no shadow.
+    Forced { policy: PolicyId, has_fallbacks: bool },
+    /// Those that a pod can reach. What only shadows need is left out, unless they run here too.
+    Live { has_shadows: bool },
+    /// This shadow alone.
+    Shadow(PolicyId),
+}
+
+/// How much of what a policy declared is relied on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Caching {
+    #[default]
+    AsDeclared,
+    /// No score is kept, and a policy is still shown only what it declared.
+    Exhaustive,
+    /// Every policy counts as depending on anything, which shows one that reads more than it declares.
+    Undeclared,
+}
+
+impl Lineup {
+    /// By policy: whether its plugin is loaded.
+    pub fn loads(&self, config: &Config) -> Vec<bool> {
+        match self {
+            Self::All | Self::Named(_) | Self::Live { has_shadows: true } => {
+                vec![true; config.policies.len()]
+            }
+            Self::Forced { policy, .. } | Self::Shadow(policy) => self.needed_by(config, [*policy]),
+            Self::Live { has_shadows: false } => {
+                let for_shadows = self.needed_by(config, config.policies_where(|each| each.shadow));
+                let unrelated = (0..for_shadows.len()).filter(|id| !for_shadows[*id]);
+                self.needed_by(
+                    config,
+                    self.routed(config).into_iter().chain(unrelated).chain(config.last_resort),
+                )
+            }
+        }
+    }
+
+    fn needed_by(
+        &self,
+        config: &Config,
+        policies: impl IntoIterator<Item = PolicyId>,
+    ) -> Vec<bool> {
+        reachable(&self.compositions(config), policies.into_iter().chain(config.filters.clone()))
+    }
+
+    fn compositions(&self, config: &Config) -> Vec<Composition> {
+        let has_fallbacks = !matches!(self, Self::Forced { has_fallbacks: false, .. });
+        let compositions = config.policies.iter().map(|policy| policy.composition.clone());
+        compositions
+            .map(|own| Composition { fallback: own.fallback.filter(|_| has_fallbacks), ..own })
+            .collect()
+    }
+
+    fn default_policy(&self, config: &Config) -> Option<PolicyId> {
+        match self {
+            Self::Forced { policy, .. } => Some(*policy),
+            Self::Shadow(_) => None,
+            _ => config
+                .default_policy
+                .or(config.policies_where(PolicyConfig::decides).first().copied()),
+        }
+    }
+
+    fn routed(&self, config: &Config) -> Vec<PolicyId> {
+        let mut routed = match self {
+            Self::All => config.policies_where(PolicyConfig::decides),
+            Self::Named(named) => named.clone(),
+            Self::Live { .. } => config.routing.policies_for_pods().collect(),
+            Self::Forced { .. } | Self::Shadow(_) => Vec::new(),
+        };
+        routed.extend(self.default_policy(config));
+        routed.sort_unstable();
+        routed.dedup();
+        routed
+    }
+
+    fn shadows(&self, config: &Config) -> Vec<PolicyId> {
+        match self {
+            Self::Forced { .. } | Self::Live { has_shadows: false } => Vec::new(),
+            Self::Shadow(policy) => vec![*policy],
+            _ => config.policies_where(|policy| policy.shadow),
+        }
+    }
+}
+
+/// `extracted` follows [`Config::plugins`], and an instance without a copy counts as one that has
+/// failed. `expected_mixes` is by policy. The result is whole only if no problem is added.
+pub fn load_plugins(
+    config: &Config,
+    extracted: &[Option<Extracted>],
+    environment: Environment,
+    (lineup, caching): (&Lineup, Caching),
+    mut expected_mixes: Vec<Option<Mix>>,
+    problems: &mut Vec<Problem>,
+) -> Plugins {
+    let (policy_files, interceptor_files) = extracted.split_at(config.policies.len());
+    let table = policy_table(config, policy_files, lineup);
+    let is_loaded = lineup.loads(config);
+    let is_kept = match lineup {
+        Lineup::Named(_) => {
+            lineup.needed_by(config, table.routed.iter().chain(&table.shadows).copied())
+        }
+        _ => is_loaded.clone(),
+    };
+    expected_mixes.resize_with(config.policies.len(), || None);
+    let members =
+        config.policies.iter().zip(policy_files).enumerate().map(|(id, (policy, file))| {
+            let loaded = load_policy(policy, file.as_ref().filter(|_| is_loaded[id])?, environment);
+            let mut instance = loaded.map_err(|found| problems.extend(found)).ok()?;
+            if caching == Caching::Undeclared {
+                instance.dependence = Dependence::Anything;
+            }
+            let (mix, is_exhaustive) = (expected_mixes[id].take(), caching == Caching::Exhaustive);
+            is_kept[id].then(|| {
+                Member::new(
+                    instance,
+                    policy.sorting,
+                    mix,
+                    is_exhaustive,
+                    environment.extended_metrics,
+                )
+            })
+        });
+    let members = Members(members.collect());
+
+    let mut interceptors = Interceptors::default();
+    let usual = if environment.is_live { OnFailure::Disable } else { OnFailure::Stop };
+    let listed = config.interceptors.iter().zip(interceptor_files);
+    for (interceptor, file) in listed.filter(|_| !matches!(lineup, Lineup::Shadow(_))) {
+        let Some(file) = file else { continue };
+        match Instance::new(Kind::Interceptor, &interceptor.plugin, file, environment) {
+            Ok(instance) => interceptors.push(instance, interceptor.on_failure.unwrap_or(usual)),
+            Err(found) => problems.extend(found),
+        }
+    }
+    let Environment { status_page, extended_metrics, .. } = environment;
+    Plugins { table, members, interceptors, status_page, extended_metrics }
+}
+
+/// Makes the instances for a live cluster, which reads no table but each `expected_workload`.
+pub fn load_for_live(
+    config: &Config,
+    extracted: &[Option<Extracted>],
+    environment: Environment,
+    lineup: &Lineup,
+) -> Result<(Catalog, Plugins)> {
+    let mut reader = Reader::new(config);
+    let mixes = reader.expected_mixes(&lineup.loads(config));
+    let Reader { catalog, mut problems, .. } = reader;
+    let plugins = load_plugins(
+        config,
+        extracted,
+        environment,
+        (lineup, Caching::AsDeclared),
+        mixes,
+        &mut problems,
+    );
+    Failure::unless_empty(problems).map(|()| (catalog, plugins))
+}
+
+fn policy_table(config: &Config, files: &[Option<Extracted>], lineup: &Lineup) -> PolicyTable {
+    let compositions = lineup.compositions(config);
+    let hash_of = |id: PolicyId| {
+        let first_members = std::iter::successors(Some(id), |id| {
+            compositions[*id].scoring.members().first().copied()
+        });
+        let file = first_members.last().and_then(|id| files[id].as_ref());
+        file.map(|file| file.sha256.clone()).unwrap_or_default()
+    };
+    PolicyTable {
+        names: config.policies.iter().map(|policy| policy.name().to_owned()).collect(),
+        hashes: (0..files.len()).map(hash_of).collect(),
+        filters: config.filters.clone(),
+        default: lineup.default_policy(config).unwrap_or(0),
+        is_forced: matches!(lineup, Lineup::Forced { .. }),
+        routed: lineup.routed(config),
+        shadows: lineup.shadows(config),
+        last_resort: config.last_resort.filter(|_| matches!(lineup, Lineup::Live { .. })),
+        compositions,
+    }
+}
+
+fn load_policy(
+    config: &PolicyConfig,
+    file: &Extracted,
+    environment: Environment,
+) -> Result<PolicyInstance, Vec<Problem>> {
+    let (document, plugin) = (environment.document, &config.plugin);
+    let instance = Instance::new(Kind::Policy, plugin, file, environment)?;
+    let policy = PolicyInstance::declare(instance)
+        .map_err(|fault| vec![plugin.locate(document, Problem::new(fault))])?;
+
+    let stated =
+        Sorting::KEYS.into_iter().map(|key| plugin.at.child(key)).filter(|at| document.has(at));
+    let misplaced = stated.filter(|_| policy.dependence != Dependence::Node).map(|at| {
+        let message = format!("`{at}` applies only to a sorted policy, and `{}` is not one", file.source);
+        let help = "a sorted policy, such as multi-comparator, orders nodes without looking at the request";
+        document.at_key(&at, Problem::new(message).help(help))
+    });
+    let misplaced: Vec<_> = misplaced.collect();
+    if misplaced.is_empty() { Ok(policy) } else { Err(misplaced) }
+}
