@@ -13,11 +13,12 @@ mod live;
 mod measure;
 mod replay;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
     ("scan", replay::scan),
+    ("combining", replay::combining),
     ("queue", replay::queue),
     ("boundary", boundary::loaded_against_linked),
     ("commands", commands::growth),

@@ -2,7 +2,8 @@
 
 use crate::inputs::Workload;
 use crate::measure::{medians, quantile, show};
-use crate::support::{Sandbox, build::sha256};
+use crate::support::Sandbox;
+use crate::support::build::{example, sha256};
 
 const FILL: &str = "workload.mode = 'fill'\nworkload.shuffle = true\nworkload.fill_to = 1.3";
 
@@ -74,6 +75,47 @@ pub fn scan() {
     show(
         "fit check, best-fit and the winner, on 5,000 nodes",
         format!("{:.2} ns a node", quantile(runs.collect(), 0.5)),
+    );
+}
+
+pub fn combining() {
+    const NODES: usize = 5_000;
+    let config = format!(
+        "policies.no-spot.plugin = '{}'\npolicies.quota.plugin = '{}'
+        policies.filtered = {{ plugin = 'best-fit', filters = ['no-spot'] }}
+        policies.ranked.rank = ['best-fit', 'spread']
+        policies.limited = {{ plugin = 'best-fit', filters = ['quota'] }}
+        policies.blended.blend = {{ best-fit = 3, spread = 1 }}",
+        example("no-spot"),
+        example("team-quota")
+    );
+    let sandbox = Workload::new(NODES, 100_000).write(&config);
+    let names = ["best-fit", "filtered", "ranked", "blended", "limited"];
+    let rounds: Vec<_> = (0..5)
+        .map(|_| {
+            names.map(|name| {
+                let summary = sandbox.berth(&format!("run --json --policy {name}")).json();
+                summary["operations"][format!("{name}.decision")]["mean_ns"].as_f64().unwrap()
+            })
+        })
+        .collect();
+    let [alone, filtered, ranked, blended, limited] = std::array::from_fn(|index| {
+        quantile(rounds.iter().map(|round| round[index]).collect(), 0.5)
+    });
+    show("a decision of best-fit on 5,000 nodes", format!("{alone:.0} ns"));
+    show("  behind a cached filter", format!("{filtered:.0} ns; {:.2}x", filtered / alone));
+    show("  in a rank of two", format!("{ranked:.0} ns; {:.2}x", ranked / alone));
+    show("  in a blend of two", format!("{:.2} ns a node", blended / NODES as f64));
+    show(
+        "  behind a filter that declares nothing",
+        format!("{:.2} ns a node", limited / NODES as f64),
+    );
+    let [alone, filtered] =
+        medians(7, [(&sandbox, "run --policy best-fit"), (&sandbox, "run --policy filtered")]);
+    show("100,000 requests under best-fit", alone);
+    show(
+        "  behind a cached filter",
+        format!("{filtered}; {:.2}x", filtered.seconds / alone.seconds),
     );
 }
 

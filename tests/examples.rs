@@ -107,3 +107,43 @@ fn audit_writes_each_decision_as_a_json_line() {
     assert_eq!(lines[..2], lines[2..]);
     sandbox.berth(&format!("plugin test {library}")).ok();
 }
+
+#[test]
+fn a_team_quota_and_a_no_spot_filter_stand_in_front_of_balance() {
+    let (sandbox, example) = (Sandbox::new(), checkout().join("examples/teams"));
+    let read = |file| std::fs::read_to_string(example.join(file)).unwrap();
+    let mut config = read("berth.toml");
+    for name in ["team-quota", "no-spot"] {
+        let (library, stem) = (build::example(name), name.replace('-', "_"));
+        config =
+            config.replace(&format!("../plugins/{name}/target/release/lib{stem}.so"), &library);
+        sandbox.berth(&format!("plugin test {library}")).ok();
+    }
+    sandbox
+        .write("berth.toml", config)
+        .write("nodes.csv", read("nodes.csv"))
+        .write("requests.csv", read("requests.csv"));
+    let rows = placements(&sandbox);
+    let outcomes = rows.iter().filter(|row| !row.contains("finished"));
+    let outcomes: Vec<_> =
+        outcomes.map(|row| row.split([',', '-']).take(5).collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(
+        outcomes,
+        [
+            "0 placed serve 1 steady",
+            "10 placed sweep 1 spot",
+            "20 placed train 1 steady",
+            "40 placed serve 2 steady",
+            "610 placed sweep 2 spot",
+            "3620 unplaced serve 3 "
+        ]
+    );
+    sandbox
+        .berth("explain serve-1")
+        .ok()
+        .prints(&["refused by `no-spot`", "`no-spot` says of spot-1: it is a spot node"]);
+    sandbox
+        .berth("explain serve-3")
+        .ok()
+        .prints(&["refused by `quota`", "team ads holds 4 of its 4 GPUs"]);
+}

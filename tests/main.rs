@@ -7,6 +7,7 @@ mod support;
 mod abi;
 mod authoring;
 mod boundary;
+mod combining;
 mod comparing;
 mod config;
 mod containment;

@@ -23,7 +23,7 @@ fn a_slow_plugin_tops_the_operations_and_is_named_in_the_flame_graph() {
         .filter(|row| !row.starts_with("profiler."));
     assert!(rows.next().unwrap().starts_with("slow.placed "), "{table}");
     let graph = sandbox.read("replay-quick-0.svg");
-    for frame in ["[libpuppet.", "puppet::mischief::burn_the_cpu", "berth::engine::"] {
+    for frame in ["[libpuppet.", "puppet::mischief::burn_the_cpu", "berth_host::engine::"] {
         assert!(graph.contains(frame), "no frame {frame}");
     }
 }

@@ -1,6 +1,7 @@
 //! `berth serve`, against a real etcd, kube-apiserver and kube-scheduler on loopback.
 
 mod accounting;
+mod combining;
 mod isolating;
 mod lasting;
 mod operating;

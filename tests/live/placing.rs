@@ -18,7 +18,7 @@ fn a_scaffolded_plugin_decides_and_rack_spread_stays_right_across_a_reload() {
         node(name, cores, json!({ "metadata": { "labels": { "rack": rack } } }))
     }));
     let config = format!(
-        "default_policy = 'roomy'\nqueues.teams.policy = 'racks'\npolicies.roomy.plugin = '{scaffolded}'\npolicies.racks.plugin = '{}'\n\
+        "default_policy = 'roomy'\nqueues.teams.policy = 'racks'\npolicies.roomy.plugin = '{scaffolded}'\npolicies.racks = {{ plugin = '{}', selectable = true }}\n\
          policies.doubter = {{ plugin = 'best-fit', shadow = true }}\ninterceptors = [{{ plugin = WITNESS, config.chatty = true }}]",
         build::example("rack-spread")
     );

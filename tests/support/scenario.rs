@@ -26,6 +26,7 @@ pub struct Request {
     pub priority: i32,
     pub arrival: i64,
     pub duration: Option<i64>,
+    pub pinned_to: Option<usize>,
 }
 
 pub struct Event {
@@ -95,6 +96,16 @@ impl Scenario {
         Self { events: events.collect(), nodes, requests }
     }
 
+    /// Pins a tenth of the requests, to the nodes that events happen to. They can overfill those.
+    pub fn with_pinned_work(mut self, seed: u64) -> Self {
+        let random = &mut Rng::with_seed(!seed);
+        for request in self.requests.iter_mut().step_by(10) {
+            (request.pinned_to, request.demand[2]) =
+                (Some(random.usize(..self.nodes.len().min(12))), 0);
+        }
+        self
+    }
+
     /// Writes the three tables, and a config that goes on with `config`.
     pub fn sandbox(&self, config: &str) -> Sandbox {
         let amounts = |[cpu, memory, gpu, fpga]: Amounts| {
@@ -106,15 +117,26 @@ impl Scenario {
             nodes += &format!("{name},{},{model},{partition},zone={zone}\n", amounts(*capacity));
         }
         let mut requests = String::from(
-            "name,cpu,memory,gpu,resource:fpga,gpu_model,partition,selector,labels,priority,arrival,duration\n",
+            "name,cpu,memory,gpu,resource:fpga,gpu_model,partition,selector,labels,priority,arrival,duration,pinned_to\n",
         );
-        for Request { name, demand, models, partition, zone, team, priority, arrival, duration } in
-            &self.requests
+        for Request {
+            name,
+            demand,
+            models,
+            partition,
+            zone,
+            team,
+            priority,
+            arrival,
+            duration,
+            pinned_to,
+        } in &self.requests
         {
             let selector = if zone.is_empty() { String::new() } else { format!("zone={zone}") };
             let duration = duration.map_or(String::new(), |seconds| seconds.to_string());
+            let node = pinned_to.map_or("", |node| &self.nodes[node].name);
             requests += &format!(
-                "{name},{},{models},{partition},{selector},team={team},{priority},{arrival},{duration}\n",
+                "{name},{},{models},{partition},{selector},team={team},{priority},{arrival},{duration},{node}\n",
                 amounts(*demand)
             );
         }
@@ -148,6 +170,7 @@ impl Request {
             priority: 0,
             arrival: 0,
             duration: None,
+            pinned_to: None,
         }
     }
 }

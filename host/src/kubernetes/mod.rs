@@ -16,6 +16,8 @@ mod record;
 mod service;
 mod shadow;
 mod task;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod watch;
 mod worker;
