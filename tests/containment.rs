@@ -212,3 +212,27 @@ fn in_process_runs_plugins_in_the_process_that_was_started() {
     sandbox.open_gate();
     running.wait().ok().prints(&["0,placed,r1,a,0,p"]).says(&["placed 3"]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_exit_without_handlers_is_traced_and_a_forked_childs_end_is_not_the_workers() {
+    let helpers =
+        "#include <pthread.h>\n#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>
+        static void *leave(void *_) { usleep(200000); _exit(7); }
+        static int exit_later(void) { pthread_t t; return pthread_create(&t, 0, leave, 0); }
+        static int crash_a_child(void) { if (!fork()) abort(); wait(0); return exit_later(); }";
+    for function in ["exit_later", "crash_a_child"] {
+        let sandbox = Sandbox::small(
+            "policies.guilty = { plugin = 'libp.so', shadow = true }
+            policies.p = { plugin = PUPPET, config.mischief = { hook = 'placed', does = 'hang' } }",
+        );
+        sandbox
+            .write("helpers.h", helpers)
+            .faulty("libp.so", &["-include", "helpers.h", &format!("-DSCORE={function}()")]);
+        sandbox.berth("run").exits(3).says(&[
+            "policy `guilty`",
+            "on a thread of its own",
+            "status 7",
+        ]);
+    }
+}

@@ -100,9 +100,11 @@ fn the_profiler_does_not_crash_a_go_runtime() {
 
 #[test]
 #[ignore = "needs Go"]
-fn a_panic_on_a_goroutine_is_blamed_on_its_plugin() {
+fn a_panic_or_an_exit_on_a_goroutine_is_blamed_on_its_plugin() {
     let config = "policies.go = { plugin = 'libp.so', shadow = true }
         policies.p = { plugin = PUPPET, config.mischief = { hook = 'placed', does = 'hang' } }";
-    let sandbox = calling_go(config, "-DSCORE=(PanicOnAGoroutine(), 0)");
-    sandbox.berth("run").exits(3).says(&["policy `go`", "on a thread of its own", "SIGABRT"]);
+    for (function, how) in [("PanicOnAGoroutine", "SIGABRT"), ("ExitOnAGoroutine", "status 1")] {
+        let sandbox = calling_go(config, &format!("-DSCORE=({function}(), 0)"));
+        sandbox.berth("run").exits(3).says(&["policy `go`", "on a thread of its own", how]);
+    }
 }

@@ -78,7 +78,7 @@ fn a_pin_picks_its_version_among_those_that_are_installed() {
     let pin = build::sha256(sandbox.path("lib0.1.0.so"));
     check("faulty", &pin).ok().prints(&["faulty@0.1.0"]);
     check("faulty@0.2.0", &pin).exits(2).says(&["not the pinned"]);
-    check("faulty", &"0".repeat(64)).exits(2).says(&["not the pinned"]);
+    check("faulty", &"0".repeat(64)).exits(2).says(&["no installed version has", "0.1.0, 0.2.0"]);
 }
 
 #[test]

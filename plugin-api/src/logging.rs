@@ -36,10 +36,15 @@ pub struct Logger(pub(crate) Callbacks);
 impl Logger {
     /// Runs `work`, with its events logged under this instance's name.
     pub fn in_scope<T>(&self, work: impl FnOnce() -> T) -> T {
-        let outer = THREAD_OWNER.replace(Some(self.0));
-        let result = work();
-        THREAD_OWNER.set(outer);
-        result
+        /// Puts the outer owner back, after a panic too.
+        struct Restore(Option<Callbacks>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                THREAD_OWNER.set(self.0);
+            }
+        }
+        let _outer = Restore(THREAD_OWNER.replace(Some(self.0)));
+        work()
     }
 }
 

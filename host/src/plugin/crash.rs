@@ -23,14 +23,15 @@ pub const FAULT_SIGNALS: [c_int; 7] = [
 ];
 const MOST_FRAMES: usize = 64;
 
-static PAGE: OnceLock<&'static StatusPage> = OnceLock::new();
+/// With the worker's process id. A child that a plugin forks shares the page, and must not write it.
+static PAGE: OnceLock<(&'static StatusPage, u32)> = OnceLock::new();
 /// By slot: the address at which the instance's library is loaded, or 0 until it is.
 static LIBRARIES: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
 
 /// Call it from the thread that runs the hooks, before any plugin is loaded. A language runtime
 /// that installs handlers later, as Go does, then passes on the faults that it cannot handle.
 pub fn trace_crashes(page: &'static StatusPage) -> io::Result<()> {
-    PAGE.get_or_init(|| page);
+    PAGE.get_or_init(|| (page, std::process::id()));
     threads::enter(Owner::RunningCall);
     // The first walk of a stack loads the unwinder, which a signal handler must not do.
     faulting_library();
@@ -45,15 +46,20 @@ pub fn trace_crashes(page: &'static StatusPage) -> io::Result<()> {
     if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+fn own_page() -> Option<&'static StatusPage> {
+    PAGE.get().filter(|(_, process)| *process == std::process::id()).map(|(page, _)| *page)
+}
+
 /// Notes the library that holds `code` as that of the instance in `slot`.
-pub(super) fn note_library(slot: usize, code: *const c_void) {
+pub(super) fn note_library(slot: usize, code: *const c_void, has_go_runtime: bool) {
     LIBRARIES[slot].store(library_at(code).unwrap_or(0), Relaxed);
+    own_page().filter(|_| has_go_runtime).inspect(|page| page.note_go_runtime(slot));
 }
 
 /// The slot of the instance that the present thread works for.
 pub(super) fn slot_of_this_thread() -> Option<usize> {
     match threads::owner() {
-        Owner::RunningCall => PAGE.get()?.running_call().map(Call::slot),
+        Owner::RunningCall => own_page()?.running_call().map(Call::slot),
         Owner::Instance(slot) => Some(slot),
         Owner::Unknown => None,
     }
@@ -68,14 +74,15 @@ extern "C" fn on_fault(signal: c_int) {
     }
 }
 
-extern "C" fn on_exit() {
-    if threads::owner() != Owner::RunningCall {
+pub(super) extern "C" fn on_exit() {
+    // Between calls, the thread that runs the hooks is the host's, and ends the worker by right.
+    if threads::owner() != Owner::RunningCall || slot_of_this_thread().is_some() {
         blame();
     }
 }
 
 fn blame() {
-    let Some(page) = PAGE.get().filter(|page| page.note_crash(Crash::Elsewhere)) else { return };
+    let Some(page) = own_page().filter(|page| page.note_crash(Crash::Elsewhere)) else { return };
     // The thread's evidence is noted first, since walking a damaged stack can crash or hang.
     let owner = slot_of_this_thread();
     let is_in_call = owner.is_some() && threads::owner() == Owner::RunningCall;

@@ -78,7 +78,9 @@ impl Library {
             Problem::new(format!("it is a library, but not a Berth plugin: it does not export `{ENTRY}`"))
                 .help("in Rust, add export_policy! or export_interceptor!; in C, define it as berth.h declares it")
         })?;
-        super::crash::note_library(slot, *entry as *const _);
+        // SAFETY: the symbol, which every Go library exports, is only looked for.
+        let has_go_runtime = unsafe { library.get::<*const ()>("crosscall2") }.is_ok();
+        super::crash::note_library(slot, *entry as *const _, has_go_runtime);
         // SAFETY: as for opening it.
         let table = unsafe { entry() };
         if table.is_null() {

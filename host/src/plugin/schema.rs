@@ -64,9 +64,20 @@ pub(super) fn check(
     // run.
     let is_empty = config.as_object().is_some_and(|table| table.is_empty());
     if is_empty
-        && ["required", "allOf", "anyOf", "oneOf", "$ref", "minProperties"]
-            .iter()
-            .all(|key| schema.get(key).is_none())
+        && [
+            "required",
+            "allOf",
+            "anyOf",
+            "oneOf",
+            "$ref",
+            "minProperties",
+            "not",
+            "if",
+            "enum",
+            "const",
+        ]
+        .iter()
+        .all(|key| schema.get(key).is_none())
     {
         return Ok(Vec::new());
     }

@@ -28,6 +28,8 @@ pub struct StatusPage {
     crash: AtomicU8,
     /// By slot: 1 for each instance that a crash outside the running call is blamed on.
     blamed: [AtomicU8; SLOTS],
+    /// By slot: 1 for each instance that has a Go runtime.
+    has_go_runtime: [AtomicU8; SLOTS],
     request: Text<256>,
     instances: [[Text<256>; 3]; SLOTS],
 }
@@ -134,6 +136,20 @@ impl StatusPage {
     pub(super) fn revise_crash(&self, crash: Crash, is_blamed: impl Fn(usize) -> bool) {
         self.crash.store(crash as u8, Relaxed);
         (0..SLOTS).for_each(|slot| self.blamed[slot].store(is_blamed(slot).into(), Relaxed));
+    }
+
+    pub(super) fn note_go_runtime(&self, slot: usize) {
+        self.has_go_runtime[slot].store(1, Relaxed);
+    }
+
+    /// For a worker that has exited. Go exits by a system call, which no handler sees, so an exit
+    /// that left no note is a Go plugin's.
+    pub fn blame_untraced_exit(&self) {
+        let is_go = |slot: usize| self.has_go_runtime[slot].load(Relaxed) != 0;
+        let is_in_its_call = self.running_call().is_some_and(|call| is_go(call.slot()));
+        if self.crash().is_none() && !is_in_its_call && (0..SLOTS).any(is_go) {
+            self.revise_crash(Crash::Elsewhere, is_go);
+        }
     }
 
     pub fn crash(&self) -> Option<Crash> {

@@ -116,6 +116,21 @@ mod interposed {
         }
     }
 
+    /// Unlike `exit`, libc's function of this name runs no handler that could find the culprit.
+    #[unsafe(no_mangle)]
+    extern "C" fn _exit(status: c_int) -> ! {
+        crate::plugin::crash::on_exit();
+        loop {
+            // SAFETY: this ends the process, as libc's function does.
+            unsafe { libc::syscall(libc::SYS_exit_group, status) };
+        }
+    }
+
+    #[unsafe(no_mangle)]
+    extern "C" fn _Exit(status: c_int) -> ! {
+        _exit(status)
+    }
+
     /// # Safety
     /// `start` must be the box that `pthread_create` made for this thread.
     unsafe extern "C-unwind" fn run(start: *mut c_void) -> *mut c_void {

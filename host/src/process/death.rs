@@ -38,9 +38,12 @@ impl Death {
     /// Weighs how a worker ended against what it left on its page.
     pub(super) fn of(status: Option<ExitStatus>, page: &StatusPage) -> Self {
         let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
+        if code.is_some_and(|code| code != PANICKED) {
+            page.blame_untraced_exit();
+        }
         let crash = page.crash();
         let how = match (code, signal) {
-            _ if crash == Some(Crash::Exception) => "let an exception escape".to_owned(),
+            _ if crash == Some(Crash::Exception) => "let an exception escape; catch it in the hook and call `host->fail`, or find it with `catch throw` in gdb and --in-process".to_owned(),
             (Some(code), _) => format!("exited with status {code}"),
             (_, Some(libc::SIGKILL)) if crash.is_some() => "crashed, and then hung".to_owned(),
             (_, Some(signal)) => format!("crashed with {}", describe_signal(signal)),
@@ -48,6 +51,8 @@ impl Death {
         };
         let is_from_outside =
             crash.is_none() && signal.is_some_and(|signal| !FAULT_SIGNALS.contains(&signal));
+        let is_sent_to_stop =
+            [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP].map(Some).contains(&signal);
         let culprits = page.blamed();
         match page.running_call().filter(|_| crash != Some(Crash::Elsewhere)) {
             Some(call) => {
@@ -59,7 +64,10 @@ impl Death {
                 let fault = Fault::outside_hooks(culprits[0].clone(), how);
                 Self { failure: Box::new(fault).into(), culprits }
             }
-            None if is_from_outside || code == Some(PANICKED) || page.suspects().is_empty() => {
+            None if (is_from_outside && is_sent_to_stop)
+                || code == Some(PANICKED)
+                || page.suspects().is_empty() =>
+            {
                 Self::blameless(how)
             }
             None => {

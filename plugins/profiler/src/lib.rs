@@ -64,15 +64,16 @@ impl Profiler {
     }
 }
 
-/// Only an XML or an empty file may be overwritten, so that a mistyped `output` cannot destroy an
+/// Only an SVG or an empty file may be overwritten, so that a mistyped `output` cannot destroy an
 /// input.
 fn is_replaceable(path: &Path) -> Result<bool> {
+    if !path.is_file() {
+        return Ok(false);
+    }
     let mut start = Vec::new();
-    Ok(path.is_file()
-        && File::open(path)?
-            .take(5)
-            .read_to_end(&mut start)
-            .map(|_| b"<?xml".starts_with(&start))?)
+    File::open(path)?.take(1024).read_to_end(&mut start)?;
+    Ok(start.is_empty()
+        || (start.starts_with(b"<?xml") && start.windows(4).any(|tag| tag == b"<svg")))
 }
 
 /// Returns the number of samples.

@@ -19,13 +19,15 @@ impl TeamQuota {
     fn excess(&self, request: &Request) -> Option<(f64, f64)> {
         let (team, wanted) = (request.namespace(), request.demand().gpu);
         let (quota, held) = (*self.gpus.get(team)?, self.held.get(team).copied().unwrap_or(0));
-        (wanted > 0 && (held + wanted) as f64 / 1000.0 > quota).then_some((held as f64 / 1000.0, quota))
+        (wanted > 0 && (held + wanted) as f64 / 1000.0 > quota)
+            .then_some((held as f64 / 1000.0, quota))
     }
 
     fn count(&mut self, placement: Placement, sign: i64) -> Result {
         let request = placement.request();
         if self.gpus.contains_key(request.namespace()) {
-            *self.held.entry(request.namespace().to_owned()).or_default() += sign * request.demand().gpu;
+            *self.held.entry(request.namespace().to_owned()).or_default() +=
+                sign * request.demand().gpu;
         }
         Ok(())
     }

@@ -101,6 +101,17 @@ impl Package {
                     let mut packages = installed.iter().rev().flat_map(|one| Self::read(&one.path));
                     packages.find(|package| package.sha256 == pin)
                 });
+                if let (Some(pin), None, [_, _, ..]) = (pin, &pinned, &installed[..]) {
+                    let versions: Vec<_> =
+                        installed.iter().map(|one| one.version.to_string()).collect();
+                    return Err(Problem::new(format!(
+                        "no installed version has the pinned SHA-256 {pin}"
+                    ))
+                    .help(format!(
+                        "there are {}; `berth plugin list` shows their hashes",
+                        versions.join(", ")
+                    )));
+                }
                 let newest = installed.pop().expect("a match is not empty");
                 let package = pinned.map_or_else(|| Self::read(&newest.path), Ok)?;
                 Ok(Self { file_name: format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"), ..package })
