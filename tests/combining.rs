@@ -32,6 +32,7 @@ fn a_mistake_in_a_combination_is_named_with_its_line() {
         ("[policies.p]\nrank = ['a']\nconfig.x = 1", 7, "applies only to a table with `plugin`"),
         ("filters = ['a']\ndefault_policy = 'a'", 6, "`a` is a filter"),
         ("filters = ['a']\nqueues.q.policy = 'a'", 6, "`a` is a filter"),
+        ("queues.q.namespaces = ['ads-*']", 5, "not the name of one namespace"),
         ("queues.q.namespaces = ['x']\nqueues.r.namespaces = ['x']", 6, "in queue `q` already"),
     ] {
         let sandbox = Sandbox::small(&format!("{members}\n{config}"));
@@ -42,7 +43,8 @@ fn a_mistake_in_a_combination_is_named_with_its_line() {
 #[test]
 fn a_filter_is_no_candidate_and_no_request_can_name_it() {
     let config = "filters = ['few']\ndefault_policy = 'pack'
-        policies.few = { plugin = PUPPET, config.most_residents = 1 }
+        policies.few = { plugin = PUPPET, config.most_residents = 1, fallback = 'spare' }
+        policies.spare.plugin = PUPPET
         policies.pack.plugin = 'best-fit'
         policies.both.rank = ['pack']";
     let sandbox = Sandbox::small(config);
@@ -51,6 +53,7 @@ fn a_filter_is_no_candidate_and_no_request_can_name_it() {
         comparison["policies"].as_array().unwrap().iter().map(|each| &each["name"]).collect();
     assert_eq!(names, ["pack", "both"]);
     assert_eq!(sandbox.nodes_chosen("--policy both"), "a b");
+    sandbox.berth("check").ok().prints(&["every request is behind few", "both ranks pack"]);
     sandbox.berth("run --policy few").exits(2).says(&["`few` is a filter"]);
     sandbox.write("requests.csv", "name,cpu,policy\nr,1,few\n");
     sandbox.berth("run").exits(2).says(&["requests.csv:2", "`few` is a filter"]);

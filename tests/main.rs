@@ -27,6 +27,7 @@ mod policies;
 mod properties;
 mod refusals;
 mod replay;
+mod rules;
 mod shipping;
 mod sorted;
 mod study;

@@ -16,6 +16,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]
+  # Berth can do without these, and then does not move the pods that depend on them.
+  - apiGroups: [""]
+    resources: [namespaces, services, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

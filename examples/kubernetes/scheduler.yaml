@@ -20,7 +20,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: berth-scheduler, namespace: berth}
 ---
-# The two roles that any kube-scheduler needs. Berth itself only lists and watches nodes and pods.
+# The two roles that any kube-scheduler needs. Berth itself only lists and watches.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: berth-scheduler}

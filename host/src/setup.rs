@@ -74,9 +74,7 @@ impl Lineup {
         match self {
             Self::Forced { policy, .. } => Some(*policy),
             Self::Shadow(_) => None,
-            _ => config
-                .default_policy
-                .or(config.policies_where(PolicyConfig::decides).first().copied()),
+            _ => config.any_deciding(),
         }
     }
 
@@ -153,7 +151,14 @@ pub fn load_plugins(
         }
     }
     let Environment { status_page, extended_metrics, .. } = environment;
-    Plugins { table, members, interceptors, status_page, extended_metrics }
+    Plugins {
+        table,
+        members,
+        interceptors,
+        status_page,
+        extended_metrics,
+        soft_preferences: config.kubernetes.soft_preferences,
+    }
 }
 
 /// Makes the instances for a live cluster, which reads no table but each `expected_workload`.

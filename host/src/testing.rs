@@ -121,7 +121,7 @@ pub fn journal(engine: &Engine) -> String {
             Some(format!("{:?} {}{}", it.kind, it.job.name, it.node.map(name).unwrap_or_default()))
         }
         Entry::Released(it, reason) => Some(format!("{reason:?} {}{}", it.job.name, name(it.node))),
-        Entry::NodeChanged(_) => None,
+        Entry::Resized(_) | Entry::NodeChanged(_) => None,
     });
     entries.collect::<Vec<_>>().join(", ")
 }

@@ -9,7 +9,18 @@ use flate2::read::MultiGzDecoder;
 
 use crate::problem::{Problem, line_at};
 
-/// Reads UTF-8, or what a byte order mark names, from a file that is gzipped if it ends in `.gz`.
+/// Gives UTF-8, from that or what a byte order mark names, from a file that is gzipped if it ends in
+/// `.gz`.
+pub fn decoded(path: &Path, file: File) -> impl Read + use<> {
+    let bytes: Box<dyn Read> =
+        match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) {
+            true => Box::new(MultiGzDecoder::new(file)),
+            false => Box::new(file),
+        };
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Reads a whole file, as [`decoded`] gives it.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, Problem> {
     let limit = limit_mib << 20;
     let too_large =
@@ -22,12 +33,7 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, Problem> {
     if size > limit {
         return Err(too_large());
     }
-    let bytes: Box<dyn Read> =
-        match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) {
-            true => Box::new(MultiGzDecoder::new(file)),
-            false => Box::new(file),
-        };
-    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let decoder = decoded(path, file);
     let mut text = Vec::with_capacity(size as usize + 1);
     if decoder.take(limit + 1).read_to_end(&mut text).map_err(unreadable)? as u64 > limit {
         return Err(too_large());

@@ -123,10 +123,7 @@ fn filters_hold_for_soft_preferences_for_unknown_nodes_and_in_degraded_mode() {
     );
     let preference = json!([{ "weight": 1, "preference": {} }]);
     let soft = json!({ "spec": { "affinity": { "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": preference } } } });
-    assert_eq!(
-        berth.filter(pod("p0", "1", soft.clone()), &["a", "b"])["NodeNames"],
-        json!(["a", "b"])
-    );
+    assert_eq!(berth.chosen(pod("p0", "1", soft.clone()), &["a", "b"]), "a");
     assert_eq!(berth.filter(pod("p1", "1", soft.clone()), &["a", "b"])["NodeNames"], json!(["b"]));
     assert_waits(&berth, pod("p2", "1", soft), "filter `few` refused each of the 2 nodes");
     assert_eq!(berth.filter(pod("p3", "1", json!({})), &["unheard-of"])["NodeNames"], json!([]));

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use super::{Global, print};
-use crate::config::Pointer;
+use crate::cluster::PolicyId;
+use crate::config::{Composition, Config, Pointer, Scoring};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
+use crate::problem::printable;
 use crate::process::Session;
 use crate::replay::{Check, Checked, CheckedInstance, missing_inputs};
 use crate::report::Table;
@@ -22,8 +24,12 @@ pub fn execute(config: &Path, global: Global) -> Result {
         session.problems.extend(config.missing_for_serving());
     } else {
         session.problems.extend(missing_inputs(config));
-        config.missing_default().inspect(|problem| tracing::warn!("for `berth run`, {problem}"));
+        config
+            .missing_default()
+            .filter(|_| session.problems.is_empty())
+            .inspect(|problem| tracing::warn!("for `berth run`, {problem}"));
     }
+    config.doubtful_fallbacks().for_each(|warning| tracing::warn!("{warning}"));
     session.setup.needs_default = false;
     let checked = check_as(&session, global, !is_for_replay)?;
     if is_for_replay && is_for_serve {
@@ -43,14 +49,7 @@ pub fn execute(config: &Path, global: Global) -> Result {
             &loaded_from.display().to_string(),
         ]);
     }
-    let combinations =
-        session.config.policies.iter().filter(|policy| policy.plugin.source.is_none());
-    for policy in combinations {
-        let scoring = &policy.composition.scoring;
-        let members: Vec<_> =
-            scoring.members().iter().map(|id| session.config.policies[*id].name()).collect();
-        table.row([policy.name(), scoring.key(), &members.join(", "), ""]);
-    }
+    let table = format!("{table}{}", combinations(&session.config));
     let [nodes, requests, events] =
         [(checked.nodes, "node"), (checked.requests, "request"), (checked.events, "node event")]
             .map(|(number, noun)| counted(number as u64, noun));
@@ -61,6 +60,34 @@ pub fn execute(config: &Path, global: Global) -> Result {
         )),
         _ => print(format_args!("{table}\nok: {nodes}, {requests}, {events}\n")),
     }
+}
+
+/// A line for each policy that is made of others, so that a forgotten filter shows.
+fn combinations(config: &Config) -> String {
+    let name = |id: &PolicyId| config.policies[*id].name();
+    let names = |ids: &[PolicyId]| ids.iter().map(name).collect::<Vec<_>>().join(", ");
+    let mut lines = Vec::from_iter(
+        (!config.filters.is_empty())
+            .then(|| format!("every request is behind {}", names(&config.filters))),
+    );
+    for policy in &config.policies {
+        let Composition { scoring, filters, .. } = &policy.composition;
+        let scoring = match scoring {
+            Scoring::Plugin => None,
+            Scoring::Rank(members) => Some(format!("ranks {}", names(members))),
+            Scoring::Blend(weights) => {
+                let terms: Vec<_> =
+                    weights.iter().map(|(id, weight)| format!("{weight} {}", name(id))).collect();
+                Some(format!("blends {}", terms.join(" + ")))
+            }
+        };
+        let filters = (!filters.is_empty()).then(|| format!("is behind {}", names(filters)));
+        lines.extend(
+            scoring.into_iter().chain(filters).map(|what| format!("{} {what}", policy.name())),
+        );
+    }
+    let lines: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
 pub fn open_for_replay(config: &Path) -> Result<Session> {

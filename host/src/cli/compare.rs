@@ -9,7 +9,7 @@ use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
 use crate::process::Output;
-use crate::replay::{Comparison, PolicyResult, Replay};
+use crate::replay::{AS_RECORDED, Comparison, PolicyResult, Replay};
 use crate::report::html::DRAWN_POLICIES;
 
 #[derive(Args)]
@@ -31,23 +31,35 @@ impl Compare {
     pub fn execute(self, global: Global) -> Result {
         let mut session = open_for_replay(&self.config.config)?;
         session.setup.needs_default = false;
-        match check(&session, global) {
+        let has_history = match check(&session, global) {
             // It will show as that policy's failure, and the others still run.
             Err(Failure::Plugin(_) | Failure::Suspected { .. }) => {
-                Failure::unless_empty(session.problems.clone())?
+                Failure::unless_empty(session.problems.clone())?;
+                session.config.recording.is_some()
             }
-            checked => drop(checked?),
-        }
+            checked => checked?.has_history,
+        };
         let report = output(self.report.as_deref(), &session)?;
 
         let config = &session.config;
         let seeds: Vec<u64> =
             (0..self.seeds).map(|offset| config.seed.wrapping_add(offset)).collect();
-        let candidates = config.policies_where(|policy| !policy.is_filter);
+        // Under another load than the real one, what really happened is no baseline.
+        let is_real = has_history
+            && config.workload.fill_to.is_none()
+            && config.workload.arrival_scale.is_none_or(|scale| scale == 1.0);
+        let baseline =
+            config.any_deciding().filter(|_| is_real).map(|policy| (AS_RECORDED, policy, true));
+        let own = config
+            .candidates()
+            .into_iter()
+            .map(|policy| (config.policies[policy].name(), policy, false));
+        let candidates: Vec<_> = baseline.into_iter().chain(own).collect();
         let runs =
             (0..candidates.len()).flat_map(|index| seeds.iter().map(move |seed| (index, *seed)));
         let replays = runs.map(|(index, seed)| Replay {
-            policy: Some(candidates[index]),
+            policy: Some(candidates[index].1),
+            is_as_recorded: candidates[index].2,
             is_compared: true,
             wants_charts: report.is_some() && seed == seeds[0] && index < DRAWN_POLICIES,
             ..Replay::new(&session.setup, seed)
@@ -57,18 +69,22 @@ impl Compare {
             .quietly(LogLevel::Warn)
             .run_all(replays.collect())?
             .into_iter();
-        let policies = candidates.iter().map(|policy| {
+        let policies = candidates.iter().map(|(name, ..)| {
             let runs: Vec<_> = results.by_ref().take(seeds.len()).collect();
-            PolicyResult::of(config.policies[*policy].name(), runs.into_iter().collect())
+            PolicyResult::of(name, runs.into_iter().collect())
         });
-        let comparison =
-            Comparison { mode: config.workload.mode, policies: policies.collect(), seeds };
+        let policies = policies.collect();
+        let comparison = Comparison::of(config.workload.mode, seeds, policies);
 
         let is_stdout_taken = report.as_ref().is_some_and(Output::is_stdout);
         write_report(report, &comparison)?;
         print_beside(is_stdout_taken, self.json, &comparison)?;
-        let failures: Vec<_> =
+        let failures: indexmap::IndexSet<_> =
             comparison.policies.into_iter().filter_map(|policy| policy.failure).collect();
-        if failures.is_empty() { Ok(()) } else { Err(Failure::Plugins(failures.join("; "))) }
+        if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::Plugins(Vec::from_iter(failures).join("; ")))
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod compare;
 mod explain;
+mod import;
 mod init;
 mod plugin;
 mod run;
@@ -61,6 +62,8 @@ struct ConfigArg {
 enum Command {
     /// Write a commented config, and a small made-up cluster and workload
     Init(init::Init),
+    /// Turn a dump of a cluster into tables and a config
+    Import(import::Import),
     /// Load and configure every plugin, read every input, and report all problems
     Check(ConfigArg),
     /// Replay the workload
@@ -85,6 +88,7 @@ pub fn main() -> ExitCode {
     }
     let result = match command {
         Command::Init(init) => init.execute(),
+        Command::Import(import) => import.execute(),
         Command::Check(ConfigArg { config }) => check::execute(&config, global),
         Command::Run(run) => run.execute(global),
         Command::Compare(compare) => compare.execute(global),

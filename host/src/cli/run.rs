@@ -9,7 +9,7 @@ use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::Result;
 use crate::problem::Problem;
 use crate::process::{Output, Session};
-use crate::replay::{Comparison, PolicyResult, Replay, Summary};
+use crate::replay::{AS_RECORDED, Comparison, PolicyResult, Replay, Summary};
 use crate::report::summary::deciders;
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ pub struct Run {
 pub struct WhichReplay {
     #[command(flatten)]
     config: ConfigArg,
-    /// Put this policy in charge of every request
+    /// Put this policy in charge of every request; `as-recorded` is what really happened
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
     /// Use this seed, not the config's
@@ -47,12 +47,19 @@ impl WhichReplay {
     pub fn open(&self, global: Global) -> Result<(Session, Replay)> {
         let mut session = open_for_replay(&self.config.config)?;
         session.setup.needs_default = self.policy.is_none();
-        let policy = self.policy.as_ref().map(|name| session.config.policy_named(name));
+        let (config, named) = (&session.config, self.policy.as_deref());
+        let is_as_recorded =
+            named == Some(AS_RECORDED) && config.policy_named(AS_RECORDED).is_err();
+        let policy = if is_as_recorded {
+            config.any_deciding().map(Ok)
+        } else {
+            named.map(|name| config.policy_named(name))
+        };
         let policy =
             policy.and_then(|found| found.map_err(|problem| session.problems.push(problem)).ok());
         stop_if_refused(&session, global)?;
         let seed = self.seed.unwrap_or(session.config.seed);
-        let replay = Replay { policy, ..Replay::new(&session.setup, seed) };
+        let replay = Replay { policy, is_as_recorded, ..Replay::new(&session.setup, seed) };
         Ok((session, replay))
     }
 }
@@ -72,10 +79,7 @@ impl Run {
         let summary = global.supervisor_of(&session).run(replay, &files)?;
 
         let policies = vec![PolicyResult::of(&deciders(&summary), Ok(vec![summary.clone()]))];
-        write_report(
-            report,
-            &Comparison { mode: summary.mode, seeds: vec![summary.seed], policies },
-        )?;
+        write_report(report, &Comparison::of(summary.mode, vec![summary.seed], policies))?;
         placements.map(Output::commit).transpose()?;
         print_beside(on_stdout > 0, self.json, &Summary { chart_data: None, ..summary })
     }

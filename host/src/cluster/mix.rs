@@ -26,7 +26,12 @@ impl Mix {
             self.counts.sort_by_key(|_, count| Reverse(*count));
             self.counts.truncate(MAX_SHAPES / 2);
         }
-        *self.counts.entry(Rc::clone(shape)).or_default() += 1;
+        // A plugin sees no rules, so shapes that differ only in those are one.
+        let seen = shape.rules.as_ref().map_or_else(
+            || Rc::clone(shape),
+            |_| Rc::new(Shape { rules: None, ..Shape::clone(shape) }),
+        );
+        *self.counts.entry(seen).or_default() += 1;
         self.total += 1;
     }
 

@@ -10,7 +10,9 @@ mod lists;
 mod mix;
 mod node;
 mod node_list;
+mod node_set;
 mod request;
+pub mod rules;
 mod view;
 
 use std::rc::Rc;
@@ -26,12 +28,18 @@ use lists::Lists;
 pub use mix::Mix;
 pub use node::{Amounts, MAX_DEVICES, NodeAction, NodeId, NodeSpec, NodeState, Timeout};
 pub use node_list::Nodes;
-pub use request::{Job, Placement, PolicyId, Request, RequestView, Shape, Tags};
+pub use node_set::NodeSet;
+pub use request::{
+    History, Job, Mobility, Placement, PolicyId, Request, RequestView, Revision, Shape, Tags,
+};
+use rules::{NODE_NAME, Taint};
 pub use view::ClusterView;
 
 pub const SECOND: Time = 1_000_000;
 /// The open partition of a node that takes no work.
 pub const CLOSED: u32 = u32::MAX;
+/// Set in the open partition of a node that a taint has closed, and that takes what tolerates it.
+pub const CLOSED_BY_TAINT: u32 = 1 << 30;
 
 /// How ties between nodes are broken.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +50,7 @@ pub enum NodeOrder {
 
 pub struct Cluster {
     pub catalog: Catalog,
-    /// Any change to a node, and only those of its capacity, model, partition or labels.
+    /// Any change to a node, and only those of its capacity, model, partition, labels or taints.
     pub changes: ChangeLog,
     pub spec_changes: ChangeLog,
     order: NodeOrder,
@@ -59,6 +67,7 @@ pub struct Cluster {
     largest: Vec<i64>,
     nodes_with_largest: Vec<usize>,
     present_nodes: usize,
+    present: NodeSet,
     /// Sums over all nodes, by resource.
     total_capacity: Vec<i128>,
     total_used: Vec<i128>,
@@ -70,10 +79,12 @@ pub struct Cluster {
     gpu_room: Vec<i64>,
     model: Vec<u32>,
     partition: Vec<u32>,
-    /// The partition of a running node, and `CLOSED` for any other.
     open_partition: Vec<u32>,
     state: Vec<NodeState>,
     labels: Vec<Labels>,
+    taints: Vec<Vec<Taint>>,
+    /// How many taints there are that bar work, and how many that are soft.
+    taint_counts: [usize; 2],
     label_views: Vec<abi::Slice<abi::Label>>,
     residents: Vec<Vec<Rc<Placement>>>,
     resident_views: Lists<abi::Ptr<abi::Placement>>,
@@ -95,6 +106,7 @@ impl Cluster {
             largest: Vec::new(),
             nodes_with_largest: Vec::new(),
             present_nodes: 0,
+            present: NodeSet::default(),
             total_capacity: Vec::new(),
             total_used: Vec::new(),
             nodes_in_use: 0,
@@ -106,6 +118,8 @@ impl Cluster {
             open_partition: Vec::new(),
             state: Vec::new(),
             labels: Vec::new(),
+            taints: Vec::new(),
+            taint_counts: [0; 2],
             label_views: Vec::new(),
             residents: Vec::new(),
             resident_views: Lists::default(),
@@ -144,6 +158,7 @@ impl Cluster {
             self.open_partition.push(CLOSED);
             self.state.push(NodeState::Absent);
             self.labels.push(Labels::default());
+            self.taints.push(Vec::new());
             self.label_views.push(abi::Slice::new(&[]));
             self.residents.push(Vec::new());
             self.resident_views.push(Vec::new());
@@ -178,7 +193,7 @@ impl Cluster {
         }
     }
 
-    /// Changes a node's capacity, model, partition and labels. Its residents stay.
+    /// Changes a node's capacity, model, partition, labels and taints. Its residents stay.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) {
         self.cover_resources();
         self.describe(node, spec);
@@ -190,7 +205,7 @@ impl Cluster {
         (0..self.largest.len())
             .all(|resource| self.capacity(node, resource) == spec.capacity.of(resource))
             && (self.model[index], self.partition[index]) == (spec.model, spec.partition)
-            && self.labels[index] == spec.labels
+            && (&self.labels[index], &self.taints[index]) == (&spec.labels, &spec.taints)
     }
 
     fn describe(&mut self, node: NodeId, spec: NodeSpec) {
@@ -214,6 +229,10 @@ impl Cluster {
         self.partition[index] = spec.partition;
         self.label_views[index] = spec.labels.view();
         self.labels[index] = spec.labels;
+        spec.taints.iter().for_each(|taint| self.taint_counts[usize::from(taint.is_soft())] += 1);
+        for taint in std::mem::replace(&mut self.taints[index], spec.taints) {
+            self.taint_counts[usize::from(taint.is_soft())] -= 1;
+        }
         self.spec_changes.record(node);
         self.refresh(node);
     }
@@ -222,6 +241,7 @@ impl Cluster {
         let previous = std::mem::replace(&mut self.state[node as usize], state);
         self.closures += u64::from(previous == NodeState::Running);
         if previous.is_present() != state.is_present() {
+            self.present.set(node, state.is_present());
             self.present_nodes += usize::from(state.is_present());
             self.present_nodes -= usize::from(previous.is_present());
             for resource in 0..self.largest.len() {
@@ -292,8 +312,14 @@ impl Cluster {
     /// Brings the columns that the constraints read up to date, and notes the change.
     fn refresh(&mut self, node: NodeId) {
         let index = node as usize;
-        let running = self.state[index] == NodeState::Running;
-        self.open_partition[index] = if running { self.partition[index] } else { CLOSED };
+        let has_closing_taint = || self.taints[index].iter().any(Taint::closes_its_node);
+        self.open_partition[index] = match self.state[index] {
+            NodeState::Running => self.partition[index],
+            state if state.is_present() && has_closing_taint() => {
+                self.partition[index] | CLOSED_BY_TAINT
+            }
+            _ => CLOSED,
+        };
         self.gpu_room[index] = devices::room(&self.device_free[index]).min(self.free[GPU][index]);
         self.changes.record(node);
     }
@@ -351,13 +377,35 @@ impl Cluster {
         &self.labels[node as usize]
     }
 
+    /// A label as a rule sees it, for which the node's name is one too.
+    pub fn label(&self, node: NodeId, key: &str) -> Option<&str> {
+        if key == NODE_NAME { Some(self.name(node)) } else { self.labels(node).get(key) }
+    }
+
+    pub fn taints(&self, node: NodeId) -> &[Taint] {
+        &self.taints[node as usize]
+    }
+
+    pub fn has_hard_taints(&self) -> bool {
+        self.taint_counts[0] > 0
+    }
+
+    pub fn has_soft_taints(&self) -> bool {
+        self.taint_counts[1] > 0
+    }
+
+    /// The nodes that are neither absent nor lost.
+    pub fn present(&self) -> &NodeSet {
+        &self.present
+    }
+
     /// By node: the largest demand for the resource that it has room for.
     #[inline]
     pub fn room(&self, resource: usize) -> &[i64] {
         if resource == GPU { &self.gpu_room } else { &self.free[resource] }
     }
 
-    /// By node: its partition while it is running, and else [`CLOSED`].
+    /// By node: its partition while it is running, and else [`CLOSED`] or [`CLOSED_BY_TAINT`].
     #[inline]
     pub fn open_partitions(&self) -> &[u32] {
         &self.open_partition

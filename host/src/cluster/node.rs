@@ -3,6 +3,7 @@
 use berth_plugin_api::abi;
 use smallvec::{SmallVec, smallvec};
 
+use super::rules::Taint;
 use super::{Labels, Time};
 
 /// A node's index in the columns.
@@ -55,6 +56,7 @@ pub struct NodeSpec {
     pub model: u32,
     pub partition: u32,
     pub labels: Labels,
+    pub taints: Vec<Taint>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use berth_plugin_api::abi;
 use smallvec::SmallVec;
 
+use super::rules::{NodeRules, PodRules};
 use super::{Amounts, Devices, GPU, Labels, NodeId, Time, WHOLE_DEVICE};
 
 /// A policy's position among those of the config.
@@ -20,9 +21,15 @@ pub struct Shape {
     pub models: SmallVec<[u32; 2]>,
     pub selector: Labels,
     pub partition: u32,
+    /// Absent for a request that has none.
+    pub rules: Option<Rc<NodeRules>>,
 }
 
 impl Shape {
+    pub fn is_pod(&self) -> bool {
+        self.rules.as_ref().is_some_and(|rules| rules.is_pod)
+    }
+
     pub fn device_count(&self) -> usize {
         (self.demand.of(GPU) as usize).div_ceil(WHOLE_DEVICE as usize)
     }
@@ -64,7 +71,7 @@ impl RequestView<'_> {
 }
 
 /// What many requests have in common besides their shape.
-#[derive(Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Tags {
     pub labels: Labels,
     pub queue: Box<str>,
@@ -74,6 +81,8 @@ pub struct Tags {
     pub policy: Option<PolicyId>,
     /// Whether `policy` is its own.
     pub names_policy: bool,
+    /// Absent for a request that has none.
+    pub rules: Option<Rc<PodRules>>,
 }
 
 #[derive(Clone, Default)]
@@ -88,6 +97,40 @@ pub struct Request {
     /// Known only to the replay. No plugin sees it.
     pub duration: Option<Time>,
     pub pinned_to: Option<NodeId>,
+    pub mobility: Mobility,
+    /// Known only to the replay, too.
+    pub history: Option<Rc<History>>,
+}
+
+/// What becomes of a pinned request when its node leaves service.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Mobility {
+    /// It is evicted, and waits for that node.
+    #[default]
+    Fixed,
+    /// It is evicted, and from then on placed like any other.
+    Movable,
+    /// It goes with its node, and returns with it, as a DaemonSet's pod does.
+    Daemon,
+}
+
+/// What really happened to a request.
+#[derive(Clone, Default)]
+pub struct History {
+    pub ran_on: Option<NodeId>,
+    pub waited: Time,
+    /// So long after its arrival it leaves, whether it runs or waits.
+    pub leaves_after: Option<Time>,
+    /// In the order of their times.
+    pub revisions: Vec<Revision>,
+}
+
+/// What a request became, so long after it started.
+#[derive(Clone)]
+pub struct Revision {
+    pub after: Time,
+    pub shape: Rc<Shape>,
+    pub tags: Rc<Tags>,
 }
 
 /// A request that has arrived, with the view that plugins get of it.

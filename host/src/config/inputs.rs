@@ -36,6 +36,7 @@ pub enum Mode {
 #[derive(Serialize, Deserialize)]
 pub struct Workload {
     pub requests: Option<TableFile>,
+    pub changes: Option<TableFile>,
     pub mode: Mode,
     pub shuffle: bool,
     pub fill_to: Option<f64>,
@@ -55,6 +56,7 @@ pub(super) fn workload(mut section: Section) -> Workload {
     }
     Workload {
         requests: table_file(&mut section, "requests", "columns"),
+        changes: table_file(&mut section, "changes", "change_columns"),
         mode: mode.unwrap_or(Mode::Timed),
         shuffle: section.get("shuffle").unwrap_or(false),
         fill_to: section

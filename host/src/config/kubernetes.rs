@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::section::Section;
 use crate::cluster::{SECOND, Time};
+use crate::constraints::SoftPreferences;
 use crate::problem::Problem;
 use crate::units::{self, DecimalMark, Measure};
 
@@ -22,10 +23,10 @@ pub struct KubernetesConfig {
     pub listen: SocketAddr,
     pub status_listen: Option<SocketAddr>,
     pub gpu_resource: String,
-    pub gpu_model_label: String,
+    /// The first that a node has holds its GPU model.
+    pub gpu_model_labels: Vec<String>,
     pub partition_label: Option<String>,
-    /// Whether a pod with soft preferences is left to kube-scheduler's own scoring.
-    pub keeps_soft_preferences: bool,
+    pub soft_preferences: SoftPreferences,
     pub booking_timeout: Time,
     /// In bytes.
     pub record_limit: u64,
@@ -59,13 +60,13 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
         listen: listen.unwrap_or((Ipv4Addr::LOCALHOST, 8686).into()),
         status_listen: section.checked("status_listen", address),
         gpu_resource: section.get("gpu_resource").unwrap_or_else(|| "nvidia.com/gpu".into()),
-        gpu_model_label: section
+        gpu_model_labels: section
             .get("gpu_model_label")
-            .unwrap_or_else(|| "nvidia.com/gpu.product".into()),
+            .map_or(GPU_MODEL_LABELS.map(String::from).into(), |label| vec![label]),
         partition_label: section.get("partition_label"),
-        keeps_soft_preferences: section
-            .choice("soft_preferences", &[("keep", true), ("ignore", false)])
-            .unwrap_or(true),
+        soft_preferences: section
+            .choice("soft_preferences", &SoftPreferences::NAMES)
+            .unwrap_or_default(),
         booking_timeout: section.timeout("booking_timeout").unwrap_or(3600 * SECOND),
         record_limit: record_limit.unwrap_or(64 << 20),
     }
@@ -73,3 +74,10 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
 
 /// What a replay can read back.
 const MAX_RECORD_LIMIT: i64 = 1 << 30;
+/// Those of GPU Feature Discovery, GKE, Karpenter and the cluster autoscaler on AWS.
+const GPU_MODEL_LABELS: [&str; 4] = [
+    "nvidia.com/gpu.product",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+];

@@ -21,7 +21,7 @@ pub use inputs::{ColumnMapping, Mode, TableFile, Workload};
 pub use kubernetes::{KubernetesConfig, LiveMode};
 pub use plugins::{InterceptorConfig, OnFailure, PluginConfig};
 pub use policies::{PolicyConfig, Sorting};
-pub use routing::Routing;
+pub use routing::{Route, Routing};
 use section::Section;
 pub use section::unknown_key;
 
@@ -39,6 +39,9 @@ pub struct Config {
     pub nodes: Option<TableFile>,
     pub events: Option<TableFile>,
     pub workload: Workload,
+    /// The manifest of the tables, if Berth wrote them.
+    #[serde(with = "crate::os_path::optional")]
+    pub recording: Option<PathBuf>,
     pub policies: Vec<PolicyConfig>,
     pub default_policy: Option<PolicyId>,
     /// They hold for every request, whichever policy decides.
@@ -77,6 +80,7 @@ impl Config {
         let mut root = Section::new(&document, &problems, Pointer::default(), table);
 
         let seed = root.get("seed").unwrap_or(0);
+        let recording = root.path("recording");
         let workload = inputs::workload(root.section("workload"));
         let (nodes, events) = inputs::cluster(root.section("cluster"), workload.mode);
         let (policy_tables, mut host_section) = (root.section("policies"), root.section("host"));
@@ -99,6 +103,7 @@ impl Config {
             nodes,
             events,
             workload,
+            recording,
             policies,
             default_policy,
             filters,
@@ -165,6 +170,35 @@ impl Config {
         self.policies.iter().any(PolicyConfig::is_required)
     }
 
+    /// What `compare` puts in charge: every policy that is not only there to forbid.
+    pub fn candidates(&self) -> Vec<PolicyId> {
+        let mut candidates = self.policies_where(|policy| !policy.is_filter);
+        candidates.retain(|id| !is_filters_fallback(&self.policies, *id) || self.is_routed_to(*id));
+        candidates
+    }
+
+    /// The default, or else the first that decides.
+    pub fn any_deciding(&self) -> Option<PolicyId> {
+        self.default_policy.or(self.policies.iter().position(PolicyConfig::decides))
+    }
+
+    fn is_routed_to(&self, id: PolicyId) -> bool {
+        self.routing.policies_for_pods().chain(self.default_policy).any(|routed| routed == id)
+    }
+
+    /// A warning for each filter whose fallback is there to place, and so may well forbid nothing.
+    pub fn doubtful_fallbacks(&self) -> impl Iterator<Item = String> {
+        self.policies.iter().filter(|policy| policy.is_filter).filter_map(|filter| {
+            let fallback = self.policies
+                [filter.composition.fallback.filter(|id| self.is_routed_to(*id))?]
+            .name();
+            Some(format!(
+                "if the filter `{}` fails, only what its fallback `{fallback}` refuses is refused",
+                filter.name()
+            ))
+        })
+    }
+
     /// What `berth serve` lacks. An observer needs no policy.
     pub fn missing_for_serving(&self) -> Option<Problem> {
         match self.kubernetes.mode {
@@ -190,13 +224,17 @@ impl Config {
 
     /// The config, and every table that it names.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let tables = [&self.nodes, &self.events, &self.workload.requests]
+        let tables = [&self.nodes, &self.events, &self.workload.requests, &self.workload.changes]
             .into_iter()
             .flatten()
             .map(|table| &*table.path);
         let expected =
             self.policies.iter().filter_map(|policy| policy.expected_workload.as_deref());
-        [&*self.document.file.path].into_iter().chain(tables).chain(expected)
+        [&*self.document.file.path]
+            .into_iter()
+            .chain(tables)
+            .chain(expected)
+            .chain(self.recording.as_deref())
     }
 
     /// The policies, then the interceptors.
@@ -206,17 +244,21 @@ impl Config {
     }
 }
 
+fn is_filters_fallback(policies: &[PolicyConfig], id: PolicyId) -> bool {
+    let fallback = |id: &PolicyId| policies[*id].composition.fallback;
+    let mut filters = (0..policies.len()).filter(|id| policies[*id].is_filter);
+    filters.any(|filter| std::iter::successors(fallback(&filter), fallback).any(|each| each == id))
+}
+
 /// The one policy that decides and is no member of another that does, if there is just one.
 fn only_policy(policies: &[PolicyConfig]) -> Option<PolicyId> {
     let is_member = |id: &PolicyId| {
         let mut others = policies.iter().filter(|other| !other.shadow);
         others.any(|other| other.composition.scoring.members().contains(id))
     };
-    let is_filters_fallback = |id: &PolicyId| {
-        policies.iter().any(|other| other.is_filter && other.composition.fallback == Some(*id))
-    };
-    let mut candidates = (0..policies.len())
-        .filter(|id| policies[*id].decides() && !is_member(id) && !is_filters_fallback(id));
+    let mut candidates = (0..policies.len()).filter(|id| {
+        policies[*id].decides() && !is_member(id) && !is_filters_fallback(policies, *id)
+    });
     candidates.next().filter(|_| candidates.next().is_none())
 }
 

@@ -43,6 +43,18 @@ impl Routing {
             let policy = table.checked("policy", |name: String| find_deciding(policies, &name));
             let namespaces: Option<Vec<String>> = table.get("namespaces");
             for (index, namespace) in namespaces.iter().flatten().enumerate() {
+                if namespace.is_empty()
+                    || namespace.contains(['*', ',', '|'])
+                    || namespace.trim() != namespace
+                {
+                    let problem =
+                        Problem::new(format!("`{namespace}` is not the name of one namespace"));
+                    table.refuse_entry(
+                        "namespaces",
+                        index,
+                        problem.help("list each by its whole name"),
+                    );
+                }
                 let queue = routing.namespaces.entry(namespace.clone()).or_insert(name.clone());
                 if *queue != name {
                     let message = format!("namespace `{namespace}` is in queue `{queue}` already");

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::{
     Amounts, Catalog, Labels, NodeAction, NodeSpec, Request, SECOND, Shape, Tags, Timeout,
 };
-use crate::input::{Inputs, NodeEvent};
+use crate::input::{Inputs, NodeEvent, NodeHappening};
 use crate::units::MAX_AMOUNT;
 
 const GIB: i64 = 1 << 30;
@@ -92,6 +92,7 @@ impl Scenario {
                 model,
                 partition: 0,
                 labels,
+                taints: Vec::new(),
             }
         });
         let nodes: Vec<_> = nodes.collect();
@@ -117,6 +118,7 @@ impl Scenario {
                 arrival: if self == Self::Huge { 0 } else { index as i64 * 60 * SECOND },
                 duration: (self != Self::Huge).then(|| random.i64(0..5 * 3600) * SECOND),
                 pinned_to: (is_busy && index % 40 == 5).then(|| random.u32(..node_count as u32)),
+                ..Request::default()
             }
         });
         let requests: Vec<_> = requests.collect();
@@ -130,9 +132,9 @@ impl Scenario {
         let events = (0..if is_busy { 60 } else { 0 }).map(|index| NodeEvent {
             time: (index + 1) * 777 * SECOND,
             node: random.u32(..10),
-            action: actions[random.usize(..4)],
+            what: NodeHappening::Action(actions[random.usize(..4)]),
         });
-        Inputs { nodes, requests, events: events.collect(), origin: 0 }
+        Inputs { nodes, requests, events: events.collect(), ..Inputs::default() }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::engine::{Candidates, Engine, Entry};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
 use crate::process::{Setup, Task, Worker};
-use crate::replay::{build_cluster, timed};
+use crate::replay::{Starts, build_cluster, timed};
 use crate::setup::{Caching, Lineup, load_plugins};
 
 #[derive(Serialize, Deserialize)]
@@ -105,10 +105,16 @@ impl Task for Trial {
             Ending::Failed => engine.iterate(0, |_| Err(Failure::Other(STAGED_FAILURE.into()))),
             Ending::Interrupted => engine.iterate(0, |_| Err(Failure::Interrupted)),
             Ending::Finished => {
-                timed(engine, inputs.requests, inputs.events, |engine: &Engine, _| {
-                    record.add_iteration(engine);
-                    Ok(())
-                })?;
+                timed(
+                    engine,
+                    inputs.requests,
+                    inputs.events,
+                    Starts::ByPolicy,
+                    |engine: &Engine, _| {
+                        record.add_iteration(engine);
+                        Ok(())
+                    },
+                )?;
                 // No replay calls `explain_refusal`, but `explain` and a pending pod's event do.
                 let mut surveyed = sample.iter().filter(|_| self.scenario == Scenario::Busy);
                 surveyed.try_for_each(|job| {

@@ -8,18 +8,19 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::SPEC_RULES;
-use crate::cluster::{Cluster, Cursor, Labels, NodeId, Shape};
+use crate::cluster::rules::NodeRules;
+use crate::cluster::{Cluster, Cursor, Labels, NodeId, Nodes, Shape};
 
 /// Past either limit all classes are forgotten, and those that are still in use come back.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_CLASSES: usize = 1 << 14;
 
 /// A shape, compared only by what the spec rules read of it.
-struct ClassKey(Rc<Shape>);
+pub(super) struct ClassKey(pub Rc<Shape>);
 
 impl ClassKey {
-    fn fields(&self) -> (&[u32], &Labels) {
-        (&self.0.models, &self.0.selector)
+    fn fields(&self) -> (&[u32], &Labels, &Option<Rc<NodeRules>>) {
+        (&self.0.models, &self.0.selector, &self.0.rules)
     }
 }
 
@@ -44,7 +45,7 @@ pub struct NodeClasses {
 }
 
 /// The nodes that the spec rules allow for some shapes. A node is checked when it is first asked
-/// about, so a class that is used once costs no more than having none.
+/// about, so a class that is used for a few nodes costs little.
 pub struct NodeClass {
     /// For each 64 nodes: a bit for those that have been checked, and one for those that passed.
     words: Box<[[Cell<u64>; 2]]>,
@@ -74,6 +75,22 @@ impl NodeClasses {
 }
 
 impl NodeClass {
+    /// Clears the mask for each node that is not in the class.
+    pub fn mask(&self, cluster: &Cluster, shape: &Shape, nodes: Nodes, mask: &mut [u8]) {
+        for (marks, nodes) in mask.chunks_mut(64).zip(nodes.chunks(64)) {
+            let first = nodes.ids()[0];
+            let [checked, passed] = self.words[first as usize / 64].each_ref().map(Cell::get);
+            if nodes.is_consecutive() && first % 64 == 0 && checked == u64::MAX {
+                marks.iter_mut().enumerate().for_each(|(bit, fits)| *fits &= (passed >> bit) as u8);
+            } else {
+                // Nodes that do not fit are checked too, so that the word comes to be whole.
+                marks.iter_mut().zip(nodes.ids()).for_each(|(fits, node)| {
+                    *fits &= u8::from(self.contains(cluster, shape, *node))
+                });
+            }
+        }
+    }
+
     #[inline]
     pub fn contains(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
         let [checked, passed] = &self.words[node as usize / 64];

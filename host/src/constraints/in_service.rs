@@ -1,13 +1,13 @@
-//! Only a running node takes work.
+//! Only a running node takes work. One that a taint has closed is left to the rule on taints.
 
-use super::{Rule, Supply, Violation};
-use crate::cluster::{Catalog, Cluster, NodeId, NodeState, Shape};
+use super::{Rule, Violation};
+use crate::cluster::{CLOSED, Cluster, NodeId, Shape};
 
 pub struct InService;
 
 impl Rule for InService {
     fn allows(&self, cluster: &Cluster, _: &Shape, node: NodeId) -> bool {
-        cluster.state(node) == NodeState::Running
+        cluster.open_partitions()[node as usize] != CLOSED
     }
 
     fn explain(&self, cluster: &Cluster, _: &Shape, node: NodeId) -> Vec<Violation> {
@@ -15,9 +15,5 @@ impl Rule for InService {
             "not in service",
             format!("it is {:?}", cluster.state(node)).to_lowercase(),
         )
-    }
-
-    fn lack(&self, _: &Supply, _: &Catalog, _: &Shape) -> Option<String> {
-        None
     }
 }

@@ -1,21 +1,27 @@
 //! Where a request may go. The host alone decides that, and only here.
 //!
-//! Each rule is one type in a file of its own. It says which nodes it allows and why it rules one
-//! out. The list that it is in says which events change its answer.
+//! Each rule about one node is one type in a file of its own. It says which nodes it allows and why
+//! it rules one out. The list that it is in says which events change its answer. The rules that read
+//! other requests, and the preferences, are in `across`.
 
+mod across;
 mod class;
 mod gpu_model;
 mod in_service;
 mod need;
+mod node_affinity;
+mod obstacle;
 mod partition;
 mod resources;
 mod selector;
 mod supply;
+mod taints;
 #[cfg(test)]
 mod tests;
 
 use std::rc::Rc;
 
+pub use across::{AcrossNodes, Narrowing, SoftPreferences, may_unblock};
 pub use need::Need;
 use supply::Supply;
 pub use supply::unsatisfiable;
@@ -28,7 +34,7 @@ const LASTING: f64 = 100.0;
 
 trait Rule {
     /// False if it allows every node for this shape.
-    fn applies_to(&self, _: &Shape) -> bool {
+    fn applies_to(&self, _: &Cluster, _: &Shape) -> bool {
         true
     }
 
@@ -38,13 +44,22 @@ trait Rule {
     fn explain(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation>;
 
     /// What the shape needs and no node has, in words.
-    fn lack(&self, supply: &Supply, catalog: &Catalog, shape: &Shape) -> Option<String>;
+    fn lack(&self, _: &Supply, _: &Catalog, _: &Shape) -> Option<String> {
+        None
+    }
 }
 
 /// These change with a node's state. [`Need`] checks them from the cluster's columns.
 const STATE_RULES: [&dyn Rule; 2] = [&in_service::InService, &partition::Partition];
 /// These change only with a node's spec, so a [`NodeClass`] keeps their answers.
-const SPEC_RULES: [&dyn Rule; 2] = [&gpu_model::GpuModel, &selector::Selector];
+const SPEC_RULES: [&dyn Rule; 6] = [
+    &obstacle::Obstacle,
+    &taints::Taints,
+    &gpu_model::GpuModel,
+    &selector::Selector,
+    &node_affinity::OWN,
+    &node_affinity::OF_VOLUMES,
+];
 /// This changes with each placement and release. [`Need`] checks its first three resources.
 const LOAD_RULES: [&dyn Rule; 1] = [&resources::Resources];
 
@@ -71,7 +86,7 @@ impl Violation {
     }
 }
 
-/// Empty exactly when the shape fits.
+/// Empty exactly when the shape fits, as far as the rules about one node go.
 pub fn violations(cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation> {
     let broken = rules().enumerate().filter(|(_, rule)| !rule.allows(cluster, shape, node));
     let explained = broken.flat_map(|(position, rule)| {
@@ -86,13 +101,18 @@ pub fn violations(cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violati
 #[derive(Default)]
 pub struct Constraints {
     classes: NodeClasses,
+    pub across: AcrossNodes,
 }
 
 impl Constraints {
+    pub fn new(preferences: SoftPreferences) -> Self {
+        Self { classes: NodeClasses::default(), across: AcrossNodes::new(preferences) }
+    }
+
     /// The rules for one shape. They hold until a node is added or its spec changes.
     #[inline]
     pub fn of<'a>(&mut self, cluster: &Cluster, shape: &'a Rc<Shape>) -> Feasibility<'a> {
-        let has_class = SPEC_RULES.iter().any(|rule| rule.applies_to(shape));
+        let has_class = SPEC_RULES.iter().any(|rule| rule.applies_to(cluster, shape));
         let class = has_class.then(|| self.classes.of(cluster, shape));
         Feasibility { shape, need: Need::of(shape), class }
     }
@@ -123,10 +143,9 @@ impl Feasibility<'_> {
     /// Sets `mask[i]` to whether the shape fits on the i-th node.
     pub fn mask(&self, cluster: &Cluster, nodes: Nodes, mask: &mut [u8]) {
         self.need.mask(cluster, nodes, mask);
-        if self.class.is_some() || resources::asks_for_named(self.shape) {
-            for (fits, &node) in mask.iter_mut().zip(nodes.ids()).filter(|(fits, _)| **fits != 0) {
-                *fits = self.allows_beyond_need(cluster, node).into();
-            }
+        resources::mask_named(cluster, self.shape, nodes, mask);
+        if let Some(class) = &self.class {
+            class.mask(cluster, self.shape, nodes, mask);
         }
     }
 

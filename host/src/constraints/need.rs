@@ -3,7 +3,7 @@
 use multiversion::multiversion;
 
 use super::resources::least_room;
-use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeId, Nodes, Shape};
+use crate::cluster::{CLOSED_BY_TAINT, CPU, Cluster, GPU, MEMORY, NodeId, Nodes, Shape};
 
 /// The CPU, memory, GPU and partition that a shape needs, or that a node has to give. A node that is
 /// out of service has no partition to give.
@@ -13,6 +13,8 @@ pub struct Need {
     memory: i64,
     gpu: i64,
     partition: u32,
+    /// The bits of a node's open partition that count.
+    compared_bits: u32,
 }
 
 impl Need {
@@ -20,20 +22,28 @@ impl Need {
     pub fn of(shape: &Shape) -> Self {
         let [cpu, memory, gpu] =
             [CPU, MEMORY, GPU].map(|resource| least_room(shape.demand.of(resource)));
-        Self { cpu, memory, gpu, partition: shape.partition }
+        let compared_bits =
+            if shape.is_pod() { !(2 * CLOSED_BY_TAINT - 1) } else { !CLOSED_BY_TAINT };
+        Self { cpu, memory, gpu, partition: shape.partition & compared_bits, compared_bits }
     }
 
     #[inline]
     pub fn room_on(cluster: &Cluster, node: NodeId) -> Self {
         let [cpu, memory, gpu] =
             [CPU, MEMORY, GPU].map(|resource| cluster.room(resource)[node as usize]);
-        Self { cpu, memory, gpu, partition: cluster.open_partitions()[node as usize] }
+        Self {
+            cpu,
+            memory,
+            gpu,
+            partition: cluster.open_partitions()[node as usize],
+            compared_bits: 0,
+        }
     }
 
     /// It has no branch, so that it vectorises.
     #[inline(always)]
     pub fn is_met_by(self, room: Self) -> bool {
-        self.is_within(room) & (room.partition == self.partition)
+        self.is_within(room) & (room.partition & self.compared_bits == self.partition)
     }
 
     /// Compares the amounts alone.
@@ -79,7 +89,7 @@ fn mask_run(
 ) {
     let nodes = cpu.iter().zip(memory).zip(gpu).zip(partition);
     for (fits, (((&cpu, &memory), &gpu), &partition)) in mask.iter_mut().zip(nodes) {
-        *fits = need.is_met_by(Need { cpu, memory, gpu, partition }).into();
+        *fits = need.is_met_by(Need { cpu, memory, gpu, partition, ..need }).into();
     }
 }
 
@@ -97,8 +107,13 @@ fn mask_list(
         (&memory[..cpu.len()], &gpu[..cpu.len()], &partition[..cpu.len()]);
     for (fits, &node) in mask.iter_mut().zip(nodes) {
         let at = node as usize;
-        let room =
-            Need { cpu: cpu[at], memory: memory[at], gpu: gpu[at], partition: partition[at] };
+        let room = Need {
+            cpu: cpu[at],
+            memory: memory[at],
+            gpu: gpu[at],
+            partition: partition[at],
+            ..need
+        };
         *fits = need.is_met_by(room).into();
     }
 }

@@ -7,7 +7,7 @@ pub struct Partition;
 
 impl Rule for Partition {
     fn allows(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
-        cluster.partition(node) == shape.partition
+        shape.is_pod() || cluster.partition(node) == shape.partition
     }
 
     fn explain(&self, cluster: &Cluster, _: &Shape, node: NodeId) -> Vec<Violation> {
@@ -16,7 +16,7 @@ impl Rule for Partition {
     }
 
     fn lack(&self, supply: &Supply, catalog: &Catalog, shape: &Shape) -> Option<String> {
-        (!supply.partitions.contains(&shape.partition))
+        (!shape.is_pod() && !supply.partitions.contains(&shape.partition))
             .then(|| format!("the partition `{}`", catalog.partitions.get(shape.partition)))
     }
 }

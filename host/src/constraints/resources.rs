@@ -1,7 +1,9 @@
 //! A node must have room for each resource that the request asks for.
 
+use multiversion::multiversion;
+
 use super::{LASTING, Rule, Supply, Violation};
-use crate::cluster::{Catalog, Cluster, GPU, MEMORY, NodeId, Shape, WHOLE_DEVICE};
+use crate::cluster::{Catalog, Cluster, GPU, MEMORY, NodeId, Nodes, Shape, WHOLE_DEVICE};
 
 pub struct Resources;
 
@@ -34,8 +36,25 @@ fn has_room(cluster: &Cluster, shape: &Shape, node: NodeId, resource: usize) -> 
     cluster.room(resource)[node as usize] >= least_room(shape.demand[resource])
 }
 
-pub fn asks_for_named(shape: &Shape) -> bool {
-    shape.demand.len() > GPU + 1
+/// Clears the mask where a resource beyond CPU, memory and GPU is short.
+pub fn mask_named(cluster: &Cluster, shape: &Shape, nodes: Nodes, mask: &mut [u8]) {
+    for (resource, &demand) in
+        shape.demand.iter().enumerate().skip(GPU + 1).filter(|(_, demand)| **demand > 0)
+    {
+        let room = cluster.room(resource);
+        match nodes.ids().first().filter(|_| nodes.is_consecutive()) {
+            Some(&first) => keep_roomy(mask, &room[first as usize..], demand),
+            None => mask
+                .iter_mut()
+                .zip(nodes.ids())
+                .for_each(|(fits, node)| *fits &= u8::from(room[*node as usize] >= demand)),
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
+fn keep_roomy(mask: &mut [u8], room: &[i64], demand: i64) {
+    mask.iter_mut().zip(room).for_each(|(fits, room)| *fits &= u8::from(*room >= demand));
 }
 
 /// The rule for the resources beyond CPU, memory and GPU.

@@ -6,7 +6,7 @@ use crate::cluster::{Catalog, Cluster, NodeId, Shape};
 pub struct Selector;
 
 impl Rule for Selector {
-    fn applies_to(&self, shape: &Shape) -> bool {
+    fn applies_to(&self, _: &Cluster, shape: &Shape) -> bool {
         !shape.selector.is_empty()
     }
 

@@ -1,6 +1,7 @@
 use std::rc::Rc;
 
 use super::{Constraints, violations};
+use crate::cluster::rules::NodeRules;
 use crate::cluster::{
     Amounts, Catalog, Cluster, Job, Labels, NodeOrder, NodeSpec, NodeState, Nodes, Placement,
     Request, Shape,
@@ -41,6 +42,7 @@ fn each_rule_names_what_stands_in_the_way() {
         model: 1,
         partition: 0,
         labels: zone("x"),
+        taints: Vec::new(),
     };
     cluster.add_nodes([(spec, NodeState::Running)]);
     let asking = |demand| Shape { demand: amounts(demand), ..Shape::default() };
@@ -86,6 +88,13 @@ fn every_mask_agrees_with_the_rules_as_the_cluster_changes() {
         model: random.u32(0..3),
         partition: pick(random, &[0, 0, 1]),
         labels: zone(pick(random, &["x", "y"])),
+        taints: pick(
+            random,
+            &[None, None, Some("a:NoExecute"), Some("node.kubernetes.io/unschedulable:NoSchedule")],
+        )
+        .map(|taint| taint.parse().unwrap())
+        .into_iter()
+        .collect(),
     };
     for seed in 0..8 {
         let (random, mut cluster, mut constraints) =
@@ -102,6 +111,14 @@ fn every_mask_agrees_with_the_rules_as_the_cluster_changes() {
                 models: pick(random, &[&[][..], &[1], &[1, 2]]).into(),
                 selector: pick(random, &[None, Some("x"), Some("y")]).map(zone).unwrap_or_default(),
                 partition: pick(random, &[0, 0, 1]),
+                rules: pick(random, &[None, Some("a"), Some("*")]).map(|toleration| {
+                    let tolerations = vec![toleration.parse().unwrap()];
+                    Rc::new(NodeRules {
+                        is_pod: random.bool(),
+                        tolerations,
+                        ..NodeRules::default()
+                    })
+                }),
             });
             let node = random.u32(..cluster.len() as u32);
             match random.u8(..5) {

@@ -53,6 +53,10 @@ pub struct Moment {
     pub refusals: Vec<Refusal>,
     /// For each node of `best`, each member's part in its score.
     pub parts: Vec<Vec<Part>>,
+    /// The names of the nodes that `ruled_out` counts.
+    pub ruled_out_nodes: IndexMap<String, Vec<String>>,
+    /// The nodes that nothing rules out or refuses, and that others beat on the request's preferences.
+    pub less_preferred: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -96,7 +100,7 @@ impl Engine {
                 Some(node),
                 Outcome::Placed { node: self.cluster.name(node).into(), devices: devices.into() },
             ),
-            Choice::Refused | Choice::NoFit => self.explain_waiting(),
+            Choice::Refused | Choice::Barred | Choice::NoFit => self.explain_waiting(),
         }
     }
 
@@ -136,6 +140,8 @@ impl Engine {
             nearest_miss: None,
             refusals: Vec::new(),
             parts: Vec::new(),
+            ruled_out_nodes: IndexMap::new(),
+            less_preferred: Vec::new(),
         };
         if job.pinned_to.is_none() {
             self.fill_in(job, chosen, &mut moment)?;
@@ -148,19 +154,33 @@ impl Engine {
 
     fn fill_in(&mut self, job: &Job, chosen: Option<NodeId>, moment: &mut Moment) -> Result {
         let survey = self.survey(job, Candidates::Feasible, chosen, SHOWN_NODES)?;
+        let narrowing = self.constraints.across.narrowing(&self.cluster, job, true);
         let (cluster, names, policy) =
             (&self.cluster, &self.policies.table.names, self.policy_choice(job));
         let mut nearest: Option<(f64, NodeId, Vec<Violation>)> = None;
-        let mut causes = BTreeMap::new();
+        let mut causes: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &node in &survey.unfit {
-            let broken = violations(cluster, &job.shape, node);
-            causes.entry(broken[0].order).or_insert_with(|| (broken[0].cause.clone(), 0)).1 += 1;
+            let mut broken = violations(cluster, &job.shape, node);
+            broken.extend(narrowing.iter().flat_map(|narrowing| narrowing.violations(node)));
+            causes
+                .entry((broken[0].order, broken[0].cause.clone()))
+                .or_default()
+                .push(cluster.name(node).to_owned());
             let distance = broken.iter().map(|violation| violation.distance).sum();
             if nearest.as_ref().is_none_or(|(least, ..)| distance < *least) {
                 nearest = Some((distance, node, broken));
             }
         }
-        moment.ruled_out = causes.into_values().collect();
+        causes.into_iter().for_each(|((_, cause), nodes)| {
+            moment.ruled_out_nodes.entry(cause).or_default().extend(nodes)
+        });
+        moment.ruled_out = moment
+            .ruled_out_nodes
+            .iter()
+            .map(|(cause, nodes)| (cause.clone(), nodes.len()))
+            .collect();
+        moment.less_preferred =
+            survey.less_preferred.iter().map(|node| cluster.name(*node).to_owned()).collect();
         moment.refused = survey.refusals.iter().map(|refusal| refusal.nodes).sum();
         moment.nearest_miss = match (chosen, survey.refusals.last()) {
             (Some(_), _) => None,
@@ -176,8 +196,9 @@ impl Engine {
             }),
         };
         for scored in survey.best {
-            let named = |Part { policy, keys, adds }: Part<usize>| Part {
+            let named = |Part { policy, within, keys, adds }: Part<usize>| Part {
                 policy: names[policy].clone(),
+                within: names[within].clone(),
                 keys,
                 adds,
             };

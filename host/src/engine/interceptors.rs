@@ -150,6 +150,8 @@ fn events<'a>(journal: &'a [Entry], policies: &'a PolicyTable, now: Time) -> Eve
                 );
             }
             Entry::Released(placement, reason) => events.add_release(placement, *reason as u32),
+            // The ABI has no such event. The cluster shows the new amounts.
+            Entry::Resized(_) => {}
             Entry::NodeChanged(change) => events.add_node_change(change.view(now)),
         }
     }

@@ -9,6 +9,8 @@ use crate::cluster::{Devices, Job, NodeId, NodeState, Placement, PolicyId, Time}
 pub enum Entry {
     Decided(Decision),
     Released(Rc<Placement>, ReleaseReason),
+    /// A running job now holds other amounts.
+    Resized(Rc<Placement>),
     NodeChanged(NodeChange),
 }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::policy::Result;
 use super::{Engine, Entry, NodeChange, ReleaseReason};
 use crate::cluster::NodeState::{self, Absent, Decommissioned, Decommissioning, Lost, Running};
-use crate::cluster::{Catalog, Job, NodeAction, NodeId, NodeSpec, SECOND, Time, Timeout};
+use crate::cluster::{Catalog, Job, Mobility, NodeAction, NodeId, NodeSpec, SECOND, Time, Timeout};
 
 const DEFAULT_TIMEOUT: Timeout = Timeout::After(3600 * SECOND);
 
@@ -46,6 +46,12 @@ impl Lifecycle {
         self.held.entry(node).or_default().push(job);
     }
 
+    /// Ends the hold on a job that is pinned to no node.
+    pub fn take_back(&mut self, job: &Job) -> Option<Rc<Job>> {
+        let held = self.held.get_mut(&NodeId::MAX)?;
+        Some(held.swap_remove(held.iter().position(|other| other.id == job.id)?))
+    }
+
     pub fn take_held(&mut self) -> impl Iterator<Item = Rc<Job>> {
         self.held.drain().flat_map(|(_, jobs)| jobs)
     }
@@ -77,7 +83,7 @@ impl Engine {
         result
     }
 
-    /// Changes a node's capacity, model, partition or labels.
+    /// Changes a node's capacity, model, partition, labels or taints.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) -> Result {
         self.timed_node_update(|engine| {
             engine.cluster.update_node(node, spec);
@@ -139,9 +145,16 @@ impl Engine {
         let mut residents = self.cluster.residents(node).to_vec();
         residents.sort_unstable_by_key(|placement| (placement.since(), placement.job.id));
         self.plan(|engine, plan| {
-            let mut evict =
-                |placement| engine.plan_release(plan, placement, ReleaseReason::Evicted);
-            residents.iter().try_for_each(&mut evict).map(Some)
+            for placement in &residents {
+                let is_daemon = placement.job.mobility == Mobility::Daemon;
+                if is_daemon {
+                    engine.lifecycle.hold_for(node, Rc::clone(&placement.job));
+                }
+                let reason =
+                    if is_daemon { ReleaseReason::Withdrawn } else { ReleaseReason::Evicted };
+                engine.plan_release(plan, placement, reason)?;
+            }
+            Ok(Some(()))
         })?;
         self.change_state(node, state)
     }
@@ -171,6 +184,7 @@ impl Engine {
             self.cluster.name(change.node),
             change.to
         );
+        self.queue.wake_all_barred();
         self.journal.push(Entry::NodeChanged(change));
         let view = change.view(self.now);
         self.policies.tell_all(&mut self.cluster, self.now, |policy, cluster| {

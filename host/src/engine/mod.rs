@@ -26,7 +26,7 @@ pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseRea
 pub use policy::{Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal};
 
 use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
-use crate::constraints::Constraints;
+use crate::constraints::{Constraints, SoftPreferences};
 use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
 use crate::plugin::{Instance, InterceptorContext, MetricReading, StatusPage};
@@ -43,6 +43,7 @@ pub struct Plugins {
     pub interceptors: Interceptors,
     pub status_page: &'static StatusPage,
     pub extended_metrics: bool,
+    pub soft_preferences: SoftPreferences,
 }
 
 pub struct Engine {
@@ -100,7 +101,7 @@ impl Engine {
         Self {
             cluster,
             queue: Queue::default(),
-            constraints: Constraints::default(),
+            constraints: Constraints::new(plugins.soft_preferences),
             policies: Policies::new(plugins.table, plugins.members, plugins.extended_metrics),
             journal: Vec::new(),
             placed: Vec::new(),
@@ -214,12 +215,6 @@ impl Engine {
     /// The policy that would decide for a job at present.
     pub fn policy_in_charge(&self, job: &Job) -> PolicyId {
         self.policies.in_charge(job).policy
-    }
-
-    /// Whether the job's policy has a filter, or waits for a required member.
-    pub fn is_filtered(&self, job: &Job) -> bool {
-        let combination = &self.policies.selector_for(job).combination;
-        !combination.filters.is_empty() || combination.term.is_err()
     }
 
     /// The first time after the present at which a policy has asked to be woken.

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::plan::Plan;
-use super::policy::{Members, Offer, Result, Selector, Survey, left_of};
+use super::policy::{Members, Offer, Result, Selector, Survey};
 use super::queue::RefusalKey;
 use super::{Candidates, Choice, Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason};
-use crate::cluster::{Devices, Job, NodeId, Nodes, Placement, PolicyId, Request};
+use crate::cluster::{Devices, Job, Mobility, NodeId, Placement, PolicyId, Request};
 
 impl Engine {
     /// Makes a job of a request, and counts it in the learned mix.
@@ -30,9 +30,23 @@ impl Engine {
 
     pub(super) fn enqueue(&mut self, job: Rc<Job>) {
         match job.pinned_to {
+            Some(_) if job.mobility == Mobility::Movable => {
+                self.queue.add(Job::new(Request { pinned_to: None, ..Request::clone(&job) }))
+            }
             Some(node) => self.lifecycle.hold_for(node, job),
             None => self.queue.add(job),
         }
+    }
+
+    /// Has a job wait, and never offers it.
+    pub fn hold(&mut self, job: Rc<Job>) {
+        self.lifecycle.hold_for(NodeId::MAX, job);
+    }
+
+    /// Declares a job unplaced if it is waiting.
+    pub fn withdraw(&mut self, job: &Job) -> Result {
+        let waiting = self.queue.remove(job).or_else(|| self.lifecycle.take_back(job));
+        waiting.map_or(Ok(()), |job| self.give_up(job))
     }
 
     /// Lands a job with no policy and no constraints.
@@ -54,8 +68,17 @@ impl Engine {
     }
 
     /// Offers each waiting job that may fit, in turn, for as long as `go_on` agrees. What is
-    /// enqueued meanwhile waits for the next round.
+    /// enqueued meanwhile waits for the next call.
     pub fn offer_waiting(&mut self, go_on: impl Fn() -> bool) -> Result {
+        self.offer_round(&go_on)?;
+        // A placement can be what an earlier job's affinity or spread was waiting for.
+        while self.queue.has_woken() && go_on() {
+            self.offer_round(&go_on)?;
+        }
+        self.explain_waiting()
+    }
+
+    fn offer_round(&mut self, go_on: impl Fn() -> bool) -> Result {
         self.queue.begin_round(&self.cluster);
         let mut gained = Vec::new();
         while let Some(queued) =
@@ -69,6 +92,11 @@ impl Engine {
             match self.offer(&queued.job, candidates)? {
                 Choice::Node(_) => self.queue.placed(&queued),
                 Choice::NoFit => self.queue.unfit(queued),
+                Choice::Barred => {
+                    let narrowing =
+                        self.constraints.across.narrowing(&self.cluster, &queued.job, true);
+                    self.queue.barred(queued, narrowing.map(|it| it.barred).unwrap_or_default());
+                }
                 Choice::Refused => {
                     let key = self.refusal_key(&queued.job);
                     self.queue.refused(queued, key);
@@ -76,7 +104,7 @@ impl Engine {
             }
         }
         self.queue.end_round();
-        self.explain_waiting()
+        Ok(())
     }
 
     /// What the job's policy can see of it, unless a member sees the job itself.
@@ -86,6 +114,7 @@ impl Engine {
             shape: Rc::clone(&job.shape),
             policy: self.policies.assigned(job),
             labels,
+            tags: self.constraints.across.is_in_use().then(|| Rc::clone(&job.tags)),
         })
     }
 
@@ -105,7 +134,7 @@ impl Engine {
         let (choice, devices) = self.ask_assigned(job, candidates, true, Selector::choose)?;
         let by = self.policies.in_charge(job);
         self.policies.count(by.policy, choice, choice);
-        if choice != Choice::NoFit {
+        if !matches!(choice, Choice::NoFit | Choice::Barred) {
             self.ask_shadows_in_this_offer(job, candidates, choice)?;
         }
         self.explain(job, choice, &devices)?;
@@ -145,12 +174,15 @@ impl Engine {
         question: impl Fn(&mut Selector, &mut Members, &Offer) -> Result<T>,
     ) -> Result<Option<T>> {
         let (number, now) = (self.offers, self.now);
+        let has_bars = !matches!(candidates, Candidates::Given(_));
+        let narrowing = self.constraints.across.narrowing(&self.cluster, job, has_bars);
+        let narrowing = narrowing.as_ref();
         let feasibility = &self.constraints.of(&self.cluster, &job.shape);
         self.policies.ask(policy, &mut self.cluster, is_decision, |selector, members, cluster| {
             question(
                 selector,
                 members,
-                &Offer { number, now, cluster, job, candidates, feasibility },
+                &Offer { number, now, cluster, job, candidates, feasibility, narrowing },
             )
         })
     }
@@ -158,17 +190,16 @@ impl Engine {
     /// The nodes that meet the constraints of a job.
     pub fn feasible_nodes(&mut self, job: &Job) -> Vec<NodeId> {
         let feasibility = self.constraints.of(&self.cluster, &job.shape);
+        let barred = self
+            .constraints
+            .across
+            .narrowing(&self.cluster, job, true)
+            .map(|it| it.barred)
+            .unwrap_or_default();
         let nodes = self.cluster.ids().iter().copied();
-        nodes.filter(|node| feasibility.allows(&self.cluster, *node)).collect()
-    }
-
-    /// Those of the given nodes that no member of the job's policy refuses.
-    pub fn acceptable(&mut self, job: &Job, nodes: &[NodeId]) -> Result<Vec<NodeId>> {
-        self.ask_assigned(job, Candidates::Given(nodes), false, |selector, members, offer| {
-            let evaluation = selector.evaluate(members, offer)?;
-            Ok(evaluation
-                .map_or(Vec::new(), |(evaluation, _)| left_of(evaluation, Nodes::listed(nodes))))
-        })
+        nodes
+            .filter(|node| feasibility.allows(&self.cluster, *node) && !barred.contains(*node))
+            .collect()
     }
 
     /// What each member of the job's policy makes of the candidates, with the best `shown` of them.
@@ -247,7 +278,9 @@ impl Engine {
     }
 
     pub fn give_up_on_waiting(&mut self) -> Result {
-        let jobs = self.queue.drain(self.lifecycle.take_held());
+        let jobs = self
+            .queue
+            .drain(self.lifecycle.take_held().filter(|job| job.mobility != Mobility::Daemon));
         jobs.into_iter().try_for_each(|job| self.give_up(job))
     }
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::policy::Result;
 use super::{Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason};
-use crate::cluster::{Devices, Job, NodeId, Placement};
+use crate::cluster::{Devices, GPU, Job, NodeId, Placement, Request, Revision};
 
 #[derive(Default)]
 pub struct Plan {
@@ -19,6 +19,8 @@ pub struct Plan {
 enum Step {
     Place(Rc<Placement>, Option<Decider>),
     Release(Rc<Placement>, ReleaseReason),
+    /// The first gave way to the second.
+    Revise(Rc<Placement>, Rc<Placement>),
 }
 
 impl Engine {
@@ -61,6 +63,27 @@ impl Engine {
         self.vacate(placement, reason)
     }
 
+    /// Changes what a running job is, where it is. Policies hear it withdrawn, and placed again.
+    pub fn revise(&mut self, before: &Rc<Placement>, revision: &Revision) -> Result<Rc<Placement>> {
+        let (shape, tags) = (Rc::clone(&revision.shape), Rc::clone(&revision.tags));
+        let devices = match shape.demand.of(GPU) == before.job.shape.demand.of(GPU) {
+            true => before.devices.clone(),
+            false => self.cluster.default_devices(&shape, before.node),
+        };
+        let job = Job::new(Request { shape, tags, ..Request::clone(&before.job) });
+        let after = Placement::new(job, before.node, devices, before.policy, before.since());
+        self.plan(|engine, plan| {
+            plan.steps.push(Step::Revise(Rc::clone(before), Rc::clone(&after)));
+            engine.swap(before, &after).map(Some)
+        })?;
+        Ok(after)
+    }
+
+    fn swap(&mut self, old: &Placement, new: &Rc<Placement>) -> Result {
+        self.vacate(old, ReleaseReason::Withdrawn)?;
+        self.occupy(new)
+    }
+
     #[inline]
     fn commit(&mut self, plan: Plan) {
         for step in plan.steps {
@@ -69,14 +92,23 @@ impl Engine {
                     let (job, devices) = (Rc::clone(&placement.job), placement.devices.clone());
                     let (kind, node) = (DecisionKind::Placed, Some(placement.node));
                     self.journal.push(Entry::Decided(Decision { kind, job, node, devices, by }));
+                    self.queue.wake_barred_by(&placement);
                     self.placed.push(placement);
                 }
                 Step::Release(placement, reason) => {
                     self.queue.node_gained_room(placement.node);
+                    self.queue.wake_barred_by(&placement);
                     if reason == ReleaseReason::Evicted {
                         self.enqueue(Rc::clone(&placement.job));
                     }
                     self.journal.push(Entry::Released(placement, reason));
+                }
+                Step::Revise(before, after) => {
+                    self.queue.node_gained_room(after.node);
+                    [&before, &after].into_iter().for_each(|each| self.queue.wake_barred_by(each));
+                    if before.job.shape.demand != after.job.shape.demand {
+                        self.journal.push(Entry::Resized(after));
+                    }
                 }
             }
         }
@@ -87,11 +119,13 @@ impl Engine {
         plan.steps.into_iter().rev().try_for_each(|step| match step {
             Step::Place(placement, _) => self.vacate(&placement, ReleaseReason::Withdrawn),
             Step::Release(placement, _) => self.occupy(&placement),
+            Step::Revise(before, after) => self.swap(&after, &before),
         })
     }
 
     fn occupy(&mut self, placement: &Rc<Placement>) -> Result {
         self.cluster.place(placement);
+        self.constraints.across.note(&self.cluster, placement);
         self.policies
             .tell_all(&mut self.cluster, self.now, |policy, view| policy.placed(view, placement))
     }
@@ -99,6 +133,7 @@ impl Engine {
     fn vacate(&mut self, placement: &Placement, reason: ReleaseReason) -> Result {
         self.status_page.set_request(&placement.job.name);
         self.cluster.release(placement);
+        self.constraints.across.note(&self.cluster, placement);
         self.policies.tell_all(&mut self.cluster, self.now, |policy, view| {
             policy.released(view, placement, reason as u32)
         })

@@ -2,6 +2,7 @@
 //! can lift that, so an event costs little however many jobs wait.
 //!
 //! Jobs that fit nowhere are parked by shape, and woken when a node that gained room can take it.
+//! Jobs that a rule about other requests bars are woken by a change to a request that the rule reads.
 //! Jobs that a policy refused are woken in every round. Where the refusal follows from the shape
 //! they are grouped, and one offer answers for the whole group until something is placed.
 
@@ -13,8 +14,10 @@ use std::rc::Rc;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::cluster::{Cluster, Job, Labels, NodeId, PolicyId, Shape, Time};
-use crate::constraints::{Constraints, Need};
+use crate::cluster::{
+    Cluster, Job, Labels, NodeId, NodeSet, Placement, PolicyId, Shape, Tags, Time,
+};
+use crate::constraints::{Constraints, Need, may_unblock};
 
 /// Offers go by priority, then arrival, then file order.
 type Turn = (Reverse<i32>, Time, u64);
@@ -30,6 +33,17 @@ pub struct RefusalKey {
     pub shape: Rc<Shape>,
     pub policy: PolicyId,
     pub labels: Labels,
+    /// Where rules read them, they decide which nodes the policy is offered.
+    pub tags: Option<Rc<Tags>>,
+}
+
+/// Jobs that no rule can tell apart, and for which every node that takes their shape is barred.
+#[derive(Default)]
+struct Barred {
+    jobs: Group,
+    /// As of their last offer.
+    nodes: NodeSet,
+    is_woken: bool,
 }
 
 /// The list or group that a job is in, by index.
@@ -37,6 +51,7 @@ pub struct RefusalKey {
 enum Source {
     Active(usize),
     Unfit(usize),
+    Barred(usize),
     Refused(usize),
 }
 
@@ -55,6 +70,7 @@ pub struct Queue {
     unfit: IndexMap<Rc<Shape>, Group, RandomState>,
     /// The need of each unfit shape, side by side so that a pass over them is quick.
     needs: Vec<Need>,
+    barred: IndexMap<(Rc<Shape>, Rc<Tags>), Barred, RandomState>,
     refused: IndexMap<RefusalKey, Group, RandomState>,
     /// The nodes that have gained room since the last round began.
     gained: Vec<NodeId>,
@@ -75,9 +91,44 @@ impl Queue {
     }
 
     pub fn node_gained_room(&mut self, node: NodeId) {
-        if !self.unfit.is_empty() {
+        if !(self.unfit.is_empty() && self.barred.is_empty()) {
             self.gained.push(node);
         }
+    }
+
+    /// Call it when the placement has been made, or released.
+    #[inline]
+    pub fn wake_barred_by(&mut self, placement: &Placement) {
+        for group in self.barred.values_mut().filter(|group| !group.is_woken) {
+            group.is_woken =
+                group.jobs.values().next().is_some_and(|job| may_unblock(job, placement));
+        }
+    }
+
+    pub fn wake_all_barred(&mut self) {
+        self.barred.values_mut().for_each(|group| group.is_woken = true);
+    }
+
+    /// Whether a bar may have been lifted since the last round began.
+    pub fn has_woken(&self) -> bool {
+        self.barred.values().any(|group| group.is_woken)
+    }
+
+    /// Takes a job out, between rounds.
+    pub fn remove(&mut self, job: &Job) -> Option<Rc<Job>> {
+        let turn = turn_of(job);
+        if let Some((index, _, group)) = self.unfit.get_full_mut(&job.shape)
+            && let Some(job) = group.remove(&turn)
+        {
+            self.emptied.push(index);
+            return Some(job);
+        }
+        let mut groups =
+            self.barred.values_mut().map(|group| &mut group.jobs).chain(self.refused.values_mut());
+        let position = self.active.iter().position(|other| other.id == job.id);
+        position
+            .map(|position| self.active.remove(position))
+            .or_else(|| groups.find_map(|group| group.remove(&turn)))
     }
 
     /// The nodes that had gained room when this round began.
@@ -100,6 +151,16 @@ impl Queue {
         for group in 0..self.refused.len() {
             self.queue_next(Source::Refused(group), Bound::Unbounded);
         }
+        for index in 0..self.barred.len() {
+            let ((shape, _), group) = self.barred.get_index_mut(index).expect("it is in range");
+            let is_open = |node: &NodeId| {
+                !group.nodes.contains(*node)
+                    && Need::of(shape).is_within(Need::room_on(cluster, *node))
+            };
+            if self.round_gained.iter().any(is_open) | std::mem::take(&mut group.is_woken) {
+                self.queue_next(Source::Barred(index), Bound::Unbounded);
+            }
+        }
         if let Some(most_room) = self
             .round_gained
             .iter()
@@ -118,6 +179,7 @@ impl Queue {
         match source {
             Source::Active(_) => None,
             Source::Unfit(group) => Some(&mut self.unfit[group]),
+            Source::Barred(group) => Some(&mut self.barred[group].jobs),
             Source::Refused(group) => Some(&mut self.refused[group]),
         }
     }
@@ -131,7 +193,7 @@ impl Queue {
         }
     }
 
-    /// The next request that may fit. Answer with `placed`, `unfit` or `refused`.
+    /// The next request that may fit. Answer with `placed`, `unfit`, `barred` or `refused`.
     pub fn next(&mut self, cluster: &Cluster, constraints: &mut Constraints) -> Option<QueuedJob> {
         loop {
             let Reverse((turn, source)) = self.turns.pop()?;
@@ -141,6 +203,7 @@ impl Queue {
                     self.unfit.get_index_of(&self.round_active[index].shape),
                 ),
                 Source::Unfit(group) => (&self.unfit[group][&turn], Some(group)),
+                Source::Barred(group) => (&self.barred[group].jobs[&turn], None),
                 Source::Refused(group) => (&self.refused[group][&turn], None),
             };
             let queued =
@@ -190,6 +253,19 @@ impl Queue {
         entry.or_default().insert(turn_of(&job), job);
     }
 
+    pub fn barred(&mut self, queued: QueuedJob, nodes: NodeSet) {
+        // The rest of its group is barred too.
+        if let Source::Barred(group) = queued.source {
+            self.barred[group].nodes = nodes;
+            return;
+        }
+        self.take_out(&queued);
+        let job = queued.job;
+        let group = self.barred.entry((Rc::clone(&job.shape), Rc::clone(&job.tags))).or_default();
+        group.nodes = nodes;
+        group.jobs.insert(turn_of(&job), job);
+    }
+
     /// Without a key, the policy may have refused this very request, so it stays on its own.
     pub fn refused(&mut self, queued: QueuedJob, key: Option<RefusalKey>) {
         if let (Source::Refused(group), Some(key)) = (queued.source, &key)
@@ -212,6 +288,7 @@ impl Queue {
         self.round_gained.clear();
         self.skipped.clear();
         self.refused.retain(|_, group| !group.is_empty());
+        self.barred.retain(|_, group| !group.jobs.is_empty());
         self.emptied.sort_unstable();
         self.emptied.dedup();
         // From the back, since a removal moves the last group.
@@ -225,10 +302,11 @@ impl Queue {
 
     /// Everything that waits, with `others`, in the order of offers.
     pub fn drain(&mut self, others: impl Iterator<Item = Rc<Job>>) -> Vec<Rc<Job>> {
-        let Self { active: mut jobs, unfit, refused, .. } = std::mem::take(self);
+        let Self { active: mut jobs, unfit, barred, refused, .. } = std::mem::take(self);
         jobs.extend(
             unfit
                 .into_values()
+                .chain(barred.into_values().map(|group| group.jobs))
                 .chain(refused.into_values())
                 .flat_map(Group::into_values)
                 .chain(others),

@@ -1,5 +1,7 @@
 //! The columns that nodes and requests share.
 
+use std::str::FromStr;
+
 use foldhash::{HashMap, HashMapExt};
 
 use super::header::{Column, Field, resource_name};
@@ -71,6 +73,14 @@ pub fn parts(cell: &str) -> impl Iterator<Item = &str> {
     cell.split('|').map(str::trim).filter(|part| !part.is_empty())
 }
 
+/// Reads the rules of a cell, which are joined by `|`.
+pub fn rules<T: FromStr<Err = String>>(row: &Row, field: Option<&Field>) -> Vec<T> {
+    let read = |part: &str| {
+        part.parse().map_err(|why| row.complain(field, &format!("cannot be read: {why}"))).ok()
+    };
+    parts(row.text(field)).map_while(read).collect()
+}
+
 pub fn labels(row: &Row, field: Option<&Field>) -> Labels {
     let cell = row.text(field);
     if cell.is_empty() {
@@ -102,6 +112,7 @@ pub fn check_names<'a>(table: &Table, names: impl Iterator<Item = &'a str>, offs
     for (name, &offset) in names.zip(offsets).filter(|(name, _)| !name.is_empty()) {
         let is_total = |word: &&str| word.eq_ignore_ascii_case(name.trim_end_matches(':'));
         if Some(&offset) == offsets.last()
+            && !table.is_exact
             && ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "somme"]
                 .iter()
                 .any(is_total)

@@ -3,32 +3,55 @@
 use foldhash::HashSet;
 
 use super::clock::Clock;
-use super::header::{Column, Schema};
+use super::common;
+use super::header::{Column, ResourceColumns, Schema};
+use super::nodes::SpecReader;
 use super::table::Table;
 use super::{NodeIndex, Reader};
-use crate::cluster::{NodeAction, NodeId, Time, Timeout};
+use crate::cluster::{NodeAction, NodeId, NodeSpec, Time, Timeout};
 use crate::config::TableFile;
 
 use crate::problem::{Problem, suggest};
 use crate::units::{self, Measure};
 
+const COLUMNS: &[Column] = &[
+    Column::measured("time", Measure::Duration),
+    Column::text("node"),
+    Column::text("event"),
+    Column::measured("timeout", Measure::Duration),
+    common::CPU,
+    common::MEMORY,
+    Column::measured("gpu", Measure::Gpu),
+    Column::text("gpu_model"),
+    common::PARTITION,
+    common::LABELS,
+    Column::text("taints"),
+];
+
 static SCHEMA: Schema = Schema {
     rows: "events",
     max_rows: 10_000_000,
-    columns: &[
-        Column::measured("time", Measure::Duration),
-        Column::text("node"),
-        Column::text("event"),
-        Column::measured("timeout", Measure::Duration),
-    ],
+    columns: COLUMNS,
     required: &["time", "node", "event"],
-    has_resources: false,
+    resources: ResourceColumns::Optional,
 };
 
 pub struct NodeEvent {
     pub time: Time,
     pub node: NodeId,
-    pub action: NodeAction,
+    pub what: NodeHappening,
+}
+
+pub enum NodeHappening {
+    Action(NodeAction),
+    /// From now on, this is the node.
+    Change(Box<NodeSpec>),
+}
+
+impl NodeEvent {
+    pub fn action(&self) -> Option<NodeAction> {
+        if let NodeHappening::Action(action) = self.what { Some(action) } else { None }
+    }
 }
 
 pub fn read(
@@ -40,7 +63,7 @@ pub fn read(
     let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
     let [time, node, event, timeout] =
         ["time", "node", "event", "timeout"].map(|column| table.field(column));
-    let mut events = Vec::new();
+    let (mut events, specs) = (Vec::new(), SpecReader::of(&table, &mut reader.catalog));
     table.for_each_row(|row| {
         if row.cell(time).is_empty() {
             row.complain(time, "is empty");
@@ -61,25 +84,39 @@ pub fn read(
             .iter()
             .find(|(name, _)| name.eq_ignore_ascii_case(word))
             .map(|(_, action)| *action);
+        let is_change = word.eq_ignore_ascii_case("change");
         match action {
+            None if is_change && table.field("cpu").is_none() => row.complain(
+                event,
+                "needs the columns of the node table, which say what the node is from then on",
+            ),
+            None if is_change => {}
             None => {
                 // YARN and Spark call a drain `decommission`. By spelling alone we would suggest
                 // its opposite, `recommission`.
                 let meant = if word.eq_ignore_ascii_case("decommission") { "drain" } else { word };
                 row.refuse(
                     event,
-                    Problem::new(format!("unknown event `{word}`"))
-                        .help(suggest(meant, actions.map(|(name, _)| name))),
+                    Problem::new(format!("unknown event `{word}`")).help(suggest(
+                        meant,
+                        actions.map(|(name, _)| name).into_iter().chain(["change"]),
+                    )),
                 );
             }
             Some(NodeAction::Drain(_)) => {}
             Some(_) if limit.is_some() => row.complain(timeout, "applies only to a drain"),
             Some(_) => {}
         }
-        if let (Some(time), Some(node), Some(action)) =
-            (clock.read(row, time), nodes.find(row, node, row.cell(node)), action)
+        let change = || {
+            NodeHappening::Change(
+                specs.read(row, row.cell(node).into(), &mut reader.catalog).into(),
+            )
+        };
+        let what = action.map(NodeHappening::Action).or(is_change.then(change));
+        if let (Some(time), Some(node), Some(what)) =
+            (clock.read(row, time), nodes.find(row, node, row.cell(node)), what)
         {
-            events.push(NodeEvent { time, node, action });
+            events.push(NodeEvent { time, node, what });
         }
     });
     reader.problems.extend(table.into_problems());
@@ -93,7 +130,7 @@ pub fn read(
 
 fn drained_before_joining(events: &[NodeEvent]) -> Option<NodeId> {
     let (mut drained, mut was_there) = (HashSet::default(), HashSet::default());
-    for NodeEvent { node, action, .. } in events {
+    for (node, action) in events.iter().filter_map(|event| Some((&event.node, event.action()?))) {
         match action {
             NodeAction::Drain(_) => drained.insert(*node),
             NodeAction::Join if drained.contains(node) && !was_there.contains(node) => {

@@ -51,8 +51,14 @@ pub struct Schema {
     pub max_rows: usize,
     pub columns: &'static [Column],
     pub required: &'static [&'static str],
-    /// Whether it takes `resource:NAME` columns, and needs at least one resource.
-    pub has_resources: bool,
+    pub resources: ResourceColumns,
+}
+
+/// Whether a table needs at least one resource.
+#[derive(PartialEq)]
+pub enum ResourceColumns {
+    Required,
+    Optional,
 }
 
 /// One of our columns, as found in a file.
@@ -118,7 +124,7 @@ impl HeaderResolver<'_> {
         }
         let (name, unit) = split_unit(header);
         let column = match resource_name(name) {
-            Some(resource) if self.schema.has_resources => (format!("resource:{resource}"), unit),
+            Some(resource) => (format!("resource:{resource}"), unit),
             _ => self.schema.columns.iter().find_map(|column| {
                 let (_, implied) =
                     column.headers().find(|(known, _)| normalized(known) == normalized(name))?;
@@ -210,7 +216,7 @@ impl HeaderResolver<'_> {
     ) -> Option<Problem> {
         let column = mapping.column.to_lowercase();
         let known = self.schema.columns.iter().map(|known| known.name);
-        let is_resource = self.schema.has_resources && resource_name(&column).is_some();
+        let is_resource = resource_name(&column).is_some();
         if !is_resource && !known.clone().any(|name| name == column) {
             let problem = Problem::new(format!("{} have no column `{column}`", self.schema.rows));
             return Some(self.document.at_key(&mapping.at, problem.help(suggest(&column, known))));
@@ -239,13 +245,15 @@ impl HeaderResolver<'_> {
             .map(|(known, _)| known)
             .find(|known| is_near(known, &written));
         let is_absent = |name: &str| {
-            self.schema.has_resources && !fields.iter().any(|field| field.column == name)
+            self.schema.resources == ResourceColumns::Required
+                && !fields.iter().any(|field| field.column == name)
         };
         let synonym =
             SYNONYMS.iter().find(|(name, others)| others.contains(&&*written) && is_absent(name));
         let meant = meant.or(synonym.map(|(name, _)| *name)).or_else(|| {
             let prefix = written.split_once(':')?.0;
-            (self.schema.has_resources && is_near("resource", prefix)).then_some("resource:NAME")
+            (self.schema.resources == ResourceColumns::Required && is_near("resource", prefix))
+                .then_some("resource:NAME")
         })?;
         let help = format!(
             "rename it to `{meant}` or map it in `columns`; to have it ignored, give it an unlike name"
@@ -272,7 +280,7 @@ impl HeaderResolver<'_> {
             matches!(&*field.column, "cpu" | "memory" | "gpu")
                 || resource_name(&field.column).is_some()
         };
-        if self.schema.has_resources && !fields.iter().any(is_resource) {
+        if self.schema.resources == ResourceColumns::Required && !fields.iter().any(is_resource) {
             problems.push(
                 Problem::new(
                     "there is no resource column: `cpu`, `memory`, `gpu` or `resource:NAME`",

@@ -2,10 +2,14 @@
 
 mod clock;
 mod common;
+mod describing;
 mod events;
 mod header;
+mod history;
+mod manifest;
 mod nodes;
 mod requests;
+mod rules;
 mod table;
 mod timestamp;
 
@@ -14,7 +18,8 @@ use crate::config::{Config, TableFile};
 use crate::problem::Problem;
 
 use clock::Clock;
-pub use events::NodeEvent;
+pub use events::{NodeEvent, NodeHappening};
+pub use manifest::{Coverage, Manifest};
 use nodes::NodeIndex;
 pub use requests::MAX_REQUESTS;
 
@@ -26,6 +31,7 @@ pub struct Inputs {
     pub events: Vec<NodeEvent>,
     /// What outputs count their seconds from: the earliest timestamp, or else 0.
     pub origin: Time,
+    pub coverage: Coverage,
 }
 
 /// Reads the tables of one config, and gathers what is wrong with them.
@@ -35,16 +41,31 @@ pub struct Reader<'a> {
     pub problems: Vec<Problem>,
     /// What the user should know, though it is no mistake.
     pub notes: Vec<String>,
+    coverage: Coverage,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(config: &'a Config) -> Self {
-        Self { config, catalog: Catalog::default(), problems: Vec::new(), notes: Vec::new() }
+        Self {
+            config,
+            catalog: Catalog::default(),
+            problems: Vec::new(),
+            notes: Vec::new(),
+            coverage: Coverage::default(),
+        }
     }
 
     /// Reads each table that the config names. The result is whole only if `problems` is empty.
     pub fn inputs(&mut self) -> Inputs {
         let config = self.config;
+        match config.recording.as_deref().map(Manifest::read) {
+            Some(Ok(manifest)) => self.take_in(manifest),
+            Some(Err(problem)) => {
+                self.problems.push(problem);
+                return Inputs::default();
+            }
+            None => {}
+        }
         let nodes = config.nodes.as_ref().map(|file| nodes::read(self, file)).unwrap_or_default();
         // After a bad node file, every name would seem unknown.
         let index = NodeIndex::of(&nodes, self.problems.is_empty() && !nodes.is_empty());
@@ -56,11 +77,39 @@ impl<'a> Reader<'a> {
             .map(|file| requests::read(self, file, Some(&index), &mut clock));
         let events =
             config.events.as_ref().map(|file| events::read(self, file, &index, &mut clock));
-        let requests = requests.unwrap_or_default();
-        if self.problems.is_empty() && !nodes.is_empty() {
+        let (mut requests, events) = (requests.unwrap_or_default(), events.unwrap_or_default());
+        if let Some(file) = config.workload.changes.as_ref().filter(|_| self.problems.is_empty()) {
+            requests::read_changes(self, file, &mut requests);
+        }
+        let has_changes = events.iter().any(|event| event.action().is_none());
+        if self.problems.is_empty() && !nodes.is_empty() && !has_changes {
             self.notes.extend(crate::constraints::unsatisfiable(&self.catalog, &nodes, &requests));
         }
-        Inputs { nodes, requests, events: events.unwrap_or_default(), origin: clock.origin() }
+        Inputs {
+            nodes,
+            requests,
+            events,
+            origin: clock.origin(),
+            coverage: std::mem::take(&mut self.coverage),
+        }
+    }
+
+    fn take_in(&mut self, manifest: Manifest) {
+        let Manifest { is_snapshot, is_cut, unread, configs_left_out, .. } = manifest;
+        self.coverage = Coverage { is_snapshot, is_cut, unread, ..Coverage::default() };
+        for name in configs_left_out {
+            let policy = self.config.policies.iter().find(|policy| policy.name() == name);
+            let note = match policy.map(|policy| {
+                policy.plugin.config.as_object().is_some_and(|table| table.is_empty())
+            }) {
+                Some(false) => continue,
+                Some(true) => "it runs on its defaults",
+                None => "it is left out",
+            };
+            self.notes.push(format!(
+                "policy `{name}` had a `config`, which is not recorded; until you add that, {note}"
+            ));
+        }
     }
 
     /// By policy: the mix of its `expected_workload`, for those that `is_wanted` marks.

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::Reader;
 use super::common::{self, Resources};
-use super::header::{Column, Field, Schema};
+use super::header::{Column, Field, ResourceColumns, Schema};
 use super::table::{Row, Table};
-use crate::cluster::{GPU, MAX_DEVICES, NodeId, NodeSpec, WHOLE_DEVICE};
+use crate::cluster::{Catalog, GPU, MAX_DEVICES, NodeId, NodeSpec, WHOLE_DEVICE};
 use crate::config::TableFile;
 use crate::problem::{Problem, suggest};
 use crate::units::Measure;
@@ -24,34 +24,51 @@ static SCHEMA: Schema = Schema {
         Column::text("gpu_model").or(&[("model", "")]),
         common::PARTITION,
         common::LABELS,
+        Column::text("taints"),
     ],
     required: &["name"],
-    has_resources: true,
+    resources: ResourceColumns::Required,
 };
 
-pub fn read(reader: &mut Reader, file: &TableFile) -> Vec<NodeSpec> {
-    let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
-    let catalog = &mut reader.catalog;
-    let resources = Resources::of(&table, catalog);
-    let [name, gpu, model, partition, labels] =
-        ["name", "gpu", "gpu_model", "partition", "labels"].map(|column| table.field(column));
+/// Reads the columns that describe a node.
+pub struct SpecReader<'a> {
+    resources: Resources<'a>,
+    fields: [Option<&'a Field>; 5],
+}
 
-    let (mut nodes, mut offsets) = (Vec::new(), Vec::new());
-    table.for_each_row(|row| {
-        let capacity = resources.read(row);
+impl<'a> SpecReader<'a> {
+    pub fn of(table: &'a Table, catalog: &mut Catalog) -> Self {
+        let fields =
+            ["gpu", "gpu_model", "partition", "labels", "taints"].map(|column| table.field(column));
+        Self { resources: Resources::of(table, catalog), fields }
+    }
+
+    pub fn read(&self, row: &Row, name: Box<str>, catalog: &mut Catalog) -> NodeSpec {
+        let ([gpu, model, partition, labels, taints], capacity) =
+            (self.fields, self.resources.read(row));
         if capacity.of(GPU) % WHOLE_DEVICE != 0 {
             row.complain(gpu, "is not a whole number of devices");
         } else if capacity.of(GPU) > MAX_DEVICES * WHOLE_DEVICE {
             row.complain(gpu, &format!("is over the limit of {MAX_DEVICES} devices on a node"));
         }
-        offsets.push(row.offset);
-        nodes.push(NodeSpec {
-            name: common::name(row, name),
+        NodeSpec {
+            name,
             capacity,
             model: catalog.models.intern(row.text(model)),
             partition: catalog.partitions.intern(row.text(partition)),
             labels: common::labels(row, labels),
-        });
+            taints: common::rules(row, taints),
+        }
+    }
+}
+
+pub fn read(reader: &mut Reader, file: &TableFile) -> Vec<NodeSpec> {
+    let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
+    let (specs, name) = (SpecReader::of(&table, &mut reader.catalog), table.field("name"));
+    let (mut nodes, mut offsets) = (Vec::new(), Vec::new());
+    table.for_each_row(|row| {
+        offsets.push(row.offset);
+        nodes.push(specs.read(row, common::name(row, name), &mut reader.catalog));
     });
     common::check_names(&table, nodes.iter().map(|node| &*node.name), &offsets);
     if nodes.is_empty() && !table.has_problems() {
@@ -75,6 +92,13 @@ impl<'a> NodeIndex<'a> {
 
     pub fn name(&self, node: NodeId) -> &str {
         &self.nodes[node as usize].name
+    }
+
+    /// The node of an optional cell.
+    pub fn named_in(&self, row: &Row, field: Option<&Field>) -> Option<NodeId> {
+        Some(row.text(field))
+            .filter(|name| !name.is_empty())
+            .and_then(|name| self.find(row, field, name))
     }
 
     pub fn find(&self, row: &Row, field: Option<&Field>, name: &str) -> Option<NodeId> {

@@ -1,47 +1,79 @@
 //! The request table.
 
-use std::hash::Hash;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::clock::{Clock, look_like_spreadsheet_dates};
-use super::common::{self, Resources};
-use super::header::{Column, Field, Schema};
+use super::common;
+use super::describing::{Shapes, TagReader};
+use super::header::{Column, Field, ResourceColumns, Schema};
+use super::history::HistoryReader;
 use super::table::{Row, Table};
 use super::{NodeIndex, Reader};
-use crate::cluster::{Amounts, Catalog, GPU, NodeId, Request, Shape, Tags, Time, WHOLE_DEVICE};
-use crate::config::{Config, TableFile};
+use crate::cluster::{Amounts, NodeId, Request, Revision, Tags, Time};
+use crate::config::TableFile;
 use crate::problem::{Problem, suggest};
 use crate::units::{self, Measure};
 
 pub const MAX_REQUESTS: usize = 10_000_000;
 
+/// The first column is only for changes, and the last ones are only for requests.
+const COLUMNS: &[Column] = &[
+    Column::measured("after", Measure::Duration),
+    Column::text("name"),
+    common::CPU,
+    common::MEMORY,
+    Column::measured("gpu", Measure::Gpu).or(&[("num_gpu", "")]),
+    Column::text("gpu_milli"),
+    Column::text("gpu_model").or(&[("gpu_spec", "")]),
+    Column::text("selector"),
+    common::PARTITION,
+    common::LABELS,
+    Column::text("queue"),
+    Column::text("policy"),
+    Column::text("namespace"),
+    Column::text("owner"),
+    Column::text("pod_kind"),
+    Column::text("tolerations"),
+    Column::text("node_affinity"),
+    Column::text("volume_affinity"),
+    Column::text("pod_affinity"),
+    Column::text("pod_anti_affinity"),
+    Column::text("topology_spread"),
+    Column::text("host_ports"),
+    Column::text("service_selector"),
+    Column::text("namespace_labels"),
+    Column::text("terminating"),
+    Column::text("never_offered"),
+    Column::measured("arrival", Measure::Duration).or(&[("creation_time", "")]),
+    Column::measured("duration", Measure::Duration),
+    Column::measured("deletion_time", Measure::Duration),
+    Column::text("priority"),
+    Column::text("pinned_to"),
+    Column::text("running_on"),
+    Column::text("not_modelled"),
+    Column::text("cut_short"),
+    Column::measured("leaves_after", Measure::Duration),
+    Column::text("recorded_on"),
+    Column::measured("recorded_wait", Measure::Duration),
+];
+const ONLY_FOR_REQUESTS: usize = 11;
+
 static SCHEMA: Schema = Schema {
     rows: "requests",
     max_rows: MAX_REQUESTS,
-    columns: &[
-        Column::text("name"),
-        common::CPU,
-        common::MEMORY,
-        Column::measured("gpu", Measure::Gpu).or(&[("num_gpu", "")]),
-        Column::text("gpu_milli"),
-        Column::text("gpu_model").or(&[("gpu_spec", "")]),
-        Column::text("selector"),
-        common::PARTITION,
-        common::LABELS,
-        Column::measured("arrival", Measure::Duration).or(&[("creation_time", "")]),
-        Column::measured("duration", Measure::Duration),
-        Column::measured("deletion_time", Measure::Duration),
-        Column::text("queue"),
-        Column::text("policy"),
-        Column::text("priority"),
-        Column::text("pinned_to"),
-        Column::text("namespace"),
-        Column::text("owner"),
-    ],
+    columns: COLUMNS.split_at(1).1,
     required: &["name"],
-    has_resources: true,
+    resources: ResourceColumns::Required,
+};
+
+static CHANGES: Schema = Schema {
+    rows: "changes",
+    max_rows: MAX_REQUESTS,
+    columns: COLUMNS.split_at(COLUMNS.len() - ONLY_FOR_REQUESTS).0,
+    required: &["name", "after"],
+    resources: ResourceColumns::Required,
 };
 
 /// Without `nodes`, only the shapes are read.
@@ -54,7 +86,7 @@ pub fn read(
     let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
     let mut shapes = Shapes::of(&table, &mut reader.catalog);
     let mut tags = TagReader::of(&table, reader.config);
-    let mut pinned = PinnedLoad::default();
+    let (history, mut pinned) = (HistoryReader::of(&table), PinnedLoad::default());
     let [name, arrival, duration, deletion, priority, pinned_to] =
         ["name", "arrival", "duration", "deletion_time", "priority", "pinned_to"]
             .map(|column| table.field(column));
@@ -77,6 +109,8 @@ pub fn read(
             arrival: 0,
             duration: None,
             pinned_to: None,
+            mobility: Default::default(),
+            history: None,
         };
         if let Some(nodes) = nodes {
             tags.read(row, &mut request.tags);
@@ -85,10 +119,12 @@ pub fn read(
             request.duration = row
                 .parse(duration, units::duration)
                 .or_else(|| lifetime(row, deletion, clock, request.arrival));
-            request.pinned_to = Some(row.text(pinned_to))
-                .filter(|node| !node.is_empty())
-                .and_then(|node| nodes.find(row, pinned_to, node));
-            if request.pinned_to.is_some_and(|node| !pinned.add(node, &request.shape.demand)) {
+            request.pinned_to = nodes.named_in(row, pinned_to);
+            history
+                .iter()
+                .for_each(|history| history.read(row, nodes, &mut request, &mut reader.coverage));
+            let node = request.pinned_to.or_else(|| request.history.as_ref()?.ran_on);
+            if node.is_some_and(|node| !pinned.add(node, &request.shape.demand)) {
                 row.complain(pinned_to, "has more pinned to it than can be counted");
             }
         }
@@ -108,6 +144,37 @@ pub fn read(
     requests
 }
 
+/// Reads the table of what running requests became, into their histories.
+pub fn read_changes(reader: &mut Reader, file: &TableFile, requests: &mut [Request]) {
+    let Some(table) = Table::open(reader, file, &CHANGES) else { return };
+    let (mut shapes, mut tags) =
+        (Shapes::of(&table, &mut reader.catalog), TagReader::of(&table, reader.config));
+    let [name, after] = ["name", "after"].map(|column| table.field(column));
+    let (mut revisions, positions) =
+        (Vec::new(), std::cell::OnceCell::<HashMap<&str, usize>>::new());
+    let names = || requests.iter().map(|request| &*request.name);
+    table.for_each_row(|row| {
+        let after = row.parse(after, units::duration).unwrap_or(0);
+        let mut revision = Revision { after, shape: shapes.read(row), tags: Rc::default() };
+        tags.read(row, &mut revision.tags);
+        match positions.get_or_init(|| names().zip(0..).collect()).get(row.cell(name)) {
+            Some(&position) => revisions.push((position, revision)),
+            // A recording that is still growing can be read between the saves of its two tables.
+            None if table.is_exact => {}
+            None => row.refuse(
+                name,
+                Problem::new(format!("there is no request `{}`", row.cell(name)))
+                    .help(suggest(row.cell(name), names().take(10_000))),
+            ),
+        }
+    });
+    revisions.sort_by_key(|(_, revision)| revision.after);
+    for (position, revision) in revisions {
+        Rc::make_mut(requests[position].history.get_or_insert_default()).revisions.push(revision);
+    }
+    reader.problems.extend(table.into_problems());
+}
+
 fn parse_priority(text: &str) -> Result<i32, String> {
     // A column with gaps is exported as floats.
     let whole = text.strip_suffix(".0").or(text.strip_suffix(",0")).unwrap_or(text);
@@ -123,129 +190,6 @@ fn lifetime(row: &Row, deletion: Option<&Field>, clock: &mut Clock, arrival: Tim
         row.complain(deletion, "is before the arrival");
     }
     Some(lifetime)
-}
-
-/// Keeps one copy of each value, since a million requests tend to share a few.
-fn share<T: Hash + Eq>(known: &mut HashSet<Rc<T>>, value: T) -> Rc<T> {
-    known.get(&value).cloned().unwrap_or_else(|| {
-        let shared = Rc::new(value);
-        known.insert(Rc::clone(&shared));
-        shared
-    })
-}
-
-struct Shapes<'a> {
-    catalog: &'a mut Catalog,
-    resources: Resources<'a>,
-    fields: [Option<&'a Field>; 5],
-    known: HashSet<Rc<Shape>>,
-}
-
-impl<'a> Shapes<'a> {
-    fn of(table: &'a Table, catalog: &'a mut Catalog) -> Self {
-        let fields = ["gpu", "gpu_milli", "gpu_model", "selector", "partition"]
-            .map(|column| table.field(column));
-        if fields[0].is_none() && fields[1].is_some() {
-            table.refuse_header(Problem::new(
-                "`gpu_milli` is the share of each device, and needs `num_gpu` beside it",
-            ));
-        }
-        Self {
-            resources: Resources::of(table, catalog),
-            catalog,
-            fields,
-            known: HashSet::default(),
-        }
-    }
-
-    fn read(&mut self, row: &Row) -> Rc<Shape> {
-        let [gpu, per_device, models, selector, partition] = self.fields;
-        let mut demand = self.resources.read(row);
-        let devices = demand.of(GPU);
-        if let Err(why) = units::gpu_demand(devices) {
-            row.complain(gpu, &why);
-        }
-        match row
-            .parse(per_device, |text, _, mark| units::amount(text, Measure::Count, Some(1.0), mark))
-        {
-            None | Some(WHOLE_DEVICE) => {}
-            Some(_) if devices == 0 => {}
-            Some(share @ 1..WHOLE_DEVICE) if devices == WHOLE_DEVICE => {
-                demand.add(GPU, share - devices)
-            }
-            Some(_) => {
-                row.complain(per_device, "must be 1000, or from 1 to 999 for a share of one device")
-            }
-        }
-        let mut models: Vec<u32> = common::parts(row.text(models))
-            .map(|model| self.catalog.models.intern(model))
-            .collect();
-        models.sort_unstable();
-        models.dedup();
-        let partition = self.catalog.partitions.intern(row.text(partition));
-        share(
-            &mut self.known,
-            Shape {
-                demand,
-                models: models.into(),
-                selector: common::labels(row, selector),
-                partition,
-            },
-        )
-    }
-}
-
-struct TagReader<'a> {
-    config: &'a Config,
-    fields: [Option<&'a Field>; 5],
-    known: HashSet<Rc<Tags>>,
-}
-
-impl<'a> TagReader<'a> {
-    fn of(table: &'a Table, config: &'a Config) -> Self {
-        let fields =
-            ["labels", "queue", "policy", "namespace", "owner"].map(|column| table.field(column));
-        Self { config, fields, known: HashSet::default() }
-    }
-
-    /// Leaves `tags` alone if the row has none.
-    fn read(&mut self, row: &Row, tags: &mut Rc<Tags>) {
-        if self.fields.iter().all(|field| row.cell(*field).is_empty()) {
-            return;
-        }
-        let [labels, queue_field, policy_field, namespace, owner] = self.fields;
-        let (queue, queues) = (row.text(queue_field), &self.config.routing.queues);
-        if !queue.is_empty() && !queues.contains_key(queue) {
-            let add = format!("add [queues.{queue}] to the config");
-            let help = if queues.is_empty() {
-                add
-            } else {
-                format!("{add}; {}", suggest(queue, queues.keys()))
-            };
-            row.refuse(
-                queue_field,
-                Problem::new(format!("there is no queue `{queue}`")).help(help),
-            );
-        }
-        let own = Some(row.text(policy_field)).filter(|name| !name.is_empty());
-        let own = own.and_then(|name| {
-            self.config
-                .policy_for_request(name)
-                .map_err(|problem| row.refuse(policy_field, problem))
-                .ok()
-        });
-        let queue =
-            self.config.routing.queue_for_row(row.text(namespace), queue).unwrap_or_default();
-        let read = Tags {
-            labels: common::labels(row, labels),
-            queue: queue.into(),
-            namespace: row.text(namespace).into(),
-            owner: row.text(owner).into(),
-            policy: own.or(self.config.routing.policy_of(queue)),
-            names_policy: own.is_some(),
-        };
-        *tags = share(&mut self.known, read);
-    }
 }
 
 /// Pinned work has no fit check, so only this keeps a node's sums from overflowing.

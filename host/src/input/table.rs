@@ -24,6 +24,8 @@ pub struct Table {
     text: String,
     header: Header,
     schema: &'static Schema,
+    /// Berth wrote it, so no cell is a spreadsheet's leftover, whatever it looks like.
+    pub is_exact: bool,
     pub fields: Vec<Field>,
     problems: RefCell<Vec<Problem>>,
 }
@@ -57,7 +59,15 @@ impl Table {
         if !ignored.is_empty() && !reader.notes.contains(&note) {
             reader.notes.push(note);
         }
-        Ok(Self { path: path.clone(), text, header, schema, fields, problems: RefCell::default() })
+        Ok(Self {
+            path: path.clone(),
+            text,
+            header,
+            schema,
+            is_exact: reader.config.recording.is_some(),
+            fields,
+            problems: RefCell::default(),
+        })
     }
 
     pub fn field(&self, column: &str) -> Option<&Field> {
@@ -188,6 +198,10 @@ impl<'a> Row<'a> {
         field.and_then(|field| self.cells.get(field.position)).unwrap_or_default().trim()
     }
 
+    pub fn problem_count(&self) -> usize {
+        self.table.problems.borrow().len()
+    }
+
     /// Looks through every cell of a column, in all rows.
     pub fn find_in_column<T>(
         &self,
@@ -207,7 +221,11 @@ impl<'a> Row<'a> {
         if cell.contains(['\n', '\r']) {
             self.complain(field, "spans lines; look for a quote that is not closed");
         }
-        if NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)) { "" } else { cell }
+        if !self.table.is_exact && NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)) {
+            ""
+        } else {
+            cell
+        }
     }
 
     /// Parses a cell that is not empty, with the scale of its bare numbers and the decimal mark.

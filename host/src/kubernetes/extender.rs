@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{PodFacts, has_soft_preferences, tolerates};
 use super::model::{Model, present};
-use super::objects::Pod;
-use crate::cluster::{Job, NodeId};
+use super::translation::facts::PodFacts;
+use super::translation::objects::Pod;
+use crate::cluster::{Job, NodeId, NodeSet};
 use crate::engine::{Candidates, Engine, Refusal};
 use crate::failure::Result;
 
@@ -43,8 +43,6 @@ pub enum Handling {
     /// With the policy's one node.
     Placed,
     Refused,
-    /// With every node that the policy does not refuse.
-    SoftPreferences,
     /// With the list as it came.
     OtherScheduler,
     /// The same, unless that would skip a filter.
@@ -53,8 +51,8 @@ pub enum Handling {
 }
 
 impl Handling {
-    pub const NAMES: [&str; 6] =
-        ["placed", "refused", "soft_preferences", "other_scheduler", "unknown_nodes", "invalid"];
+    pub const NAMES: [&str; 5] =
+        ["placed", "refused", "other_scheduler", "unknown_nodes", "invalid"];
 }
 
 pub struct Filtered {
@@ -68,31 +66,8 @@ pub struct Filtered {
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
     pub pod: PodFacts,
-    /// Each tier of nodes that it was offered, with the one that it took.
-    pub tiers: Vec<(NodeSet, Option<NodeId>)>,
-}
-
-impl Offer {
-    pub fn chosen(&self) -> Option<NodeId> {
-        self.tiers.last()?.1
-    }
-}
-
-/// A bit for each node, which is cheap to send to a shadow.
-#[derive(Serialize, Deserialize)]
-pub struct NodeSet(Vec<u64>);
-
-impl NodeSet {
-    fn of(nodes: &[NodeId], node_count: usize) -> Self {
-        let mut words = vec![0; node_count.div_ceil(64)];
-        nodes.iter().for_each(|node| words[*node as usize / 64] |= 1 << (node % 64));
-        Self(words)
-    }
-
-    pub fn ids(&self) -> Vec<NodeId> {
-        let all = 0..64 * self.0.len() as NodeId;
-        all.filter(|node| self.0[*node as usize / 64] >> (node % 64) & 1 == 1).collect()
-    }
+    pub nodes: NodeSet,
+    pub chosen: Option<NodeId>,
 }
 
 fn answer<'a>(names: impl Iterator<Item = &'a str>, error: String) -> Vec<u8> {
@@ -132,19 +107,6 @@ pub fn filter(model: &mut Model, engine: &mut Engine, call: Call) -> Result<Filt
     if known.is_empty() {
         return as_it_came(Handling::UnknownNodes);
     }
-    let is_soft = settings.keeps_soft_preferences && has_soft_preferences(spec);
-    let is_shunned = |node: &NodeId| {
-        model
-            .soft_taints
-            .get(node)
-            .is_some_and(|taints| !taints.iter().all(|taint| tolerates(spec, taint)))
-    };
-    let (shunned, preferred) = if model.soft_taints.is_empty() {
-        (Vec::new(), known.clone())
-    } else {
-        known.iter().copied().partition(is_shunned)
-    };
-
     let pod = PodFacts::from(call.pod);
     if pod.uid.is_empty() || !model.may_be_pending(&pod.uid) {
         return invalid("the pod has no UID, or is bound or deleted already".into());
@@ -152,45 +114,32 @@ pub fn filter(model: &mut Model, engine: &mut Engine, call: Call) -> Result<Filt
     if model.unbound() >= MAX_UNBOUND_PODS {
         return invalid(format!("{MAX_UNBOUND_PODS} other pods are being bound"));
     }
+    if model.translator.route(&pod).is_overruled {
+        model.counts.ignored_annotations += 1;
+        let [queue, policy] =
+            [&pod.queue, &pod.policy].map(|name| name.as_deref().unwrap_or_default());
+        tracing::warn!(
+            queue,
+            policy,
+            "pod {} asks for a queue or policy that is not open to it",
+            pod.full_name()
+        );
+    }
     let job = model.begin_offer(engine, &pod)?;
     engine.prepare_offers()?;
-    let mut offer = Offer { pod, tiers: Vec::new() };
-    let (handling, nodes) = if is_soft {
-        let acceptable = engine.acceptable(&job, &known)?;
-        // A quota must count the pod before it is bound, or a burst of such pods would overrun it.
-        if engine.is_filtered(&job) {
-            offer.tiers = offer_tiers(engine, &job, [&acceptable, &[]])?;
+    let chosen = engine.offer(&job, Candidates::Given(&known))?.node();
+    model.end_offer(engine, pod.clone(), Rc::clone(&job), chosen.is_some());
+    let (handling, body) = match chosen {
+        Some(node) => {
+            (Handling::Placed, answer([engine.cluster().name(node)].into_iter(), String::new()))
         }
-        let is_refused = engine.is_filtered(&job) && offer.chosen().is_none();
-        (Handling::SoftPreferences, if is_refused { Vec::new() } else { acceptable })
-    } else {
-        offer.tiers = offer_tiers(engine, &job, [&preferred, &shunned])?;
-        (Handling::Placed, offer.chosen().into_iter().collect())
+        None => (Handling::Refused, error_answer(refuse(engine, job, &known)?)),
     };
-    model.end_offer(engine, offer.pod.clone(), Rc::clone(&job), offer.chosen().is_some());
-    let names = nodes.iter().map(|node| engine.cluster().name(*node));
-    let (handling, body) = match nodes.is_empty() {
-        false => (handling, answer(names, String::new())),
-        true => (Handling::Refused, error_answer(refuse(engine, job, &known)?)),
-    };
-    Ok(Filtered { handling, body, offer: Some(offer) })
-}
-
-/// Offers each tier of nodes in turn, until the policy takes one.
-fn offer_tiers(
-    engine: &mut Engine,
-    job: &Rc<Job>,
-    tiers: [&[NodeId]; 2],
-) -> Result<Vec<(NodeSet, Option<NodeId>)>> {
-    let mut answers = Vec::new();
-    for nodes in tiers.into_iter().filter(|nodes| !nodes.is_empty()) {
-        let chosen = engine.offer(job, Candidates::Given(nodes))?.node();
-        answers.push((NodeSet::of(nodes, engine.cluster().len()), chosen));
-        if chosen.is_some() {
-            break;
-        }
-    }
-    Ok(answers)
+    Ok(Filtered {
+        handling,
+        body,
+        offer: Some(Offer { pod, nodes: known.into_iter().collect(), chosen }),
+    })
 }
 
 /// Declares the job unplaced, and says why.

@@ -135,7 +135,7 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &Worker
         "unknown_annotations_total",
         "Offers of pods that name a queue or policy that they cannot have.",
         &[],
-        model.translator.unknown_annotations as f64,
+        model.counts.ignored_annotations as f64,
     );
     page.add(
         "lost_watches_total",

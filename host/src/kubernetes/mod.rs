@@ -1,27 +1,28 @@
 //! The driver for a live cluster.
 //!
 //! `service` and `record` run in the supervisor, and so outlast any worker. Each shadow has a
-//! process of its own. The rest runs in the worker, where `objects` alone knows Kubernetes' JSON.
+//! process of its own. The rest runs in the worker, but for `import`. Only `translation` knows
+//! Kubernetes's objects, and only `tables` how a recording or an import is written.
 
-mod accounting;
 mod client;
 mod extender;
-mod facts;
 mod http;
+mod import;
 mod metrics;
 mod model;
-mod objects;
 mod protocol;
 mod record;
 mod service;
 mod shadow;
+mod tables;
 mod task;
 #[cfg(test)]
 mod tests;
-mod translate;
+mod translation;
 mod watch;
 mod worker;
 
+pub use import::import;
 pub use service::{ServeOptions, serve};
 pub use shadow::Shadow;
 pub use task::Serve;

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::facts::{Change, NodeFacts, PodFacts, Update};
 use super::protocol::Booking;
-use super::translate::Translator;
+use super::translation::Translator;
+use super::translation::facts::{Change, NodeFacts, PodFacts, Update};
 use crate::cluster::{
     Cluster, GPU, Job, MAX_NAMED_RESOURCES, NodeAction, NodeId, NodeState, Placement, Request,
     SECOND, Time, Timeout,
@@ -23,8 +23,8 @@ const DELETED_MEMORY: usize = 4096;
 /// Fewer departed nodes than this are not worth a new worker, which lists the cluster again.
 const TOLERATED_DEPARTURES: usize = 1000;
 
-pub struct Model<'a> {
-    pub translator: Translator<'a>,
+pub struct Model {
+    pub translator: Translator,
     /// By UID: the pods that are bound, booked, or were refused a moment ago.
     pods: HashMap<Box<str>, Tracked>,
     /// The UIDs of the unbound ones among them, by when they are forgotten.
@@ -33,7 +33,6 @@ pub struct Model<'a> {
     deleted: [HashSet<Box<str>>; 2],
     /// Whether shadows are asked about the pods that an observed scheduler binds.
     pub asks_shadows: bool,
-    pub soft_taints: HashMap<NodeId, Vec<(String, String)>>,
     pub counts: Counts,
 }
 
@@ -42,6 +41,8 @@ pub struct Counts {
     pub open_bookings: u64,
     pub bound: u64,
     pub abandoned: u64,
+    /// Offers of pods that named a queue or a policy which they cannot have.
+    pub ignored_annotations: u64,
 }
 
 struct Tracked {
@@ -80,15 +81,14 @@ impl State {
     }
 }
 
-impl<'a> Model<'a> {
-    pub fn new(translator: Translator<'a>) -> Self {
+impl Model {
+    pub fn new(translator: Translator) -> Self {
         Self {
             translator,
             pods: HashMap::default(),
             expiries: BTreeMap::new(),
             deleted: Default::default(),
             asks_shadows: true,
-            soft_taints: HashMap::default(),
             counts: Counts::default(),
         }
     }
@@ -111,6 +111,11 @@ impl<'a> Model<'a> {
 
     pub fn apply(&mut self, engine: &mut Engine, update: &Update) -> Result {
         match update {
+            Update::References(kind, change) => {
+                let nodes = self.translator.take_in(kind, change);
+                self.set_nodes(engine, &nodes)
+            }
+            Update::Unread(_) => Ok(()),
             Update::Nodes(Change::Listed(_, nodes)) => {
                 let listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
                 let gone: Vec<_> = engine
@@ -184,11 +189,7 @@ impl<'a> Model<'a> {
             unplaced.iter().try_for_each(|uid| self.place_bound_pod(engine, uid))?;
         }
         for (facts, node) in nodes.iter().zip(ids) {
-            match facts.soft_taints.is_empty() {
-                true => self.soft_taints.remove(&node),
-                false => self.soft_taints.insert(node, facts.soft_taints.clone()),
-            };
-            match (facts.is_closed, engine.cluster().state(node) == NodeState::Running) {
+            match (facts.is_closed(), engine.cluster().state(node) == NodeState::Running) {
                 (true, true) => engine.apply(node, NodeAction::Drain(Some(Timeout::Never)))?,
                 (false, false) => engine.apply(node, NodeAction::Recommission)?,
                 _ => {}
@@ -214,7 +215,7 @@ impl<'a> Model<'a> {
                 }
             }
         }
-        self.soft_taints.remove(&node);
+        self.translator.forget_node(engine.cluster().name(node));
         Ok(engine.apply(node, NodeAction::Lose)?)
     }
 
@@ -294,7 +295,7 @@ impl<'a> Model<'a> {
     /// Takes a pod out of the table. Its job is the same one as long as the pod has not changed.
     fn take(&mut self, engine: &mut Engine, facts: &PodFacts) -> (Rc<Job>, Option<Tracked>) {
         let (request, earlier) = (
-            self.translator.request(engine.cluster(), facts, engine.now()),
+            self.translator.request(&engine.cluster().catalog, facts, engine.now()).request,
             self.remove(&facts.uid),
         );
         let job = match earlier.as_ref().map(|earlier| &earlier.job) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{PodFacts, Update};
+use super::translation::facts::{PodFacts, Update};
 use crate::cluster::Time;
 use crate::failure::Culprit;
 

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::extender;
-use super::facts::{Change, NodeFacts, PodFacts, Update};
 use super::model::Model;
-use super::objects::{Node, Pod};
-use super::translate::Translator;
+use super::translation::Translator;
+use super::translation::facts::{Change, NodeFacts, PodFacts, Update};
+use super::translation::objects::{Node, Pod};
 use crate::cluster::{CPU, SECOND};
 use crate::testing::{config, engine, journal};
 
@@ -29,7 +29,7 @@ fn facts(node: Option<&str>) -> PodFacts {
 
 #[test]
 fn a_pod_holds_room_once_and_only_while_it_is_booked_or_bound() {
-    let config = config("policies.p.plugin = 'x'");
+    let config = std::rc::Rc::new(config("policies.p.plugin = 'x'"));
     for (steps, last_journal, cores_held, bookings) in [
         ("offer", "Placed n/p a", 1, 1),
         ("offer offer", "Abandoned n/p a, Withdrawn n/p a, Placed n/p a", 1, 1),
@@ -47,7 +47,8 @@ fn a_pod_holds_room_once_and_only_while_it_is_booked_or_bound() {
         ("bind-a lose-a join-a", "Placed n/p a", 1, 0),
         ("bind-c join-c", "Placed n/p c", 1, 0),
     ] {
-        let (mut engine, mut model) = (engine(&config), Model::new(Translator::new(&config)));
+        let (mut engine, mut model) =
+            (engine(&config), Model::new(Translator::new(config.clone())));
         let nodes = Update::Nodes(Change::Listed(0, vec![node("a"), node("b")]));
         model.build_cluster(&mut engine, 0, &[nodes]).unwrap();
         for step in steps.split(' ') {

@@ -1,4 +1,4 @@
-//! Lists and watches nodes and pods, and lists them again after any error.
+//! Lists and watches each kind of object, and lists them again after any error.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -11,10 +11,12 @@ use kube::{Api, Client, Resource};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
+use tokio::task::JoinSet;
 
 use super::client::with_causes;
-use super::facts::{Change, Update};
-use super::objects::{Metadata, Object};
+use super::translation::Reference;
+use super::translation::facts::{Change, Update};
+use super::translation::objects::{self, Metadata, Object};
 use super::wall_clock;
 use crate::problem::Problem;
 
@@ -22,6 +24,8 @@ use crate::problem::Problem;
 const PAGE_SIZE: u32 = 250;
 const INITIAL_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
+/// How long to wait before asking again for a kind that Berth can do without, and cannot read.
+const UNREAD_RETRY: Duration = Duration::from_secs(120);
 
 pub enum Watched {
     Update(Update),
@@ -87,7 +91,7 @@ impl<K: Object, T> Resource for Item<K, T> {
         K::KIND.into()
     }
     fn group(_: &()) -> Cow<'_, str> {
-        "".into()
+        K::GROUP.into()
     }
     fn version(_: &()) -> Cow<'_, str> {
         "v1".into()
@@ -103,13 +107,38 @@ impl<K: Object, T> Resource for Item<K, T> {
     }
 }
 
+/// Starts a task for each kind, on the present `LocalSet`.
+pub fn watch_all(client: &Client, out: &Sender<Watched>) -> JoinSet<Option<()>> {
+    fn reference<K: Object>(change: Change<Reference>) -> Update {
+        Update::References(K::PLURAL.into(), change)
+    }
+    let mut tasks = JoinSet::new();
+    tasks.spawn_local(watch::<objects::Node, _>(client.clone(), Update::Nodes, true, out.clone()));
+    tasks.spawn_local(watch::<objects::Pod, _>(client.clone(), Update::Pods, true, out.clone()));
+    macro_rules! references {
+        ($($kind:ident),*) => {$(
+            tasks.spawn_local(watch::<objects::$kind, _>(client.clone(), reference::<objects::$kind>, false, out.clone()));
+        )*};
+    }
+    references!(
+        Namespace,
+        Service,
+        PersistentVolume,
+        PersistentVolumeClaim,
+        ResourceSlice,
+        ResourceClaim
+    );
+    tasks
+}
+
 /// Sends each change to objects of kind `K` to `out`, until the receiver is dropped.
-pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
+async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
     client: Client,
     as_update: fn(Change<T>) -> Update,
+    is_needed: bool,
     out: Sender<Watched>,
 ) -> Option<()> {
-    let mut backoff = INITIAL_BACKOFF;
+    let (mut backoff, mut has_reported) = (INITIAL_BACKOFF, false);
     loop {
         // After an error, a new watcher lists again. Resuming could miss changes after an etcd
         // restore.
@@ -134,6 +163,7 @@ pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
                 Ok(Event::Delete(item)) => Change::Deleted(Box::new(item.facts)),
                 Err(error) => break error,
             };
+            has_reported = true;
             out.send(Watched::Update(as_update(change))).await.ok()?;
         };
         if started > 0
@@ -143,24 +173,46 @@ pub async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
             backoff = INITIAL_BACKOFF;
         }
         let kind = K::PLURAL;
-        out.send(match denial(&error, kind) {
-            Some(problem) => Watched::Denied(kind, problem),
-            None => {
+        let code = status_of(&error).map(|status| status.code);
+        if is_needed {
+            let lost = || {
                 tracing::warn!(
                     "cannot watch {kind}, and will list them again: {}",
                     with_causes(&error)
                 );
                 Watched::Lost(kind)
-            }
-        })
-        .await
-        .ok()?;
+            };
+            out.send(
+                denial(&error, kind).map_or_else(lost, |problem| Watched::Denied(kind, problem)),
+            )
+            .await
+            .ok()?;
+        } else if !has_reported && (matches!(code, Some(403 | 404)) || backoff == MAX_BACKOFF) {
+            has_reported = true;
+            let update = match code {
+                // A cluster that lacks the API has no such object.
+                Some(404) => as_update(Change::Listed(wall_clock(), Vec::new())),
+                _ => {
+                    let why = if code == Some(403) {
+                        "it needs `list` and `watch` on them".into()
+                    } else {
+                        with_causes(&error)
+                    };
+                    tracing::warn!("cannot read {kind}, and goes on without them: {why}");
+                    Update::Unread(kind.into())
+                }
+            };
+            out.send(Watched::Update(update)).await.ok()?;
+            tokio::time::sleep(UNREAD_RETRY).await;
+        } else if backoff == MAX_BACKOFF && matches!(code, Some(403 | 404)) {
+            tokio::time::sleep(UNREAD_RETRY).await;
+        }
         tokio::time::sleep(backoff).await;
         backoff = MAX_BACKOFF.min(2 * backoff);
     }
 }
 
-fn denial(error: &watcher::Error, kind: &str) -> Option<Problem> {
+fn status_of(error: &watcher::Error) -> Option<&kube::core::Status> {
     let (watcher::Error::InitialListFailed(kube::Error::Api(status))
     | watcher::Error::WatchStartFailed(kube::Error::Api(status))
     | watcher::Error::WatchFailed(kube::Error::Api(status))
@@ -168,6 +220,11 @@ fn denial(error: &watcher::Error, kind: &str) -> Option<Problem> {
     else {
         return None;
     };
+    Some(status)
+}
+
+fn denial(error: &watcher::Error, kind: &str) -> Option<Problem> {
+    let status = status_of(error)?;
     match status.code {
         401 => Some(
             Problem::new("the apiserver does not accept these credentials")

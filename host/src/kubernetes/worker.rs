@@ -1,7 +1,7 @@
 //! The event loop of a live worker: it lists, takes over, serves, and retires. All of it runs on one
 //! thread, so a filter call meets no lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -12,16 +12,16 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::extender::{self, Handling};
-use super::facts::{Change, Update};
 use super::http::{FilterReply, HttpServer, Question};
 use super::metrics::{self, WorkerCounts};
 use super::model::Model;
-use super::objects::{Node, Object, Pod};
 use super::protocol::{Instruction, Note};
 use super::shadow::{Event, Shadows};
-use super::translate::Translator;
+use super::translation::Translator;
+use super::translation::facts::{Change, Update};
+use super::translation::objects::{Node, Object, Pod};
 use super::wall_clock;
-use super::watch::{Watched, watch};
+use super::watch::{Watched, watch_all};
 use crate::config::{Config, LiveMode};
 use crate::engine::Engine;
 use crate::failure::{Doing, Failure, Result};
@@ -39,7 +39,7 @@ const STALE_AFTER: Duration = Duration::from_secs(60);
 const RENEWAL_RETRY: Duration = Duration::from_secs(60);
 
 pub struct LiveWorker<'a> {
-    model: Model<'a>,
+    model: Model,
     http: Rc<HttpServer>,
     /// Until they are served.
     sockets: Vec<OwnedFd>,
@@ -58,7 +58,7 @@ pub struct LiveWorker<'a> {
 
 impl<'a> LiveWorker<'a> {
     pub fn new(
-        config: &'a Config,
+        config: &Rc<Config>,
         client: kube::Client,
         sockets: Vec<OwnedFd>,
         shadows: Shadows,
@@ -67,11 +67,9 @@ impl<'a> LiveWorker<'a> {
     ) -> Self {
         let (question_sender, questions) = mpsc::channel(BATCH);
         let (sender, watched) = mpsc::channel(4 * BATCH);
-        let mut watchers = JoinSet::new();
-        watchers.spawn_local(watch::<Node, _>(client.clone(), Update::Nodes, sender.clone()));
-        watchers.spawn_local(watch::<Pod, _>(client, Update::Pods, sender));
+        let watchers = watch_all(&client, &sender);
         Self {
-            model: Model::new(Translator::new(config)),
+            model: Model::new(Translator::new(Rc::clone(config))),
             http: Rc::new(HttpServer::new(question_sender)),
             sockets,
             servers: JoinSet::new(),
@@ -99,14 +97,18 @@ impl<'a> LiveWorker<'a> {
 
     /// Builds the cluster. Returns what was seen meanwhile, if it is to be recorded.
     pub async fn first_lists(&mut self, engine: &mut Engine) -> Result<Vec<Update>> {
-        let (mut seen, mut has_nodes, mut has_pods) = (Vec::new(), false, false);
-        while !(has_nodes && has_pods) {
+        let (mut seen, mut listed) = (Vec::new(), BTreeSet::new());
+        while listed.len() < self.watchers.len() {
             tokio::select! {
                 Some(watched) = self.watched.recv() => match watched {
                     Watched::Denied(_, problem) => return Err(problem.into()),
                     Watched::Update(update) => {
-                        has_nodes |= matches!(update, Update::Nodes(Change::Listed(..)));
-                        has_pods |= matches!(update, Update::Pods(Change::Listed(..)));
+                        listed.extend(match &update {
+                            Update::Nodes(Change::Listed(..)) => Some(Node::PLURAL.to_owned()),
+                            Update::Pods(Change::Listed(..)) => Some(Pod::PLURAL.to_owned()),
+                            Update::References(kind, Change::Listed(..)) | Update::Unread(kind) => Some(kind.clone()),
+                            _ => None,
+                        });
                         seen.push(update);
                     }
                     Watched::Lost(_) => {}
@@ -118,8 +120,7 @@ impl<'a> LiveWorker<'a> {
                 return Err(Failure::Interrupted);
             }
         }
-        // Nodes first, so that the resources which pods ask for are known.
-        seen.sort_by_key(|update| matches!(update, Update::Pods(_)));
+        seen.sort_by_key(Update::precedence);
         let now = wall_clock();
         self.model.build_cluster(engine, now, &seen)?;
         self.shadows.send(now, || Event::FirstLists(seen.as_slice().into()))?;
@@ -198,7 +199,7 @@ impl<'a> LiveWorker<'a> {
         }
         let stale = self.lost_since.iter().find(|(_, since)| since.elapsed() >= STALE_AFTER);
         self.http.stale_kind.set(stale.map(|(kind, _)| *kind));
-        for culprit in self.shadows.drop_laggards(self.model.translator.config) {
+        for culprit in self.shadows.drop_laggards(&self.model.translator.config) {
             self.link.tell(&Note::Ejected(culprit))?;
         }
         if self.model.needs_renewal(engine.cluster())
@@ -243,10 +244,11 @@ impl<'a> LiveWorker<'a> {
     }
 
     fn apply(&mut self, engine: &mut Engine, update: Update) -> Result {
-        self.lost_since.remove(match update {
-            Update::Nodes(_) => Node::PLURAL,
-            Update::Pods(_) => Pod::PLURAL,
-        });
+        match update {
+            Update::Nodes(_) => self.lost_since.remove(Node::PLURAL),
+            Update::Pods(_) => self.lost_since.remove(Pod::PLURAL),
+            Update::References(..) | Update::Unread(_) => None,
+        };
         self.model.apply(engine, &update)?;
         self.shadows.send(engine.now(), || Event::Update(std::borrow::Cow::Borrowed(&update)))?;
         if self.records { self.link.tell(&Note::Saw(engine.now(), update)) } else { Ok(()) }
@@ -285,7 +287,7 @@ impl<'a> LiveWorker<'a> {
             live.counts.filter_calls[filtered.handling as usize] += 1;
             drop(reply.send(Ok(filtered.body)));
             let Some(offer) = filtered.offer else { return Ok(()) };
-            if live.records && offer.chosen().is_some() {
+            if live.records && offer.chosen.is_some() {
                 live.link.tell(&Note::Booked(engine.now(), Box::new(offer.pod.clone())))?;
             }
             live.shadows.send(engine.now(), || Event::Offer(Box::new(offer)))

@@ -1,11 +1,13 @@
 //! Applies the seed and `[workload]` to the inputs. The policy has no part in this, so every policy
 //! gets the same arrivals and node order.
 
+use std::rc::Rc;
+
 use fastrand::Rng;
 
 use crate::cluster::{
-    CPU, Catalog, Cluster, GPU, NodeAction, NodeId, NodeOrder, NodeSpec, NodeState, Request,
-    SECOND, Time,
+    CPU, Catalog, Cluster, GPU, Mobility, NodeAction, NodeId, NodeOrder, NodeSpec, NodeState,
+    Request, SECOND, Time,
 };
 use crate::config::{Config, Mode, Pointer};
 use crate::input::{Inputs, MAX_REQUESTS, NodeEvent};
@@ -55,15 +57,32 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
     Ok(())
 }
 
+/// Pins each request where it really ran. It starts when it really did, so they go in that order.
+pub fn as_recorded(requests: &mut [Request]) {
+    for request in requests.iter_mut() {
+        request.pinned_to =
+            request.history.as_ref().and_then(|history| history.ran_on).or(request.pinned_to);
+        if request.mobility == Mobility::Movable {
+            request.mobility = Mobility::Fixed;
+        }
+    }
+    requests.sort_by_key(recorded_start);
+}
+
+pub fn recorded_start(request: &Request) -> Time {
+    let history = request.history.as_ref().filter(|history| history.ran_on.is_some());
+    request.arrival.saturating_add(history.map_or(0, |history| history.waited))
+}
+
 /// The cluster before the first event. A node is absent until it joins, unless it is lost before
 /// that.
 pub fn build_cluster(catalog: Catalog, nodes: Vec<NodeSpec>, events: &[NodeEvent]) -> Cluster {
     let mut states = vec![NodeState::Running; nodes.len()];
     for event in events.iter().rev() {
-        match event.action {
-            NodeAction::Join => states[event.node as usize] = NodeState::Absent,
-            NodeAction::Lose => states[event.node as usize] = NodeState::Running,
-            NodeAction::Drain(_) | NodeAction::Recommission => {}
+        match event.action() {
+            Some(NodeAction::Join) => states[event.node as usize] = NodeState::Absent,
+            Some(NodeAction::Lose) => states[event.node as usize] = NodeState::Running,
+            _ => {}
         }
     }
     let mut cluster = Cluster::new(catalog, NodeOrder::AsAdded);
@@ -78,6 +97,9 @@ fn shuffle_nodes(inputs: &mut Inputs, random: &mut Rng) {
     for (new_id, (old_id, node)) in (0..).zip(numbered) {
         new_ids[old_id] = new_id;
         inputs.nodes.push(node);
+    }
+    for history in inputs.requests.iter_mut().filter_map(|request| request.history.as_mut()) {
+        Rc::make_mut(history).ran_on = history.ran_on.map(|node| new_ids[node as usize]);
     }
     let pins = inputs.requests.iter_mut().filter_map(|request| request.pinned_to.as_mut());
     pins.chain(inputs.events.iter_mut().map(|event| &mut event.node))

@@ -103,7 +103,9 @@ impl ChartRecorder {
                 {
                     self.started += 1
                 }
-                Entry::Released(_, ReleaseReason::Evicted) => self.started -= 1,
+                Entry::Released(_, ReleaseReason::Evicted | ReleaseReason::Withdrawn) => {
+                    self.started -= 1
+                }
                 _ => {}
             }
         }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::{Summary, Waits};
 use crate::config::Mode;
 use crate::failure::Failure;
+use crate::input::Coverage;
 
 /// What `compare --json` prints.
 #[derive(Serialize)]
@@ -13,6 +14,7 @@ pub struct Comparison {
     pub mode: Mode,
     pub seeds: Vec<u64>,
     pub policies: Vec<PolicyResult>,
+    pub coverage: Coverage,
 }
 
 #[derive(Serialize)]
@@ -140,6 +142,16 @@ impl Figures {
 }
 
 impl Comparison {
+    pub fn of(mode: Mode, seeds: Vec<u64>, policies: Vec<PolicyResult>) -> Self {
+        let first = policies.iter().find_map(|policy| policy.figures.as_ref());
+        Self {
+            mode,
+            seeds,
+            coverage: first.map(|figures| figures.first.coverage.clone()).unwrap_or_default(),
+            policies,
+        }
+    }
+
     /// The policies that did not fail.
     pub fn finishers(&self) -> impl Iterator<Item = (&str, &Figures)> {
         self.policies.iter().filter_map(|policy| Some((&*policy.name, policy.figures.as_ref()?)))
@@ -147,6 +159,7 @@ impl Comparison {
 
     pub fn nothing_waited(&self) -> bool {
         self.mode == Mode::Timed
+            && !self.coverage.is_snapshot
             && self.finishers().next().is_some()
             && self.finishers().all(|(_, figures)| figures.wait_seconds.waited.mean == 0.0)
     }

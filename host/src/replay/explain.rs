@@ -21,6 +21,8 @@ pub struct Explanation {
     pub asks_for: String,
     /// Its first offer, each placement, and its end if it is unplaced.
     pub moments: Vec<Moment>,
+    /// Every other request is where it really was, and the policy only scores.
+    pub is_as_recorded: bool,
 }
 
 impl Task for Explain {
@@ -38,11 +40,21 @@ impl Task for Explain {
                 },
             )?;
         let (asks_for, origin) = (in_words(replay.engine.cluster(), &request.shape), replay.origin);
+        // Of a pod that is pending in a dump, the question is why it is so in the real cluster.
+        let has_run = request.history.as_ref().is_some_and(|history| history.ran_on.is_some());
+        let is_pending = replay.coverage.is_snapshot
+            && !has_run
+            && request.pinned_to.is_none()
+            && self.replay.policy.is_none();
         replay.engine.explain_request(request.id);
+        if is_pending {
+            replay.follow_history();
+        }
 
         let mut moments = replay.play(|_: &Engine, _| Ok(()))?.take_moments();
         moments.iter_mut().for_each(|moment| moment.time_micros -= origin);
-        Ok(Explanation { request: self.request, asks_for, moments })
+        let is_as_recorded = is_pending || self.replay.is_as_recorded;
+        Ok(Explanation { request: self.request, asks_for, moments, is_as_recorded })
     }
 }
 

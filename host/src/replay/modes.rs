@@ -1,17 +1,33 @@
 //! What happens when, in timed mode and in fill mode.
 
 use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::rc::Rc;
 use std::vec::IntoIter;
 
 use dary_heap::QuaternaryHeap;
 
-use crate::cluster::{Placement, Request, Time};
+use super::arrange::recorded_start;
+use crate::cluster::{Job, Placement, Request, Revision, Time};
 use crate::engine::{Candidates, Choice, Engine, ReleaseReason};
 use crate::failure::{Failure, Result};
-use crate::input::NodeEvent;
+use crate::input::{NodeEvent, NodeHappening};
 use crate::process::is_stopping;
+
+/// What decides where and when a request that is not pinned starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Starts {
+    ByPolicy,
+    /// It never does, and a pinned one starts when it really did.
+    AsRecorded,
+}
+
+impl Starts {
+    fn due(self, request: &Request) -> Time {
+        if self == Self::AsRecorded { recorded_start(request) } else { request.arrival }
+    }
+}
 
 /// Called after each iteration, with how many requests have arrived.
 pub trait Observer: FnMut(&Engine, u64) -> Result {}
@@ -22,7 +38,12 @@ fn check_interrupt() -> Result {
 }
 
 /// One request an iteration. Nothing leaves, and nothing is offered twice.
-pub fn fill(engine: &mut Engine, requests: Vec<Request>, mut observe: impl Observer) -> Result {
+pub fn fill(
+    engine: &mut Engine,
+    requests: Vec<Request>,
+    starts: Starts,
+    mut observe: impl Observer,
+) -> Result {
     for (arrived, request) in (1..).zip(requests) {
         check_interrupt()?;
         engine.iterate(request.arrival, |engine| {
@@ -30,7 +51,9 @@ pub fn fill(engine: &mut Engine, requests: Vec<Request>, mut observe: impl Obser
             engine.prepare_offers()?;
             if let Some(node) = job.pinned_to {
                 engine.pin(job, node)?;
-            } else if !matches!(engine.offer(&job, Candidates::Feasible)?, Choice::Node(_)) {
+            } else if starts == Starts::AsRecorded
+                || !matches!(engine.offer(&job, Candidates::Feasible)?, Choice::Node(_))
+            {
                 engine.give_up(job)?;
             }
             Ok(())
@@ -45,6 +68,7 @@ pub fn timed(
     engine: &mut Engine,
     requests: Vec<Request>,
     events: Vec<NodeEvent>,
+    starts: Starts,
     mut observe: impl Observer,
 ) -> Result {
     let total = requests.len();
@@ -53,6 +77,8 @@ pub fn timed(
         events: events.into_iter().peekable(),
         finishes: QuaternaryHeap::new(),
         placements: 0,
+        departures: BTreeMap::new(),
+        starts,
     };
     let mut next = events_ahead.next_event(engine);
     while let Some(event) = next {
@@ -81,6 +107,9 @@ struct EventQueue {
     /// Half as deep as a binary heap, where each level is a cache miss.
     finishes: QuaternaryHeap<Finish>,
     placements: u64,
+    /// By time and id: the jobs that will stop waiting.
+    departures: BTreeMap<(Time, u64), Rc<Job>>,
+    starts: Starts,
 }
 
 impl EventQueue {
@@ -88,26 +117,60 @@ impl EventQueue {
         let now = engine.now();
         while self.next_finish().is_some_and(|time| time <= now) {
             let finish = self.finishes.pop().expect("it was just seen");
-            engine.release(&finish.placement, ReleaseReason::Finished)?;
+            match next_revision(&finish.placement, now - 1)
+                .filter(|_| end_of(&finish.placement) != Some(now))
+            {
+                Some(_) => self.revise(engine, &finish.placement)?,
+                None => engine.release(&finish.placement, ReleaseReason::Finished)?,
+            }
         }
-        while let Some(event) = self.events.next_if(|event| event.time <= now) {
-            engine.apply(event.node, event.action)?;
+        while let Some(NodeEvent { node, what, .. }) =
+            self.events.next_if(|event| event.time <= now)
+        {
+            match what {
+                NodeHappening::Action(action) => engine.apply(node, action)?,
+                NodeHappening::Change(spec) => engine.update_node(node, *spec)?,
+            }
         }
         engine.expire_drains()?;
-        while let Some(request) = self.arrivals.next_if(|request| request.arrival <= now) {
+        while let Some(request) = self.arrivals.next_if(|request| self.starts.due(request) <= now) {
             let job = engine.arrive(request);
-            engine.admit(job)?;
+            self.departures
+                .extend(departure_of(&job).map(|time| ((time, job.id), Rc::clone(&job))));
+            match (self.starts, job.pinned_to) {
+                (Starts::AsRecorded, None) => engine.hold(job),
+                _ => engine.admit(job)?,
+            }
+        }
+        while let Some(due) = self.departures.first_entry().filter(|first| first.key().0 <= now) {
+            engine.withdraw(&due.remove())?;
         }
         Ok(())
     }
 
+    /// Gives a running job the last of its revisions that are due.
+    fn revise(&mut self, engine: &mut Engine, placement: &Rc<Placement>) -> Result {
+        let (now, revisions) = (engine.now(), revisions_of(placement));
+        let due = revisions.partition_point(|revision| revision.after <= now - placement.since());
+        let revised = engine.revise(placement, &revisions[due - 1])?;
+        self.schedule(&revised, now);
+        Ok(())
+    }
+
     fn schedule_finishes(&mut self, engine: &Engine) {
-        for placement in engine.placed() {
-            self.placements += 1;
-            if let Some(duration) = placement.job.duration {
-                let due = Reverse((engine.now().saturating_add(duration), self.placements));
-                self.finishes.push(Finish { due, placement: Rc::clone(placement) });
-            }
+        engine.placed().iter().for_each(|placement| self.schedule(placement, engine.now() - 1));
+    }
+
+    /// Queues what next happens to a placement: a revision that is due after `past`, or its end.
+    fn schedule(&mut self, placement: &Rc<Placement>, past: Time) {
+        self.placements += 1;
+        if let Some(time) =
+            [next_revision(placement, past), end_of(placement)].into_iter().flatten().min()
+        {
+            self.finishes.push(Finish {
+                due: Reverse((time, self.placements)),
+                placement: Rc::clone(placement),
+            });
         }
     }
 
@@ -121,11 +184,37 @@ impl EventQueue {
 
     fn next_event(&mut self, engine: &Engine) -> Option<Time> {
         let (arrival, event) = (
-            self.arrivals.peek().map(|request| request.arrival),
+            self.arrivals.peek().map(|request| self.starts.due(request)),
             self.events.peek().map(|event| event.time),
         );
-        [self.next_finish(), event, engine.next_deadline(), arrival].into_iter().flatten().min()
+        let departure = self.departures.keys().next().map(|(time, _)| *time);
+        [self.next_finish(), departure, event, engine.next_deadline(), arrival]
+            .into_iter()
+            .flatten()
+            .min()
     }
+}
+
+fn departure_of(job: &Job) -> Option<Time> {
+    Some(job.arrival.saturating_add(job.history.as_ref()?.leaves_after?))
+}
+
+fn end_of(placement: &Placement) -> Option<Time> {
+    let finish = placement.job.duration.map(|duration| placement.since().saturating_add(duration));
+    let departure = departure_of(&placement.job).map(|time| time.max(placement.since()));
+    finish.into_iter().chain(departure).min()
+}
+
+fn revisions_of(placement: &Placement) -> &[Revision] {
+    placement.job.history.as_ref().map_or(&[], |history| &history.revisions)
+}
+
+/// When the first revision after `past` is due.
+fn next_revision(placement: &Placement, past: Time) -> Option<Time> {
+    let (revisions, due) = (revisions_of(placement), |revision: &Revision| {
+        placement.since().saturating_add(revision.after)
+    });
+    revisions.get(revisions.partition_point(|revision| due(revision) <= past)).map(due)
 }
 
 /// The earliest is the greatest. At one instant, work finishes in the order in which it was placed.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 
-use crate::cluster::{Job, NodeId, PolicyId, Time};
+use crate::cluster::{Job, NodeId, Placement, PolicyId, Time};
 use crate::engine::{DecisionKind, Engine, Entry, ReleaseReason};
 use crate::units::seconds_text;
 
@@ -44,19 +44,29 @@ impl PlacementLog {
                     decision.by.map(|by| by.policy),
                 )
             }
-            Entry::Released(placement, reason) => {
-                let event = if *reason == ReleaseReason::Evicted { "evicted" } else { "finished" };
-                self.write(
-                    engine,
-                    event,
-                    &placement.job,
-                    Some(placement.node),
-                    &placement.devices,
-                    placement.policy,
-                )
+            Entry::Released(placement, ReleaseReason::Finished) => {
+                self.write_of(engine, "finished", placement)
             }
+            Entry::Released(placement, ReleaseReason::Evicted) => {
+                self.write_of(engine, "evicted", placement)
+            }
+            Entry::Released(placement, ReleaseReason::Withdrawn) => {
+                self.write_of(engine, "left", placement)
+            }
+            Entry::Resized(placement) => self.write_of(engine, "resized", placement),
             Entry::Decided(_) | Entry::NodeChanged(_) => Ok(()),
         })
+    }
+
+    fn write_of(&mut self, engine: &Engine, event: &str, placement: &Placement) -> csv::Result<()> {
+        self.write(
+            engine,
+            event,
+            &placement.job,
+            Some(placement.node),
+            &placement.devices,
+            placement.policy,
+        )
     }
 
     fn write(

@@ -10,6 +10,7 @@ use super::ChartData;
 use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time, WHOLE_DEVICE};
 use crate::config::Mode;
 use crate::engine::{DecisionKind, Engine, Entry, Readings, ReleaseReason};
+use crate::input::Coverage;
 
 /// The share in use of each resource, by name. One that no node has reads 0.
 pub type Allocation = IndexMap<String, f64>;
@@ -39,6 +40,7 @@ pub struct Summary {
     pub by_size: Vec<SizeSummary>,
     #[serde(flatten)]
     pub readings: Readings,
+    pub coverage: Coverage,
     /// For the report only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_data: Option<ChartData>,
@@ -125,6 +127,8 @@ pub struct SummaryBuilder {
     /// What is in use of each resource, then the nodes in use.
     levels: Vec<f64>,
     peaks: Vec<f64>,
+    /// By resource: the most that all listed nodes have had together, since a node can change.
+    capacity: Vec<i128>,
     /// Each level times how long it lasted.
     areas: Vec<f64>,
     sizes: BTreeMap<Size, Outcomes>,
@@ -143,6 +147,7 @@ impl SummaryBuilder {
             last_time: first_arrival,
             levels: zeros.clone(),
             peaks: zeros.clone(),
+            capacity: cluster.total_capacity().to_vec(),
             areas: zeros,
             sizes: BTreeMap::new(),
             evicted: HashSet::default(),
@@ -177,6 +182,13 @@ impl SummaryBuilder {
                     self.lost_work.seconds += seconds;
                     self.lost_work.core_seconds += seconds * demand.of(CPU) as f64 / 1000.0;
                     self.lost_work.gpu_seconds += seconds * demand.of(GPU) as f64 / 1000.0;
+                }
+                Entry::Released(placement, ReleaseReason::Withdrawn) => {
+                    _ = self.evicted.insert(placement.job.id)
+                }
+                Entry::NodeChanged(_) => {
+                    let capacities = self.capacity.iter_mut().zip(cluster.total_capacity());
+                    capacities.for_each(|(most, present)| *most = (*most).max(*present));
                 }
                 _ => {}
             }
@@ -220,8 +232,7 @@ impl SummaryBuilder {
             _ => self.levels,
         };
         let by_resource = |value: &dyn Fn(usize, f64) -> f64| -> Allocation {
-            let resources =
-                cluster.catalog.resources.iter().zip(cluster.total_capacity()).enumerate();
+            let resources = cluster.catalog.resources.iter().zip(&self.capacity).enumerate();
             resources
                 .map(|(index, (name, capacity))| (name.to_owned(), value(index, *capacity as f64)))
                 .collect()
@@ -259,6 +270,7 @@ impl SummaryBuilder {
             wait_seconds: all.waits(),
             by_size: by_size.collect(),
             readings: engine.readings(),
+            coverage: Coverage::default(),
             chart_data: None,
         }
     }

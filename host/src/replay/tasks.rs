@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::arrange::build_cluster;
+use super::arrange::{as_recorded, build_cluster};
 use super::chart_data::ChartRecorder;
-use super::modes::{self, Observer};
+use super::modes::{self, Observer, Starts};
 use super::placements::PlacementLog;
 use super::prepare::{Prepared, prepare};
 use super::summary::{Summary, SummaryBuilder};
@@ -15,10 +15,14 @@ use crate::cluster::{PolicyId, Request, Time};
 use crate::config::Mode;
 use crate::engine::Engine;
 use crate::failure::{Doing, Result};
-use crate::input::{Inputs, NodeEvent};
+use crate::input::{Coverage, Inputs, NodeEvent};
 use crate::plugin::{Dependence, Description, StatusPage};
+use crate::problem::Problem;
 use crate::process::{Setup, Task, Worker};
 use crate::setup::{Caching, Lineup, load_for_live};
+
+/// The name, among policies, of what really happened.
+pub const AS_RECORDED: &str = "as-recorded";
 
 /// Loads and configures every plugin, reads every input, and places nothing.
 #[derive(Serialize, Deserialize)]
@@ -34,6 +38,7 @@ pub struct Checked {
     pub nodes: usize,
     pub requests: usize,
     pub events: usize,
+    pub has_history: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,6 +90,7 @@ impl Task for Check {
             nodes: inputs.nodes.len(),
             requests: inputs.requests.len(),
             events: inputs.events.len(),
+            has_history: inputs.coverage.has_history,
         })
     }
 }
@@ -96,6 +102,8 @@ pub struct Replay {
     pub seed: u64,
     /// Is in charge of every request.
     pub policy: Option<PolicyId>,
+    /// Each request starts where and when it really did, and `policy` only scores for explanations.
+    pub is_as_recorded: bool,
     pub exhaustive: bool,
     /// One of many for `compare`, which ignores fallbacks and has shown the inputs' notes already.
     pub is_compared: bool,
@@ -107,6 +115,9 @@ pub(super) struct PreparedReplay {
     pub engine: Engine,
     pub requests: Vec<Request>,
     pub origin: Time,
+    pub coverage: Coverage,
+    first_arrival: Time,
+    starts: Starts,
     events: Vec<NodeEvent>,
     mode: Mode,
     /// The name of the default policy.
@@ -121,6 +132,7 @@ impl Replay {
             setup: setup.clone(),
             seed,
             policy: None,
+            is_as_recorded: false,
             exhaustive: false,
             is_compared: false,
             wants_charts: false,
@@ -136,7 +148,13 @@ impl Replay {
         let caching = if self.exhaustive { Caching::Exhaustive } else { Caching::AsDeclared };
         let Prepared { inputs, catalog, plugins } =
             prepare(&self.setup, worker, self.seed, (lineup, caching), !self.is_compared)?;
-        let Inputs { nodes, requests, events, origin } = inputs;
+        let Inputs { nodes, requests, events, origin, coverage } = inputs;
+        if self.is_as_recorded && !coverage.has_history {
+            return Err(Problem::new(format!(
+                "`{AS_RECORDED}` needs the column `recorded_on` in the request table"
+            ))
+            .into());
+        }
 
         let policy = config.policies[plugins.table.default].name().to_owned();
         let id = format!(
@@ -145,7 +163,10 @@ impl Replay {
             self.seed
         );
         let engine = Engine::new(build_cluster(catalog, nodes, &events), plugins, id);
-        Ok(PreparedReplay {
+        let mut replay = PreparedReplay {
+            first_arrival: requests.first().map_or(origin, |request| request.arrival),
+            starts: Starts::ByPolicy,
+            coverage,
             engine,
             requests,
             origin,
@@ -153,13 +174,18 @@ impl Replay {
             mode: config.workload.mode,
             policy,
             status_page: worker.status_page,
-        })
+        };
+        if self.is_as_recorded {
+            replay.follow_history();
+        }
+        Ok(replay)
     }
 }
 
 impl PreparedReplay {
-    fn first_arrival(&self) -> Time {
-        self.requests.first().map_or(self.origin, |request| request.arrival)
+    pub fn follow_history(&mut self) {
+        (self.starts, self.policy) = (Starts::AsRecorded, AS_RECORDED.into());
+        as_recorded(&mut self.requests);
     }
 
     /// Runs the application. The engine is never dropped: the end of the process frees a large
@@ -169,16 +195,16 @@ impl PreparedReplay {
             .events
             .iter()
             .take(1)
-            .fold(self.first_arrival(), |start, event| start.min(event.time));
-        let Self { mut engine, requests, events, mode, status_page, .. } = self;
+            .fold(self.first_arrival, |start, event| start.min(event.time));
+        let Self { mut engine, requests, events, mode, starts, status_page, .. } = self;
         let total = requests.len() as u64;
         let observe = |engine: &Engine, arrived| {
             status_page.set_progress(arrived, total);
             observe(engine, arrived)
         };
         engine.run(start, |engine| match mode {
-            Mode::Fill => modes::fill(engine, requests, observe),
-            Mode::Timed => modes::timed(engine, requests, events, observe),
+            Mode::Fill => modes::fill(engine, requests, starts, observe),
+            Mode::Timed => modes::timed(engine, requests, events, starts, observe),
         })?;
         Ok(ManuallyDrop::new(engine))
     }
@@ -192,9 +218,10 @@ impl Task for Replay {
         const WRITING: &str = "write the placements";
         let replay = self.prepare(worker)?;
         let (cluster, policy) = (replay.engine.cluster(), replay.policy.clone());
-        let mut builder = SummaryBuilder::new(cluster, replay.mode, replay.first_arrival());
+        let coverage = replay.coverage.clone();
+        let mut builder = SummaryBuilder::new(cluster, replay.mode, replay.first_arrival);
         let mut recorder = self.wants_charts.then(|| {
-            ChartRecorder::new(cluster, &replay.requests, replay.mode, replay.first_arrival())
+            ChartRecorder::new(cluster, &replay.requests, replay.mode, replay.first_arrival)
         });
         let mut log = worker
             .files
@@ -211,6 +238,6 @@ impl Task for Replay {
         log.map(PlacementLog::finish).transpose().doing(WRITING)?;
         let chart_data =
             recorder.map(|recorder| recorder.finish(engine.cluster(), builder.wait_percentiles()));
-        Ok(Summary { chart_data, ..builder.summary(&engine, policy, self.seed) })
+        Ok(Summary { chart_data, coverage, ..builder.summary(&engine, policy, self.seed) })
     }
 }

@@ -3,16 +3,18 @@
 use std::fmt::{self, Display};
 
 use super::Table;
-use super::format::{counted, figure, time_unit};
+use super::format::{counted, figure, seconds, time_unit};
 use super::summary::{NOTHING_WAITED, scenario};
 use crate::config::Mode;
 use crate::problem::printable;
-use crate::replay::{Comparison, OverSeeds};
+use crate::replay::{AS_RECORDED, Comparison, OverSeeds};
 
 impl Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n\n{}", headline(self), overview(self))?;
         write!(f, "{}", by_size(self))?;
+        against_baseline(self).iter().try_for_each(|table| write!(f, "\n{table}"))?;
+        super::caveats(&self.coverage).iter().try_for_each(|caveat| writeln!(f, "\n{caveat}"))?;
         if self.nothing_waited() {
             writeln!(f, "\n{NOTHING_WAITED}")?;
         }
@@ -104,6 +106,31 @@ pub fn overview(comparison: &Comparison) -> Table {
         table.row(row);
     }
     table
+}
+
+/// How each policy differs from what really happened.
+pub fn against_baseline(comparison: &Comparison) -> Option<Table> {
+    let mut finishers = comparison.finishers().peekable();
+    let (_, real) = finishers.next_if(|(name, _)| *name == AS_RECORDED)?;
+    finishers.peek()?;
+    let mut table = Table::new(
+        [&*format!("against {AS_RECORDED}"), "unplaced", "wait mean", "nodes in use"],
+        1,
+    );
+    let signed =
+        |own: OverSeeds, real: OverSeeds, text: fn(f64) -> String| match own.mean - real.mean {
+            0.0 => "same".to_owned(),
+            change => format!("{}{}", if change > 0.0 { "+" } else { "-" }, text(change.abs())),
+        };
+    for (name, own) in finishers {
+        table.row([
+            name.to_owned(),
+            signed(own.unplaced, real.unplaced, figure),
+            signed(own.wait_seconds.mean, real.wait_seconds.mean, seconds),
+            signed(own.nodes_in_use, real.nodes_in_use, figure),
+        ]);
+    }
+    Some(table)
 }
 
 /// Breaks the results down by request size, since an overall mean would hide small requests

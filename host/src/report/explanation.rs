@@ -9,9 +9,18 @@ use crate::problem::printable;
 use crate::replay::Explanation;
 use crate::units::seconds_text;
 
+/// So many nodes are named beside each rule. The JSON has them all.
+const NAMED_NODES: usize = 3;
+
 impl Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} asks for {}", printable(&self.request), printable(&self.asks_for))?;
+        if self.is_as_recorded {
+            writeln!(
+                f,
+                "This is as recorded: all work is where it really ran, and a policy only scores. --policy NAME has one place it."
+            )?;
+        }
         self.moments.iter().try_for_each(|moment| write!(f, "\n{moment}"))
     }
 }
@@ -42,11 +51,18 @@ impl Display for Moment {
             line("It walks a sorted list, which can be older than these scores, start further on, or end early.".into())?;
         }
 
-        let mut census =
-            Table::new([format!("of {}", counted(self.nodes as u64, "node")), String::new()], 1);
-        self.ruled_out
-            .iter()
-            .for_each(|(constraint, nodes)| census.row([constraint, &count(*nodes as u64)]));
+        let mut census = Table::new(
+            [format!("of {}", counted(self.nodes as u64, "node")), String::new(), String::new()],
+            3,
+        );
+        let less_preferred = Some(("suit its preferences less", &self.less_preferred))
+            .filter(|(_, nodes)| !nodes.is_empty());
+        let ruled_out = self.ruled_out_nodes.iter().map(|(cause, nodes)| (&**cause, nodes));
+        for (cause, nodes) in ruled_out.chain(less_preferred) {
+            let more = if nodes.len() > NAMED_NODES { ", ..." } else { "" };
+            let names = nodes[..nodes.len().min(NAMED_NODES)].join(", ") + more;
+            census.row([cause, &count(nodes.len() as u64), &names]);
+        }
         for refusal in &self.refusals {
             let who =
                 if policy.is_combined { &format!("`{}`", refusal.policy) } else { "the policy" };
@@ -54,7 +70,12 @@ impl Display for Moment {
         }
         census.row([
             "scored",
-            &count((self.nodes - self.refused - self.ruled_out.values().sum::<usize>()) as u64),
+            &count(
+                (self.nodes
+                    - self.refused
+                    - self.less_preferred.len()
+                    - self.ruled_out.values().sum::<usize>()) as u64,
+            ),
         ]);
         write!(f, "\n{census}")?;
 
@@ -85,8 +106,16 @@ impl Display for Moment {
 impl Moment {
     /// The best nodes, with a column for each member's part in their scores.
     fn scores(&self) -> Table {
-        let members = self.parts[0].iter().map(|part| &*part.policy);
-        let header: Vec<_> = ["node", "score"].into_iter().chain(members).chain([""]).collect();
+        let members =
+            self.parts[0].iter().map(|part| match part.within == self.parts[0][0].within {
+                true => part.policy.clone(),
+                false => format!("{} in {}", part.policy, part.within),
+            });
+        let header: Vec<_> = ["node".into(), "score".into()]
+            .into_iter()
+            .chain(members)
+            .chain([String::new()])
+            .collect();
         let mut table = Table::new(header.clone(), header.len());
         let parts = self.parts.iter().flatten().map(|part| &part.keys);
         let all_keys = self.best.iter().map(|(_, keys)| keys).chain(parts).flatten();

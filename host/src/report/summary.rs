@@ -17,7 +17,8 @@ impl Display for Summary {
         writeln!(f, "{}: {}\n", printable(&deciders(self)), scenario(self))?;
         writeln!(f, "{}", outcomes(self))?;
         writeln!(f, "{}", allocation(self))?;
-        if self.mode == Mode::Timed && self.wait_seconds.waited == 0 {
+        super::caveats(&self.coverage).iter().try_for_each(|caveat| writeln!(f, "{caveat}\n"))?;
+        if self.mode == Mode::Timed && self.wait_seconds.waited == 0 && !self.coverage.is_snapshot {
             writeln!(f, "{NOTHING_WAITED}\n")?;
         }
         write!(f, "{}", operations(&self.readings))?;

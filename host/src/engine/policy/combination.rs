@@ -129,8 +129,16 @@ impl Resolver<'_> {
         match self.term(id, true, gathered) {
             Some(term) => term.list_members(&mut gathered.filters),
             None if self.can_spare(id, true) => {}
-            None => _ = gathered.missing.get_or_insert(id),
+            None => _ = gathered.missing.get_or_insert(self.failed_within(id)),
         }
+    }
+
+    /// The instance to mend, for a policy that does not work.
+    fn failed_within(&self, id: PolicyId) -> PolicyId {
+        let mut members = self.compositions[id].scoring.members().into_iter();
+        members
+            .find(|member| self.stand_in(*member).is_none())
+            .map_or(id, |member| self.failed_within(member))
     }
 
     fn can_spare(&self, id: PolicyId, is_required_by_default: bool) -> bool {
@@ -196,7 +204,7 @@ mod tests {
             ("vital", "vital", "waits for vital", None),
             ("backed", "cheap", "safe: safe / quota", None),
             ("strict", "", "strict: strict / quota cheap safe", None),
-            ("strict", "safe", "waits for both", None),
+            ("strict", "safe", "waits for safe", None),
             ("twice", "", "twice: cheap pack / quota soft guard", None),
         ] {
             for (last_resort, expected) in

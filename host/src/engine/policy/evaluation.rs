@@ -11,7 +11,8 @@ use super::member::Members;
 use super::rank::{NO_FIT, REFUSED, Rank, extremes, keep_equal, keep_scored, to_key, to_rank};
 use super::scorer::Fit;
 use super::{Choice, Offer, Result};
-use crate::cluster::{Cluster, Nodes, PolicyId};
+use crate::cluster::{Cluster, NodeSet, Nodes, PolicyId};
+use crate::constraints::Narrowing;
 
 /// Its buffers are reused from one offer to the next. A position is one in the list of nodes.
 #[derive(Default)]
@@ -32,6 +33,8 @@ struct MemberRows {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Part<Name = String> {
     pub policy: Name,
+    /// The `rank` or `blend` that it is a member of.
+    pub within: Name,
     pub keys: Vec<f64>,
     /// What it adds to the blend that it is in.
     pub adds: Option<f64>,
@@ -71,16 +74,53 @@ impl Evaluation {
         Ok(())
     }
 
-    /// Why no node is left, if none is.
-    pub fn without_a_node(&self) -> Option<Choice> {
-        let any_fits = || self.members[0].rows.iter().any(|rank| *rank != NO_FIT);
-        (!self.left.contains(&1)).then(|| if any_fits() { Choice::Refused } else { Choice::NoFit })
+    /// Leaves only the nodes that no rule bars, and of those the ones that suit the request's
+    /// preferences best. If no node is left, it says why.
+    pub fn narrow(&mut self, nodes: Nodes, narrowing: Option<&Narrowing>) -> Option<Choice> {
+        let ids = nodes.ids();
+        if let Some(Narrowing { barred, preferences, .. }) = narrowing {
+            let is_whole = nodes.is_consecutive() && ids.first() == Some(&0);
+            let mut left = match is_whole {
+                true => NodeSet::from_marks(&self.left),
+                false => ids
+                    .iter()
+                    .zip(&self.left)
+                    .filter(|(_, left)| **left != 0)
+                    .map(|(node, _)| *node)
+                    .collect(),
+            };
+            left.remove(barred);
+            let best = preferences.best_of(left);
+            match is_whole {
+                true => best.write_marks(&mut self.left),
+                false => self
+                    .left
+                    .iter_mut()
+                    .zip(ids)
+                    .for_each(|(left, node)| *left = best.contains(*node).into()),
+            }
+        }
+        (!self.left.contains(&1)).then(|| {
+            let MemberRows { rows, width, .. } = &self.members[0];
+            let mut fitting = ids
+                .iter()
+                .zip(rows.iter().step_by(*width))
+                .filter(|(_, rank)| **rank != NO_FIT)
+                .peekable();
+            match () {
+                _ if fitting.peek().is_none() => Choice::NoFit,
+                _ if narrowing
+                    .is_some_and(|it| fitting.all(|(node, _)| it.barred.contains(*node))) =>
+                {
+                    Choice::Barred
+                }
+                _ => Choice::Refused,
+            }
+        })
     }
 
+    /// A node must be left.
     pub fn best(&self, term: &Term, cluster: &Cluster, nodes: Nodes) -> Choice {
-        if let Some(choice) = self.without_a_node() {
-            return choice;
-        }
         let mut winners = self.left.clone();
         for column in self.columns(term) {
             let (_, highest) = extremes(&winners, &column);
@@ -145,12 +185,13 @@ impl Evaluation {
                 terms.iter().map(|(term, weight)| (term, Some(*weight))).collect()
             }
         };
+        let within = term.policy();
         for (term, weight) in inner {
             let columns = self.columns(term);
             let keys = columns.iter().map(|column| to_key(column[position])).collect();
             let scale = weight.map(|weight| Scale::of(&self.left, &columns[0], weight));
             let adds = scale.map(|scale| scale.apply(columns[0][position]));
-            parts.push(Part { policy: term.policy(), keys, adds });
+            parts.push(Part { policy: term.policy(), within, keys, adds });
             self.add_parts(term, position, parts);
         }
     }

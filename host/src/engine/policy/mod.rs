@@ -18,13 +18,13 @@ use serde::{Deserialize, Serialize};
 
 pub use evaluation::Part;
 pub use member::{Member, Members};
-pub use selector::{Selector, left_of};
+pub use selector::Selector;
 pub use survey::{Refusal, Survey};
 
 use super::journal::Decider;
 use crate::cluster::{Cluster, Job, Mix, NodeId, Nodes, PolicyId, Time};
 use crate::config::Composition;
-use crate::constraints::Feasibility;
+use crate::constraints::{Feasibility, Narrowing};
 use crate::failure::Fault;
 use crate::metrics::Operation;
 use combination::Resolver;
@@ -40,6 +40,8 @@ pub enum Choice {
     Node(NodeId),
     /// Some nodes fit, and the policy took none of them.
     Refused,
+    /// Some nodes take its shape, and a rule about other requests bars each of them.
+    Barred,
     NoFit,
 }
 
@@ -70,6 +72,7 @@ pub struct Offer<'a> {
     pub job: &'a Job,
     pub candidates: Candidates<'a>,
     pub feasibility: &'a Feasibility<'a>,
+    pub narrowing: Option<&'a Narrowing>,
 }
 
 impl<'a> Offer<'a> {

@@ -47,31 +47,37 @@ impl Selector {
         };
         let lead = scorers[0];
         let is_alone = scorers.len() == 1 && !term.has_blend();
-        if is_alone && filters.is_empty() {
+        if is_alone && filters.is_empty() && offer.narrowing.is_none() {
             return members[lead].choose(offer);
         }
         let (nodes, fit) = members[lead].nodes_of(offer);
         if is_alone && members[lead].walks_a_list {
             evaluation.ask(
-                filters.iter().copied(),
+                combination.members(),
                 members,
                 offer,
                 (nodes, fit),
                 offer.is_broad(),
             )?;
+            if let Some(choice) = evaluation.narrow(nodes, offer.narrowing) {
+                return Ok(choice);
+            }
             let allowed = left_of(evaluation, nodes);
-            let offer = Offer { candidates: Candidates::Given(&allowed), ..*offer };
-            return evaluation.without_a_node().map_or_else(|| members[lead].choose(&offer), Ok);
+            return members[lead]
+                .choose(&Offer { candidates: Candidates::Given(&allowed), ..*offer });
         }
-        if let Some(kept) = kept.as_mut().filter(|_| offer.is_broad())
+        let kept = kept.as_mut().filter(|_| offer.narrowing.is_none());
+        // A policy with tables of its own has none for this shape, so its members need none either.
+        let from_kept = offer.is_broad() && kept.is_none();
+        if let Some(kept) = kept.filter(|_| offer.is_broad())
             && let Some(choice) = kept.choose(scorers, members, offer)?
         {
             return Ok(choice);
         }
-        // A policy with tables of its own has none for this shape, so its members need none either.
-        let from_kept = offer.is_broad() && kept.is_none();
         evaluation.ask(combination.members(), members, offer, (nodes, fit), from_kept)?;
-        Ok(evaluation.best(term, offer.cluster, nodes))
+        Ok(evaluation
+            .narrow(nodes, offer.narrowing)
+            .unwrap_or_else(|| evaluation.best(term, offer.cluster, nodes)))
     }
 
     /// The scorer with the most say that has an opinion on devices chooses them.
@@ -100,15 +106,15 @@ impl Selector {
         &mut self,
         members: &mut Members,
         offer: &Offer,
-    ) -> Result<Option<(&Evaluation, &Term)>> {
+    ) -> Result<Option<(&mut Evaluation, &Term)>> {
         let Ok(term) = &self.combination.term else { return Ok(None) };
         self.evaluation.ask(self.combination.members(), members, offer, offer.nodes(), false)?;
-        Ok(Some((&self.evaluation, term)))
+        Ok(Some((&mut self.evaluation, term)))
     }
 }
 
 /// The nodes that fit, and that no member refuses.
-pub fn left_of(evaluation: &Evaluation, nodes: Nodes) -> Vec<NodeId> {
+fn left_of(evaluation: &Evaluation, nodes: Nodes) -> Vec<NodeId> {
     let nodes = nodes.ids().iter().zip(&evaluation.left);
     nodes.filter_map(|(node, left)| (*left != 0).then_some(*node)).collect()
 }

@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::rank::{REFUSED, Rank};
 use super::scorer::{Fit, Scorer};
 use super::{Candidates, Choice, Offer, Result};
-use crate::cluster::{Cluster, Cursor, NodeId, NodeState, Nodes, Time};
+use crate::cluster::{Cluster, Cursor, NodeId, NodeSet, NodeState, Nodes, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
 
@@ -49,7 +49,7 @@ impl SortedLists {
     pub fn choose(&mut self, scorer: &mut Scorer, offer: &Offer) -> Result<Choice> {
         let Offer { cluster, job, now, feasibility, .. } = *offer;
         let (shape, (candidates, fit)) = (&job.shape, offer.nodes());
-        let given: Option<HashSet<NodeId>> = match offer.candidates {
+        let given: Option<NodeSet> = match offer.candidates {
             Candidates::Given(nodes) => Some(nodes.iter().copied().collect()),
             _ => None,
         };
@@ -77,7 +77,7 @@ impl SortedLists {
             list.order.retain(|node| cluster.state(*node) == NodeState::Running);
         }
         let is_open = |node: &NodeId| match &given {
-            Some(given) => given.contains(node),
+            Some(given) => given.contains(*node),
             None => feasibility.allows(cluster, *node),
         };
         let choice = match list.walk(self.rules).find(is_open) {

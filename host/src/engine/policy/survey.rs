@@ -13,7 +13,10 @@ use crate::cluster::{NodeId, PolicyId};
 pub struct Survey {
     /// A required policy that has failed, so that nothing was asked.
     pub missing: Option<PolicyId>,
+    /// Those that a rule rules out.
     pub unfit: Vec<NodeId>,
+    /// Those that nothing rules out or refuses, and that others beat on the request's preferences.
+    pub less_preferred: Vec<NodeId>,
     /// A node counts under the first member that refuses it.
     pub refusals: Vec<Refusal>,
     /// The best few of the nodes that are left.
@@ -51,10 +54,17 @@ impl Survey {
         let Some((evaluation, term)) = selector.evaluate(members, offer)? else {
             return Ok(survey);
         };
+        evaluation.narrow(offer.nodes().0, offer.narrowing);
         let (mut scored, mut refused) = (Vec::new(), Vec::new());
         for (position, &node) in nodes.iter().enumerate() {
             match evaluation.verdict(position) {
                 Verdict::NoFit => survey.unfit.push(node),
+                _ if offer.narrowing.is_some_and(|it| it.barred.contains(node)) => {
+                    survey.unfit.push(node)
+                }
+                Verdict::Scored if evaluation.left[position] == 0 => {
+                    survey.less_preferred.push(node)
+                }
                 Verdict::Refused(member) => refused.push((member, node)),
                 Verdict::Scored => scored.push(position),
             }

@@ -1,42 +1,47 @@
 //! Keeps what happens on the cluster as tables that a replay reads.
 //!
-//! A pod's duration is known only at its end, so the tables are kept in memory, and each is replaced
-//! whole by a rename. Whenever the process dies, what is on disk can be read.
+//! Each table is replaced whole by a rename, so whenever the process dies, what is on disk can be read.
 
-mod config;
-mod tables;
+mod file;
+mod pod;
 mod timeline;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::facts::{PodFacts, Update};
+use super::translation::facts::{PodFacts, Update};
 use crate::cluster::Time;
 use crate::config::Config;
 use crate::failure::{Doing, Result};
+use crate::input::Manifest;
 use crate::problem::Problem;
-use crate::process::Output;
-use config::RecordedConfig;
+use crate::process::{Output, Session};
 use timeline::Timeline;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-/// A large recording is saved less often, so that saving takes at most this share of the time.
+/// A large recording is saved less often, so that saving takes at most this share of the time, and
+/// writes at most so many bytes a second.
 const PAUSE_PER_SAVE: u32 = 20;
+const BYTES_PER_SECOND: f64 = 4e6;
+/// With more rows than this in memory, a save is due at once. After a failure, the recording is cut.
+const MAX_UNSAVED_BYTES: usize = 8 << 20;
 
 pub struct Recorder {
     directory: PathBuf,
     timeline: Timeline,
-    recorded: RecordedConfig,
     /// As last written. It is written only when it changes, since the user may be editing it.
     config_text: Option<String>,
+    manifest: Option<Manifest>,
+    has_failed: bool,
     is_dirty: bool,
     next_save: Instant,
 }
 
 impl Recorder {
     /// Writes nothing until there is a node to write.
-    pub fn new(directory: &Path, config: &Config) -> Result<Self, Problem> {
+    pub fn new(directory: &Path, config: &Rc<Config>) -> Result<Self, Problem> {
         let refusal = |why: &dyn std::fmt::Display| {
             Problem::new(format!("cannot record to {}: {why}", directory.display()))
         };
@@ -54,11 +59,12 @@ impl Recorder {
         tempfile::tempfile_in(directory).map_err(|error| refusal(&error.kind()))?;
         std::mem::forget(lock);
         tracing::info!("recording to {}", directory.display());
-        let timeline = Timeline::new(config.kubernetes.clone());
+        let timeline = Timeline::new(Rc::clone(config));
         Ok(Self {
             directory: directory.to_owned(),
             timeline,
-            recorded: RecordedConfig::default(),
+            manifest: None,
+            has_failed: false,
             config_text: None,
             is_dirty: false,
             next_save: Instant::now(),
@@ -66,21 +72,26 @@ impl Recorder {
     }
 
     /// Takes in a config that has begun to serve.
-    pub fn configure(&mut self, config: &Config) {
-        self.timeline.settings = config.kubernetes.clone();
-        self.timeline.routing = config.routing.clone();
-        self.recorded.add(config);
-        self.is_dirty = true;
+    pub fn configure(&mut self, session: &Session) {
+        let (config, recorded) = (&session.config, &mut self.timeline.recorded);
+        recorded.add(config);
+        // A shadow's file may be missing.
+        let files = config.policies.iter().zip(&session.setup.extracted);
+        let lacking =
+            files.filter(|(policy, file)| policy.plugin.source.is_some() && file.is_none());
+        recorded.need_config.extend(lacking.map(|(policy, _)| policy.name().to_owned()));
+        (self.timeline.translator.config, self.is_dirty) = (Rc::clone(config), true);
     }
 
     /// These policies cannot run without the config values that a recording must not hold.
     pub fn leave_out(&mut self, policies: &[String]) {
-        self.recorded.need_config.extend(policies.iter().cloned());
+        self.timeline.recorded.need_config.extend(policies.iter().cloned());
         self.is_dirty = true;
     }
 
     pub fn see(&mut self, time: Time, update: &Update) {
-        self.is_dirty |= self.timeline.see(time, update);
+        self.is_dirty |= !self.timeline.is_cut;
+        self.timeline.see(time, update);
     }
 
     pub fn booked(&mut self, time: Time, pod: &PodFacts) {
@@ -88,22 +99,25 @@ impl Recorder {
     }
 
     pub fn save_if_due(&mut self) {
-        if Instant::now() >= self.next_save {
+        let is_urgent = self.timeline.unsaved_bytes() > MAX_UNSAVED_BYTES;
+        self.timeline.is_cut |= is_urgent && self.has_failed;
+        if Instant::now() >= self.next_save || (is_urgent && !self.has_failed) {
             self.save();
         }
     }
 
     /// A failure is logged and tried again: a full disk must not stop a scheduler.
     pub fn save(&mut self) {
-        if !self.is_dirty || self.timeline.nodes.is_empty() {
+        if !self.is_dirty || !self.timeline.has_nodes() {
             return;
         }
         let start = Instant::now();
-        let pause = match self.write() {
-            Ok(()) => {
-                self.is_dirty = false;
-                SHORTEST_PAUSE.max(start.elapsed() * PAUSE_PER_SAVE)
-            }
+        let written = self.write();
+        (self.is_dirty, self.has_failed) = (written.is_err(), written.is_err());
+        let pause = match written {
+            Ok(bytes) => SHORTEST_PAUSE
+                .max(start.elapsed() * PAUSE_PER_SAVE)
+                .max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)),
             Err(failure) => {
                 tracing::error!("the recording is not saved: {failure}");
                 Duration::from_secs(30)
@@ -112,21 +126,33 @@ impl Recorder {
         self.next_save = Instant::now() + pause;
     }
 
-    /// In an order in which no file names what those on disk lack.
-    fn write(&mut self) -> Result {
-        const WRITING: &str = "write a table";
-        let (config_text, is_first) = (self.recorded.text(), self.config_text.is_none());
-        self.replace("nodes.csv", &tables::nodes(&self.timeline).doing(WRITING)?)?;
-        self.replace("events.csv", &tables::events(&self.timeline).doing(WRITING)?)?;
-        let requests = tables::requests(&self.timeline, &self.recorded).doing(WRITING)?;
-        if is_first {
-            self.replace("requests.csv", &requests)?;
+    /// In an order in which no file names what those on disk lack. Returns the size of the tables
+    /// that it wrote.
+    fn write(&mut self) -> Result<u64> {
+        let Timeline { translator, recorded, is_cut, .. } = &self.timeline;
+        let (unread, configs_left_out) =
+            (translator.references.unread.iter().cloned().collect(), recorded.configs_left_out());
+        let manifest =
+            Manifest { is_cut: *is_cut, unread, configs_left_out, ..Manifest::default() };
+        if self.manifest.as_ref() != Some(&manifest) {
+            self.replace(Manifest::FILE_NAME, manifest.text().as_bytes())?;
+            self.manifest = Some(manifest);
         }
-        if self.config_text.as_ref() != Some(&config_text) {
-            self.replace("berth.toml", config_text.as_bytes())?;
-            self.config_text = Some(config_text);
+        // Rows can name a queue of a new config, but the first config names the tables.
+        if self.config_text.is_some() {
+            self.write_config()?;
         }
-        if is_first { Ok(()) } else { self.replace("requests.csv", &requests) }
+        let written = self.timeline.save(&self.directory).doing("write a table")?;
+        self.write_config().map(|()| written)
+    }
+
+    fn write_config(&mut self) -> Result {
+        let text = self.timeline.recorded.text(false);
+        if self.config_text.as_ref() != Some(&text) {
+            self.replace("berth.toml", text.as_bytes())?;
+            self.config_text = Some(text);
+        }
+        Ok(())
     }
 
     fn replace(&self, name: &str, bytes: &[u8]) -> Result {

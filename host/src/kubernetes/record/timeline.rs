@@ -1,225 +1,336 @@
-//! What became of each node and pod, pieced together from what any worker saw.
+//! What became of each node and pod, pieced together from what any worker saw. It holds only those
+//! that still exist: a pod's row settles when the pod ends.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
 
-use indexmap::IndexMap;
+use foldhash::fast::FixedState;
+use foldhash::{HashMap, HashSet};
 
-use crate::cluster::Time;
-use crate::config::{KubernetesConfig, LiveMode, Routing};
-use crate::kubernetes::facts::{Change, LabelMap, NodeFacts, PodFacts, Update};
+use super::file::GrowingTable;
+use super::pod::{PodRecord, Sighting};
+use crate::cluster::{Catalog, NodeSpec, SECOND, Time};
+use crate::config::Config;
+use crate::kubernetes::tables::{RecordedConfig, Rows, Table};
+use crate::kubernetes::translation::Translator;
+use crate::kubernetes::translation::facts::{Change, NodeFacts, PodFacts, Update};
 
-/// Above the length of a row without its names, labels and amounts.
-const ROW_OVERHEAD: usize = 140;
+/// A new worker can tell of a pod that the last one saw end, so that is remembered for so long.
+const ENDED_MEMORY: Time = 300 * SECOND;
+/// What a row gains once its pod has run and ended, beside the name of its node.
+const ROW_GROWTH: usize = 32;
 
 pub struct Timeline {
-    pub settings: KubernetesConfig,
-    pub routing: Routing,
-    /// By name, which is the node order.
-    pub nodes: BTreeMap<String, NodeRecord>,
-    /// Time, node and event.
-    pub events: Vec<(Time, String, &'static str)>,
+    pub translator: Translator,
+    pub recorded: RecordedConfig,
+    catalog: Catalog,
+    /// By [`Table`].
+    tables: [GrowingTable; 4],
+    /// By name. One that has left stays, since the node table has it already.
+    nodes: BTreeMap<String, NodeRecord>,
     /// By UID.
-    pub pods: IndexMap<String, PodRecord>,
-    /// When the first lists of nodes and of pods were seen.
-    started: [Option<Time>; 2],
-    /// An upper bound on the size of the tables.
+    pods: HashMap<String, PodRecord>,
+    /// The UIDs of pods that ended since the time that is given, and of those before.
+    ended: (Time, [HashSet<String>; 2]),
+    /// By the hash of a name: how many pods have had it.
+    namesakes: HashMap<u64, u32>,
+    has_listed_nodes: bool,
+    has_listed_pods: bool,
+    /// About the size of the tables.
     bytes: u64,
-    is_full: bool,
+    pub is_cut: bool,
 }
 
-pub struct NodeRecord {
-    /// The latest.
-    pub facts: NodeFacts,
-    is_present: bool,
+struct NodeRecord {
+    /// Absent once it has left.
+    spec: Option<NodeSpec>,
+    /// That of the last row that described it.
+    described: u64,
+    version: u64,
     seen_at: Time,
 }
 
-pub struct PodRecord {
-    /// As first seen, with the queue and policy that it was granted, and its node once it is bound.
-    pub facts: PodFacts,
-    seen_at: Time,
-    had_to_wait: bool,
-    /// No policy placed it, or would.
-    pub is_pinned: bool,
-    /// When it got its room: by a booking, or else by its binding.
-    pub started: Option<Time>,
-    pub ended: Option<Time>,
-}
-
-impl PodRecord {
-    /// A scheduler takes pods in its own order, so only the time of its decision replays the same.
-    /// But for a pod that found no room at first, the wait is what the recording is for.
-    pub fn arrival(&self) -> Time {
-        self.started.filter(|_| self.is_pinned || !self.had_to_wait).unwrap_or(self.seen_at)
-    }
-}
-
-fn text_size(labels: &LabelMap) -> usize {
-    labels.iter().map(|(key, value)| key.len() + value.len() + 2).sum()
+fn hash(text: &str) -> u64 {
+    FixedState::default().hash_one(text)
 }
 
 impl Timeline {
-    pub fn new(settings: KubernetesConfig) -> Self {
+    pub fn new(config: Rc<Config>) -> Self {
         Self {
-            settings,
-            routing: Routing::default(),
+            translator: Translator::new(config),
+            recorded: RecordedConfig::default(),
+            catalog: Catalog::default(),
+            tables: [Table::Nodes, Table::Events, Table::Requests, Table::Changes]
+                .map(GrowingTable::new),
             nodes: BTreeMap::new(),
-            events: Vec::new(),
-            pods: IndexMap::new(),
-            started: [None; 2],
-            bytes: 0,
-            is_full: false,
+            pods: HashMap::default(),
+            ended: Default::default(),
+            namesakes: HashMap::default(),
+            has_listed_nodes: false,
+            has_listed_pods: false,
+            // The headers, the config and the manifest.
+            bytes: 2048,
+            is_cut: false,
         }
+    }
+
+    pub fn has_nodes(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
+    pub fn unsaved_bytes(&self) -> usize {
+        self.tables.iter().map(|table| table.unsaved_bytes).sum()
     }
 
     /// Whether there is room for another row. Once there is not, the timeline ends where it is.
     fn admits(&mut self, row_bytes: usize) -> bool {
-        self.bytes += (row_bytes + ROW_OVERHEAD) as u64;
-        if self.bytes > self.settings.record_limit && !std::mem::replace(&mut self.is_full, true) {
+        self.bytes += row_bytes as u64;
+        if self.bytes > self.translator.config.kubernetes.record_limit
+            && !std::mem::replace(&mut self.is_cut, true)
+        {
             tracing::warn!("the recording has reached its `record_limit`, and ends here");
         }
-        !self.is_full
+        !self.is_cut
     }
 
-    /// Returns whether the timeline may have changed.
-    pub fn see(&mut self, time: Time, update: &Update) -> bool {
-        if self.is_full {
-            return false;
+    fn add_row(&mut self, table: Table, row: impl FnOnce(Rows) -> String) -> bool {
+        let row = row(Rows { catalog: &self.catalog });
+        // The event is kept past the limit too, since a node that is in the table needs its `join`.
+        let is_kept = self.admits(row.len()) || matches!(table, Table::Events);
+        if is_kept {
+            self.tables[table as usize].settle(row, &self.catalog);
         }
+        is_kept
+    }
+
+    pub fn see(&mut self, time: Time, update: &Update) {
         match update {
+            _ if self.is_cut => {}
+            Update::References(kind, change) => {
+                self.translator.take_in(kind, change).iter().for_each(|node| self.node(time, node))
+            }
+            Update::Unread(kind) => _ = self.translator.references.unread.insert(kind.clone()),
             Update::Nodes(Change::Listed(listed_at, nodes)) => {
                 // A new worker's list can be older than what the last one told us.
-                let is_news = |timeline: &Self, name: &str| {
-                    timeline.nodes.get(name).is_none_or(|node| node.seen_at < *listed_at)
-                };
                 let listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
-                let gone: Vec<_> = self
-                    .nodes
-                    .keys()
-                    .filter(|name| !listed.contains(name.as_str()) && is_news(self, name))
-                    .cloned()
-                    .collect();
-                gone.iter().for_each(|name| self.node_gone(time, name));
-                for node in nodes {
-                    if is_news(self, &node.name) {
-                        self.node(time, node);
-                    }
+                let mut gone = Vec::new();
+                for (name, node) in
+                    self.nodes.iter_mut().filter(|(_, node)| node.seen_at < *listed_at)
+                {
+                    node.version = 0;
+                    gone.extend((!listed.contains(&**name)).then(|| name.clone()));
                 }
-                self.started[0].get_or_insert(time);
+                gone.iter().for_each(|name| self.node_gone(time, name, 0));
+                let mut by_name: Vec<_> = nodes.iter().collect();
+                by_name.sort_unstable_by_key(|node| &node.name);
+                by_name.into_iter().for_each(|node| self.node(time, node));
+                self.has_listed_nodes = true;
             }
             Update::Nodes(Change::Applied(node)) => self.node(time, node),
-            Update::Nodes(Change::Deleted(node)) => self.node_gone(time, &node.name),
+            Update::Nodes(Change::Deleted(node)) => self.node_gone(time, &node.name, node.version),
             Update::Pods(Change::Listed(listed_at, pods)) => {
                 let listed: HashSet<&str> = pods.iter().map(|pod| &*pod.uid).collect();
-                let gone = self.pods.iter_mut().filter(|(uid, pod)| {
-                    !listed.contains(uid.as_str()) && pod.seen_at < *listed_at
+                self.pods
+                    .values_mut()
+                    .filter(|pod| pod.seen_at < *listed_at)
+                    .for_each(|pod| pod.facts.version = 0);
+                self.end_pods(time, None, |pod| {
+                    pod.seen_at < *listed_at && !listed.contains(&*pod.facts.uid)
                 });
-                gone.for_each(|(_, pod)| _ = pod.ended.get_or_insert(time));
                 // After a gap in the watch, a bound pod is most likely one that was scheduled meanwhile.
-                pods.iter().for_each(|pod| self.pod(time, pod, self.started[1].is_none()));
-                self.started[1].get_or_insert(time);
+                let sighting =
+                    if self.has_listed_pods { Sighting::Late } else { Sighting::AtTheStart };
+                pods.iter().for_each(|pod| self.pod(time, pod, sighting));
+                self.has_listed_pods = true;
             }
-            Update::Pods(Change::Applied(pod)) => self.pod(time, pod, true),
-            Update::Pods(Change::Deleted(pod)) => self
-                .pods
-                .get_mut(&pod.uid)
-                .into_iter()
-                .for_each(|pod| _ = pod.ended.get_or_insert(time)),
-        }
-        true
-    }
-
-    fn event(&mut self, time: Time, node: &str, event: &'static str) {
-        // Past the limit too, since a node that is in the table needs its `join`.
-        self.admits(node.len());
-        self.events.push((time, node.to_owned(), event));
-    }
-
-    fn node(&mut self, time: Time, facts: &NodeFacts) {
-        let earlier =
-            self.nodes.get(&facts.name).map(|node| (node.is_present, node.facts.is_closed));
-        if earlier.is_none()
-            && !self
-                .admits(facts.name.len() + text_size(&facts.labels) + 24 * facts.allocatable.len())
-        {
-            return;
-        }
-        let was_closed = earlier == Some((true, true));
-        if earlier.map_or(self.started[0].is_some(), |(was_present, _)| !was_present) {
-            self.event(time, &facts.name, "join");
-        }
-        if facts.is_closed != was_closed {
-            self.event(time, &facts.name, if facts.is_closed { "drain" } else { "recommission" });
-        }
-        self.nodes.insert(
-            facts.name.clone(),
-            NodeRecord { facts: facts.clone(), is_present: true, seen_at: time },
-        );
-    }
-
-    fn node_gone(&mut self, time: Time, name: &str) {
-        let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_present) else { return };
-        (node.is_present, node.seen_at) = (false, time);
-        // Their replacements come as new pods, so a replay must not run these again.
-        let residents =
-            self.pods.values_mut().filter(|pod| pod.facts.node.as_deref() == Some(name));
-        residents.for_each(|pod| _ = pod.ended.get_or_insert(time));
-        self.event(time, name, "lost");
-    }
-
-    /// `is_pinned_if_bound` says what it means when a pod is bound at first sight.
-    fn pod(&mut self, time: Time, facts: &PodFacts, is_pinned_if_bound: bool) {
-        if !self.pods.contains_key(&facts.uid) {
-            let texts = [&facts.owner, &facts.name].map(String::len).iter().sum::<usize>()
-                + 2 * facts.namespace.len()
-                + 253;
-            if facts.has_ended
-                || !self.admits(
-                    texts
-                        + text_size(&facts.labels)
-                        + 2 * text_size(&facts.selector)
-                        + 24 * facts.requests.len(),
-                )
-            {
-                return;
+            Update::Pods(Change::Applied(pod)) => self.pod(time, pod, Sighting::AtItsCreation),
+            Update::Pods(Change::Deleted(pod)) => {
+                self.end_pod(time, &pod.uid, pod.disruption.as_deref())
             }
-            let is_anothers = self.settings.mode == LiveMode::Extender
-                && facts.scheduler != self.settings.scheduler_name;
-            let is_pinned =
-                facts.is_daemon() || is_anothers || (is_pinned_if_bound && facts.node.is_some());
-            let route = self.routing.for_pod(
-                &facts.namespace,
-                facts.queue.as_deref(),
-                facts.policy.as_deref(),
-            );
-            let (queue, policy) =
-                (route.queue.map(str::to_owned), route.own_policy.and(facts.policy.clone()));
-            let record = PodRecord {
-                facts: PodFacts { node: None, queue, policy, ..facts.clone() },
-                seen_at: time,
-                had_to_wait: false,
-                is_pinned,
-                started: None,
-                ended: None,
-            };
-            self.pods.insert(facts.uid.clone(), record);
-        }
-        let pod = &mut self.pods[&facts.uid];
-        pod.had_to_wait |= facts.failed_attempt.is_some();
-        if pod.facts.node.is_none() && facts.node.is_some() {
-            pod.facts.node.clone_from(&facts.node);
-            pod.started.get_or_insert(time);
-        }
-        if facts.has_ended {
-            pod.ended.get_or_insert(time);
         }
     }
 
     pub fn booked(&mut self, time: Time, facts: &PodFacts) {
-        if !self.is_full {
+        if !self.is_cut {
             // The filter call can be ahead of the watch.
-            self.pod(time, facts, false);
-            self.pods.get_mut(&facts.uid).into_iter().for_each(|pod| pod.started = Some(time));
+            self.pod(time, facts, Sighting::Late);
+            self.pods.get_mut(&facts.uid).into_iter().for_each(|pod| pod.book(time));
         }
+    }
+
+    fn node(&mut self, time: Time, facts: &NodeFacts) {
+        let name = &facts.name;
+        if self.is_cut || self.nodes.get(name).is_some_and(|known| facts.version < known.version) {
+            return;
+        }
+        let spec = self.translator.node(&mut self.catalog, facts);
+        // Trailing zeros say nothing, and come with each resource that another node brings.
+        let described =
+            hash(Rows { catalog: &self.catalog }.node(&spec).trim_end().trim_end_matches(",0"));
+        let earlier = self.nodes.get(name).map(|known| {
+            (
+                known.described,
+                known
+                    .spec
+                    .as_ref()
+                    .map(|spec| spec.taints.iter().any(|taint| taint.closes_its_node())),
+            )
+        });
+        if earlier.is_none() && !self.add_row(Table::Nodes, |rows| rows.node(&spec)) {
+            return;
+        }
+        let was_closed = earlier.and_then(|(_, was_closed)| was_closed);
+        let events = [
+            earlier.is_some_and(|(before, _)| before != described).then_some("change"),
+            (was_closed.is_none() && (earlier.is_some() || self.has_listed_nodes))
+                .then_some("join"),
+            (facts.is_closed() != (was_closed == Some(true))).then_some(if facts.is_closed() {
+                "drain"
+            } else {
+                "recommission"
+            }),
+        ];
+        for event in events.into_iter().flatten() {
+            self.add_row(Table::Events, |rows| {
+                rows.event(time, name, event, Some(&spec).filter(|_| event == "change"))
+            });
+        }
+        self.nodes.insert(
+            name.clone(),
+            NodeRecord { spec: Some(spec), described, version: facts.version, seen_at: time },
+        );
+    }
+
+    fn node_gone(&mut self, time: Time, name: &str, version: u64) {
+        let Some(node) =
+            self.nodes.get_mut(name).filter(|node| node.spec.is_some() && node.version <= version)
+        else {
+            return;
+        };
+        (node.spec, node.version, node.seen_at) = (None, version, time);
+        self.translator.forget_node(name);
+        // Their replacements come as new pods, so a replay must not run these again.
+        self.end_pods(time, Some("NodeDeleted"), |pod| pod.facts.node.as_deref() == Some(name));
+        self.add_row(Table::Events, |rows| rows.event(time, name, "lost", None));
+    }
+
+    fn pod(&mut self, time: Time, facts: &PodFacts, sighting: Sighting) {
+        if facts.has_ended {
+            return self.end_pod(time, &facts.uid, facts.disruption.as_deref());
+        }
+        if self.is_cut || self.ended.1.iter().any(|uids| uids.contains(&facts.uid)) {
+            return;
+        }
+        let (mut pod, is_new) = match self.pods.remove(&facts.uid) {
+            Some(known) => (known, false),
+            None => (
+                PodRecord::new(
+                    self.unique_name(facts),
+                    time,
+                    facts,
+                    sighting,
+                    &self.translator.config.kubernetes,
+                ),
+                true,
+            ),
+        };
+        let revised = pod.see(time, facts, &mut self.translator, &self.catalog);
+        if let Some((after, request)) = revised {
+            let policy = self.own_policy(&request).to_owned();
+            self.add_row(Table::Changes, |rows| rows.change(&request, &policy, after));
+        }
+        let mut has_room = || {
+            let node = facts.node.as_ref().or(self.nodes.keys().next()).map_or(0, String::len);
+            let row = self.row_of(&pod, None, None).map_or(0, |row| row.len());
+            self.admits(row + ROW_GROWTH + if facts.node.is_none() { node } else { 0 })
+        };
+        if !is_new || has_room() {
+            self.pods.insert(facts.uid.clone(), pod);
+        }
+    }
+
+    /// A StatefulSet gives a new pod the name of the old one.
+    fn unique_name(&mut self, facts: &PodFacts) -> String {
+        let name = facts.full_name();
+        match self.namesakes.entry(hash(&name)).and_modify(|count| *count += 1).or_insert(1) {
+            1 => name,
+            count => format!("{name}#{count}"),
+        }
+    }
+
+    fn end_pods(
+        &mut self,
+        time: Time,
+        cause: Option<&str>,
+        has_ended: impl Fn(&PodRecord) -> bool,
+    ) {
+        let mut ended: Vec<_> = self
+            .pods
+            .values()
+            .filter(|pod| has_ended(pod))
+            .map(|pod| pod.facts.uid.clone())
+            .collect();
+        ended.sort_unstable();
+        ended.iter().for_each(|uid| self.end_pod(time, uid, cause));
+    }
+
+    fn end_pod(&mut self, time: Time, uid: &str, cause: Option<&str>) {
+        let Some(pod) = self.pods.remove(uid) else { return };
+        let (since, uids) = &mut self.ended;
+        if time - *since > ENDED_MEMORY {
+            (*since, uids[1]) = (time, std::mem::take(&mut uids[0]));
+        }
+        uids[0].insert(uid.to_owned());
+        if let Some(row) = self.row_of(&pod, Some(time), cause) {
+            self.tables[Table::Requests as usize].settle(row, &self.catalog);
+        }
+    }
+
+    fn own_policy(&self, request: &crate::cluster::Request) -> &str {
+        let own = request
+            .tags
+            .policy
+            .filter(|_| request.tags.names_policy)
+            .and_then(|id| self.translator.config.policies.get(id));
+        own.map(|policy| policy.name())
+            .filter(|name| self.recorded.takes_requests(name))
+            .unwrap_or_default()
+    }
+
+    /// `None` for a pod that is left out.
+    fn row_of(
+        &mut self,
+        pod: &PodRecord,
+        ended: Option<Time>,
+        cause: Option<&str>,
+    ) -> Option<String> {
+        let (request, fate) = pod.outcome(ended, cause, &mut self.translator, &self.catalog)?;
+        let is_on_a_known_node = fate.ran_on.is_none_or(|node| self.nodes.contains_key(node));
+        is_on_a_known_node.then(|| {
+            Rows { catalog: &self.catalog }.request(&request, self.own_policy(&request), &fate)
+        })
+    }
+
+    /// Saves in an order in which no table names what those on disk lack. Returns the bytes written.
+    pub fn save(&mut self, directory: &Path) -> io::Result<u64> {
+        let mut written = 0;
+        for table in [Table::Nodes, Table::Events, Table::Requests, Table::Changes] {
+            let mut open = Vec::new();
+            if let Table::Requests = table {
+                let pods = std::mem::take(&mut self.pods);
+                let mut in_order: Vec<_> = pods.values().collect();
+                in_order.sort_unstable_by_key(|pod| (pod.seen_at, &pod.name));
+                open.extend(in_order.into_iter().filter_map(|pod| self.row_of(pod, None, None)));
+                self.pods = pods;
+            } else if !self.tables[table as usize].has_news() {
+                continue;
+            }
+            written +=
+                self.tables[table as usize].save(directory, &self.catalog, open.into_iter())?;
+        }
+        Ok(written)
     }
 }

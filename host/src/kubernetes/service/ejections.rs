@@ -55,6 +55,16 @@ impl Ejections {
             Some((_, count)) => *count += 1,
             None => self.history.faults.push((culprit.clone(), 1)),
         }
+        let policy =
+            session.config.policies.iter().find(|policy| policy.name() == culprit.instance);
+        if policy.is_some_and(|policy| {
+            policy.is_required() && policy.composition.fallback.is_none() && !policy.shadow
+        }) {
+            tracing::error!(
+                "`{}` is required, so the pods that need it wait until it changes, or SIGHUP",
+                culprit.instance
+            );
+        }
         // Something must decide, so the last resort always gets another chance.
         let found = versions(session).enumerate().find(|(index, version)| {
             version.0 == culprit.instance && Some(*index) != session.config.last_resort

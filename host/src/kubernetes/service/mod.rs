@@ -265,9 +265,7 @@ impl Service {
         if let Some(worker) = &mut self.current {
             worker.child.instruct(&Instruction::TakeOver(std::mem::take(&mut self.bookings)));
             (worker.stage, self.has_served) = (Stage::Serving, true);
-            self.recorder
-                .iter_mut()
-                .for_each(|recorder| recorder.configure(&worker.session.config));
+            self.recorder.iter_mut().for_each(|recorder| recorder.configure(&worker.session));
             tracing::info!("worker {} is serving", worker.child.id());
         }
     }

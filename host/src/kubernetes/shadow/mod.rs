@@ -14,8 +14,8 @@ pub use feed::Shadows;
 pub use task::Shadow;
 
 use super::extender::Offer;
-use super::facts::Update;
 use super::protocol::Booking;
+use super::translation::facts::Update;
 use crate::cluster::NodeId;
 use crate::engine::Readings;
 

@@ -14,10 +14,10 @@ use crate::config::LiveMode;
 use crate::engine::{Candidates, Choice, Engine, Entry};
 use crate::failure::{Doing, Failure, Result};
 use crate::kubernetes::extender::Offer;
-use crate::kubernetes::facts::{Change, Update};
 use crate::kubernetes::model::Model;
 use crate::kubernetes::task::load_engine;
-use crate::kubernetes::translate::Translator;
+use crate::kubernetes::translation::Translator;
+use crate::kubernetes::translation::facts::{Change, Update};
 use crate::kubernetes::wall_clock;
 use crate::process::{Setup, Task, Worker, encode, is_stopping};
 use crate::setup::Lineup;
@@ -56,10 +56,8 @@ impl Task for Shadow {
         let mut engine = load_engine(&self.setup, worker, &lineup)?;
         let socket = UnixStream::from(OwnedFd::from(worker.files.remove(0)));
         socket.set_read_timeout(Some(IDLE)).doing("listen to the worker")?;
-        let mut translator = Translator::new(config);
-        translator.logs_unknown_annotations = false;
         let mut follower = Follower {
-            model: Model::new(translator),
+            model: Model::new(Translator::new(Rc::clone(config))),
             socket: BufReader::new(socket),
             line: Vec::new(),
             skipped_offers: 0,
@@ -86,8 +84,8 @@ fn yield_to_others() {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 }
 
-struct Follower<'a> {
-    model: Model<'a>,
+struct Follower {
+    model: Model,
     socket: BufReader<UnixStream>,
     /// As much of the next line as has come.
     line: Vec<u8>,
@@ -100,7 +98,7 @@ enum Input {
     End,
 }
 
-impl Follower<'_> {
+impl Follower {
     fn next(&mut self) -> Result<Input> {
         match self.socket.read_until(b'\n', &mut self.line) {
             _ if is_stopping() => Ok(Input::End),
@@ -190,12 +188,16 @@ impl Follower<'_> {
     fn offer(&mut self, engine: &mut Engine, offer: Offer, is_fresh: bool) -> Result<String> {
         let job = self.model.begin_offer(engine, &offer.pod)?;
         engine.prepare_offers()?;
-        self.skipped_offers += u64::from(!is_fresh && !offer.tiers.is_empty());
-        for (nodes, chosen) in offer.tiers.iter().filter(|_| is_fresh) {
-            let decided = chosen.map_or(Choice::Refused, Choice::Node);
-            engine.ask_shadows(&job, Candidates::Given(&nodes.ids()), decided)?;
+        self.skipped_offers += u64::from(!is_fresh);
+        let (uid, chosen) = (offer.pod.uid.clone(), offer.chosen);
+        if is_fresh {
+            let nodes: Vec<_> = offer.nodes.iter().collect();
+            engine.ask_shadows(
+                &job,
+                Candidates::Given(&nodes),
+                chosen.map_or(Choice::Refused, Choice::Node),
+            )?;
         }
-        let (uid, chosen) = (offer.pod.uid.clone(), offer.chosen());
         if let Some(node) = chosen {
             engine.pin(Rc::clone(&job), node)?;
         }

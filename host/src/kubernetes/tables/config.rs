@@ -1,4 +1,4 @@
-//! The config of a recording. It is built from names alone: a plugin's config may hold secrets.
+//! The config of a recording or an import. It is built from names alone: a plugin's config may hold secrets.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,15 +8,23 @@ use toml::{Table, Value};
 
 use crate::cluster::SECOND;
 use crate::config::{Composition, Config, PolicyConfig, Scoring, Sorting, resolve_path};
+use crate::constraints::SoftPreferences;
+use crate::input::Manifest;
 use crate::plugin::store::as_name;
 
-/// What is worth trying on any cluster. The first is the default where the live config has none.
-const BUNDLED: [&str; 4] = ["kube-default", "best-fit", "spread", "balance"];
+/// The default where the live config has none.
+const DEFAULT: &str = "kube-default";
 
-const PREFACE: &str = "\
-# Recorded by `berth serve`. Try: berth compare
-# A replay leaves out taints, affinity, topology spread, ports, volumes, quotas and preemption.
-";
+/// What is worth trying on any cluster.
+fn bundled() -> Table {
+    toml::toml! {
+        kube-default.plugin = "kube-default"
+        most-allocated = { plugin = "kube-default", config = { strategy = "most-allocated" } }
+        best-fit.plugin = "best-fit"
+        spread.plugin = "spread"
+        balance.plugin = "balance"
+    }
+}
 
 /// Every policy and queue of every config that has served.
 #[derive(Default)]
@@ -26,6 +34,7 @@ pub struct RecordedConfig {
     default: Option<String>,
     filters: Vec<String>,
     seed: u64,
+    soft_preferences: SoftPreferences,
     /// The shadows and the filters.
     not_deciding: BTreeSet<String>,
     had_config: BTreeSet<String>,
@@ -51,14 +60,16 @@ impl RecordedConfig {
         let queues = config.routing.queues.iter();
         self.queues.extend(queues.map(|(name, queue)| (name.clone(), queue.policy.map(name_of))));
         self.filters = config.filters.iter().copied().map(name_of).collect();
+        self.soft_preferences = config.kubernetes.soft_preferences;
         (self.default, self.seed) = (
             config.default_policy.filter(|id| Some(*id) != config.last_resort).map(name_of),
             config.seed,
         );
     }
 
-    pub fn has_queue(&self, name: &str) -> bool {
-        self.queues.contains_key(name)
+    /// The policies whose `config` is not in the text.
+    pub fn configs_left_out(&self) -> Vec<String> {
+        self.had_config.iter().cloned().collect()
     }
 
     /// Whether a request or a queue of the recording can name the policy.
@@ -81,7 +92,7 @@ impl RecordedConfig {
             && ranked.chain(blended.map(String::as_str)).all(|member| self.has_policy(member))
     }
 
-    pub fn text(&self) -> String {
+    pub fn text(&self, is_snapshot: bool) -> String {
         let own =
             self.policies.iter().filter(|(name, _)| self.has_policy(name)).map(|(name, table)| {
                 let mut table = table.clone();
@@ -89,12 +100,12 @@ impl RecordedConfig {
                     filters
                         .retain(|filter| filter.as_str().is_some_and(|name| self.has_policy(name)));
                 }
+                table.retain(|key, value| {
+                    key != "fallback" || value.as_str().is_some_and(|name| self.has_policy(name))
+                });
                 (name.clone(), table.into())
             });
-        let bundled = BUNDLED
-            .into_iter()
-            .filter(|name| !self.has_policy(name))
-            .map(|name| (name.to_owned(), toml::toml! { plugin = name }.into()));
+        let bundled = bundled().into_iter().filter(|(name, _)| !self.has_policy(name));
         let queues = self.queues.iter().map(|(name, policy)| {
             let policy = policy
                 .iter()
@@ -103,14 +114,27 @@ impl RecordedConfig {
             (name.clone(), policy.collect::<Table>().into())
         });
         let default =
-            self.default.as_deref().filter(|name| self.has_policy(name)).unwrap_or(BUNDLED[0]);
+            self.default.as_deref().filter(|name| self.has_policy(name)).unwrap_or(DEFAULT);
+        let (mut cluster, mut workload) =
+            (toml::toml! { nodes = "nodes.csv" }, toml::toml! { requests = "requests.csv" });
+        if !is_snapshot {
+            cluster.insert("events".into(), "events.csv".into());
+            workload.insert("changes".into(), "changes.csv".into());
+        }
         let mut root = toml::toml! {
+            recording = (Manifest::FILE_NAME)
             default_policy = default
             seed = (i64::try_from(self.seed).unwrap_or(0))
-            cluster = { nodes = "nodes.csv", events = "events.csv" }
-            workload = { requests = "requests.csv" }
+            cluster = cluster
+            workload = workload
             policies = (own.chain(bundled).collect::<Table>())
         };
+        let stated = SoftPreferences::NAMES[1..]
+            .iter()
+            .find(|(_, setting)| *setting == self.soft_preferences);
+        root.extend(stated.map(|(name, _)| {
+            ("kubernetes".to_owned(), toml::toml! { soft_preferences = (*name) }.into())
+        }));
         let filters: Vec<_> =
             self.filters.iter().filter(|name| self.has_policy(name)).cloned().collect();
         root.extend((!filters.is_empty()).then(|| ("filters".to_owned(), filters.into())));
@@ -123,7 +147,7 @@ impl RecordedConfig {
             true => format!("# The `config` of policy `{name}` is not recorded. Until you add it, the policy runs on its defaults.\n"),
             false => format!("# Policy `{name}` is left out, since it needs its `config`, which is not recorded.\n"),
         });
-        format!("{PREFACE}{}\n{root}", warnings.collect::<String>())
+        format!("# Written by Berth. Try: berth compare\n{}\n{root}", warnings.collect::<String>())
     }
 }
 
@@ -131,7 +155,7 @@ impl RecordedConfig {
 fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
     let name_of = |id: &usize| config.policies[*id].name().to_owned();
     let names = |ids: &[usize]| Value::from(ids.iter().map(name_of).collect::<Vec<_>>());
-    let Composition { scoring, filters, .. } = &policy.composition;
+    let Composition { scoring, filters, fallback, required } = &policy.composition;
     let source = policy.plugin.source.as_deref().unwrap_or_default();
     let value = match scoring {
         Scoring::Plugin if as_name(source).is_some() => source.into(),
@@ -149,6 +173,9 @@ fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
     };
     let mut table = Table::from_iter([(scoring.key().to_owned(), value)]);
     table.extend((!filters.is_empty()).then(|| ("filters".to_owned(), names(filters))));
+    table.extend(policy.plugin.sha256.clone().map(|hash| ("sha256".to_owned(), hash.into())));
+    table.extend(fallback.as_ref().map(|id| ("fallback".to_owned(), name_of(id).into())));
+    table.extend(required.map(|is_required| ("required".to_owned(), is_required.into())));
     let Sorting { interval, prefer_ratio, ignore_ratio } = policy.sorting;
     let sorting = Sorting::KEYS.into_iter().zip([
         interval as f64 / SECOND as f64,

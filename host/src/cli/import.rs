@@ -1,0 +1,78 @@
+//! `berth import`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+
+use super::{print, scaffold};
+use crate::config::{Config, ConfigFile};
+use crate::failure::{Failure, Result};
+use crate::kubernetes::import;
+use crate::problem::{Problem, printable};
+use crate::report::caveats;
+use crate::report::format::{count, counted};
+
+#[derive(Args)]
+pub struct Import {
+    #[command(subcommand)]
+    source: Source,
+}
+
+#[derive(Subcommand)]
+enum Source {
+    /// From `kubectl get nodes,pods,namespaces -A -o json`, or YAML
+    Kubernetes {
+        /// Services, volumes, volume claims, resource slices and resource claims are used too
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// A new or empty directory
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+        /// Leave running pods where they are, so that only the pending ones are placed
+        #[arg(long)]
+        keep_placed: bool,
+        /// Take the names of the GPU resource and of labels from this config's [kubernetes]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+}
+
+impl Import {
+    pub fn execute(self) -> Result {
+        let Source::Kubernetes { files, to, keep_placed, config } = self.source;
+        check_empty(&to)?;
+        let file = config
+            .as_deref()
+            .map_or(Ok(ConfigFile::new("berth.toml".into(), String::new())), ConfigFile::read)?;
+        let (config, problems) = Config::parse(file)?;
+        Failure::unless_empty(problems)?;
+        let imported =
+            import(&files, Config { routing: Default::default(), ..config }, keep_placed)?;
+        scaffold::write_new(&to, &imported.files)?;
+
+        let (nodes, running, pending) = (
+            counted(imported.nodes as u64, "node"),
+            counted(imported.running, "running pod"),
+            count(imported.pending),
+        );
+        let left_out = imported
+            .left_out
+            .iter()
+            .map(|(what, number)| format!("Left out: {} {}.", count(*number), printable(what)));
+        let remarks: String =
+            left_out.chain(caveats(&imported.coverage)).map(|line| line + "\n").collect();
+        let to = to.display();
+        print(format_args!(
+            "wrote {nodes}, {running} and {pending} pending to {to}\n{remarks}next: berth compare {to}\n"
+        ))
+    }
+}
+
+fn check_empty(directory: &Path) -> Result<(), Problem> {
+    match directory.read_dir().map(|mut entries| entries.next().is_none()) {
+        Ok(true) => Ok(()),
+        Err(_) if !directory.exists() => Ok(()),
+        _ => Err(Problem::new(format!("{} is not an empty directory", directory.display()))
+            .help("name a new one: an import overwrites nothing")),
+    }
+}

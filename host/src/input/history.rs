@@ -1,0 +1,64 @@
+//! The columns that say what really happened to a request, and how far a replay may move it.
+
+use std::rc::Rc;
+
+use super::header::Field;
+use super::table::{Row, Table};
+use super::{Coverage, NodeIndex};
+use crate::cluster::{History, Mobility, Request};
+use crate::units;
+
+pub struct HistoryReader<'a>([Option<&'a Field>; 7]);
+
+impl<'a> HistoryReader<'a> {
+    /// `None` if the table has no such column.
+    pub fn of(table: &'a Table) -> Option<Self> {
+        let columns = [
+            "pod_kind",
+            "running_on",
+            "not_modelled",
+            "cut_short",
+            "leaves_after",
+            "recorded_on",
+            "recorded_wait",
+        ];
+        Some(Self(columns.map(|column| table.field(column))))
+            .filter(|reader| reader.0.iter().any(Option::is_some))
+    }
+
+    pub fn read(
+        &self,
+        row: &Row,
+        nodes: &NodeIndex,
+        request: &mut Request,
+        coverage: &mut Coverage,
+    ) {
+        let [kind, running_on, not_modelled, cut_short, leaves_after, recorded_on, recorded_wait] =
+            self.0;
+        match nodes.named_in(row, running_on) {
+            Some(_) if request.pinned_to.is_some() => {
+                row.complain(running_on, "cannot stand beside `pinned_to`")
+            }
+            Some(node) => (request.pinned_to, request.mobility) = (Some(node), Mobility::Movable),
+            None if request.pinned_to.is_some()
+                && row.text(kind).eq_ignore_ascii_case("daemon") =>
+            {
+                request.mobility = Mobility::Daemon
+            }
+            None => {}
+        }
+        let history = History {
+            ran_on: nodes.named_in(row, recorded_on),
+            waited: row.parse(recorded_wait, units::duration).unwrap_or(0),
+            leaves_after: row.parse(leaves_after, units::duration),
+            revisions: Vec::new(),
+        };
+        request.history =
+            (history.ran_on.is_some() || history.leaves_after.is_some()).then(|| Rc::new(history));
+        coverage.has_history |= recorded_on.is_some();
+        coverage.cut_short += u64::from(!row.text(cut_short).is_empty());
+        if let Some(reason) = Some(row.text(not_modelled)).filter(|reason| !reason.is_empty()) {
+            coverage.add_unmodelled(reason, &request.shape);
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The fields of each kind of object that Berth uses. No other is parsed, so no other can be in the way:
+//! the apiserver accepts dates, for one, that no date library does.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, NodeSelector, ResourceRequirements, Toleration, TopologySpreadConstraint,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+pub type LabelMap = BTreeMap<String, String>;
+pub type Quantities = BTreeMap<String, Quantity>;
+
+/// Declares structs of which the apiserver may leave out any field, or make it null.
+macro_rules! objects {
+    ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name {
+            $(#[serde(default, deserialize_with = "or_default")] pub $field: $type,)*
+        }
+    )*};
+}
+
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Default + Deserialize<'de>,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+objects! {
+    Metadata {
+        name: String,
+        namespace: String,
+        uid: String,
+        resource_version: String,
+        creation_timestamp: String,
+        deletion_timestamp: String,
+        labels: LabelMap,
+        annotations: Annotations,
+        owner_references: Vec<OwnerReference>,
+    }
+    OwnerReference { kind: String, name: String, controller: bool }
+    Condition { r#type: String, status: String, reason: String, message: String }
+
+    Node { metadata: Metadata, spec: NodeSpec, status: NodeStatus }
+    NodeSpec { unschedulable: bool, taints: Vec<Taint> }
+    Taint { key: String, value: String, effect: String }
+    NodeStatus { allocatable: Quantities }
+
+    Pod { metadata: Metadata, spec: PodSpec, status: PodStatus }
+    PodSpec {
+        scheduler_name: Option<String>,
+        node_name: String,
+        priority: i32,
+        containers: Vec<Container>,
+        init_containers: Vec<Container>,
+        resources: ResourceRequirements,
+        overhead: Quantities,
+        node_selector: LabelMap,
+        affinity: Affinity,
+        tolerations: Vec<Toleration>,
+        topology_spread_constraints: Vec<TopologySpreadConstraint>,
+        host_network: bool,
+        scheduling_gates: Vec<IgnoredAny>,
+        volumes: Vec<Volume>,
+        resource_claims: Vec<PodClaim>,
+    }
+    Container { name: String, restart_policy: String, resources: ResourceRequirements, ports: Vec<Port> }
+    Volume {
+        name: String,
+        persistent_volume_claim: Option<ClaimReference>,
+        ephemeral: Option<IgnoredAny>,
+        aws_elastic_block_store: Option<IgnoredAny>,
+        azure_disk: Option<IgnoredAny>,
+        gce_persistent_disk: Option<IgnoredAny>,
+        iscsi: Option<IgnoredAny>,
+        rbd: Option<IgnoredAny>,
+    }
+    ClaimReference { claim_name: String }
+    PodClaim { name: String, resource_claim_name: String, resource_claim_template_name: String }
+    PodStatus {
+        phase: String,
+        conditions: Vec<Condition>,
+        container_statuses: Vec<ContainerStatus>,
+        init_container_statuses: Vec<ContainerStatus>,
+        resource_claim_statuses: Vec<PodClaim>,
+    }
+    ContainerStatus {
+        name: String,
+        resources: Option<ResourceRequirements>,
+        allocated_resources: Quantities,
+    }
+
+    Namespace { metadata: Metadata }
+    Service { metadata: Metadata, spec: ServiceSpec }
+    ServiceSpec { selector: LabelMap }
+    PersistentVolume { metadata: Metadata, spec: VolumeSpec }
+    VolumeSpec { node_affinity: VolumeAffinity }
+    VolumeAffinity { required: Option<NodeSelector> }
+    PersistentVolumeClaim { metadata: Metadata, spec: VolumeClaimSpec }
+    VolumeClaimSpec { volume_name: String, access_modes: Vec<String> }
+
+    ResourceSlice { metadata: Metadata, spec: SliceSpec }
+    SliceSpec { driver: String, node_name: String, pool: Pool, devices: Vec<Device> }
+    Pool { name: String, generation: i64 }
+    Device { attributes: BTreeMap<String, Attribute> }
+    Attribute { string: Option<String> }
+    ResourceClaim { metadata: Metadata, spec: ClaimSpec, status: ClaimStatus }
+    ResourceClaimTemplate { metadata: Metadata, spec: TemplateSpec }
+    TemplateSpec { spec: ClaimSpec }
+    ClaimSpec { devices: DeviceClaim }
+    DeviceClaim { requests: Vec<DeviceRequest>, constraints: Vec<IgnoredAny> }
+    DeviceRequest { exactly: Option<ExactRequest> }
+    ExactRequest {
+        device_class_name: String,
+        allocation_mode: String,
+        count: Option<i64>,
+        selectors: Vec<IgnoredAny>,
+        admin_access: bool,
+    }
+    ClaimStatus { allocation: Allocation, reserved_for: Vec<Consumer> }
+    Allocation { devices: AllocatedDevices }
+    AllocatedDevices { results: Vec<AllocatedDevice> }
+    AllocatedDevice { driver: String, admin_access: bool }
+    Consumer { name: String }
+}
+
+/// Any other annotation may hold a secret, and is not even kept in memory.
+#[derive(Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "berth/queue")]
+    pub queue: Option<String>,
+    #[serde(rename = "berth/policy")]
+    pub policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub container_port: u16,
+    pub host_port: u16,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
+    pub protocol: String,
+}
+
+/// A kind of object that Berth reads.
+pub trait Object: serde::de::DeserializeOwned + 'static {
+    const KIND: &str;
+    const PLURAL: &str;
+    const GROUP: &str;
+
+    fn metadata(&self) -> &Metadata;
+    /// An object of which nothing else is known.
+    fn identified_by(metadata: Metadata) -> Self;
+}
+
+macro_rules! kinds {
+    ($($kind:ident $plural:literal $group:literal,)*) => {$(
+        impl Object for $kind {
+            const KIND: &str = stringify!($kind);
+            const PLURAL: &str = $plural;
+            const GROUP: &str = $group;
+
+            fn metadata(&self) -> &Metadata {
+                &self.metadata
+            }
+
+            #[allow(clippy::needless_update, reason = "a namespace has nothing else")]
+            fn identified_by(metadata: Metadata) -> Self {
+                Self { metadata, ..Self::default() }
+            }
+        }
+    )*};
+}
+
+kinds! {
+    Node "nodes" "",
+    Pod "pods" "",
+    Namespace "namespaces" "",
+    Service "services" "",
+    PersistentVolume "persistentvolumes" "",
+    PersistentVolumeClaim "persistentvolumeclaims" "",
+    ResourceSlice "resourceslices" "resource.k8s.io",
+    ResourceClaim "resourceclaims" "resource.k8s.io",
+    ResourceClaimTemplate "resourceclaimtemplates" "resource.k8s.io",
+}

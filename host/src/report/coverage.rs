@@ -1,0 +1,24 @@
+//! What a result does not stand for, in words.
+
+use super::format::{counted, figure};
+use crate::input::Coverage;
+use crate::problem::printable;
+
+/// A sentence for each gap.
+pub fn caveats(coverage: &Coverage) -> Vec<String> {
+    let Coverage { not_modelled, cut_short, is_cut, unread, .. } = coverage;
+    let unmodelled = not_modelled.iter().map(|(reason, sum)| {
+        let (requests, cores, gpus) =
+            (counted(sum.requests, "request"), figure(sum.cores), figure(sum.gpus));
+        format!(
+            "Not modelled, and so not moved: {requests} ({cores} cores, {gpus} GPUs), for {}.",
+            printable(reason)
+        )
+    });
+    let others = [
+        (*cut_short > 0).then(|| format!("Cut short by a preemption or an eviction, and replayed as short: {}.", counted(*cut_short, "request"))),
+        is_cut.then(|| "The recording reached its `record_limit` and was cut. What was running then never ends.".to_owned()),
+        (!unread.is_empty()).then(|| format!("Berth could not read {}.", printable(&unread.join(", ")))),
+    ];
+    unmodelled.chain(others.into_iter().flatten()).collect()
+}
