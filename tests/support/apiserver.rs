@@ -1,4 +1,4 @@
-//! A stand-in for the apiserver, on loopback: it lists and watches nodes and pods, and checks nothing.
+//! A stand-in for the apiserver, on loopback: it lists and watches objects, and checks nothing.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -10,6 +10,18 @@ use serde_json::{Value, json};
 use super::kube::Berth;
 use super::sandbox::with_fixtures;
 use super::{Sandbox, eventually};
+
+/// The path and the kind of all that Berth reads.
+const KINDS: [(&str, &str); 8] = [
+    ("/api/v1/nodes", "Node"),
+    ("/api/v1/pods", "Pod"),
+    ("/api/v1/namespaces", "Namespace"),
+    ("/api/v1/services", "Service"),
+    ("/api/v1/persistentvolumes", "PersistentVolume"),
+    ("/api/v1/persistentvolumeclaims", "PersistentVolumeClaim"),
+    ("/apis/resource.k8s.io/v1/resourceslices", "ResourceSlice"),
+    ("/apis/resource.k8s.io/v1/resourceclaims", "ResourceClaim"),
+];
 
 #[derive(Default)]
 struct Objects {
@@ -78,8 +90,13 @@ impl FakeCluster {
 
     /// Starts `berth serve`, and waits until it is ready.
     pub fn serve(&self, config: &str) -> Berth {
+        self.serve_with(config, "")
+    }
+
+    pub fn serve_with(&self, config: &str, options: &str) -> Berth {
         self.configure(config);
-        let berth = Berth::of(self.sandbox.start("serve --kubeconfig kubeconfig"));
+        let arguments = format!("serve --kubeconfig kubeconfig {options}");
+        let berth = Berth::of(self.sandbox.start(&arguments));
         eventually("Berth is ready", || (berth.get("/readyz").0 == 200).then_some(()));
         berth
     }
@@ -88,7 +105,10 @@ impl FakeCluster {
 fn answer(mut stream: TcpStream, (objects, changed): &(Mutex<Objects>, Condvar)) -> io::Result<()> {
     let head = BufReader::new(&stream).lines().map_while(Result::ok);
     let target: String = head.take_while(|line| !line.is_empty()).collect();
-    let kind = if target.contains("/nodes") { "Node" } else { "Pod" };
+    let path = target.split([' ', '?']).nth(1);
+    let Some((_, kind)) = KINDS.into_iter().find(|(known, _)| Some(*known) == path) else {
+        return stream.write_all(b"HTTP/1.1 404 Not Found\r\nConnection: close\r\n\r\n");
+    };
     stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")?;
     if !target.contains("watch=true") {
         let objects = objects.lock().unwrap();

@@ -1,12 +1,15 @@
 //! What the tests share.
 
 pub mod apiserver;
+pub mod audit;
 pub mod build;
 pub mod copy;
 pub mod kube;
 pub mod model;
+pub mod objects;
 mod sandbox;
 pub mod scenario;
+pub mod tables;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
