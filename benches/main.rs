@@ -8,12 +8,14 @@ mod support;
 
 mod boundary;
 mod commands;
+mod dump;
+mod import;
 mod inputs;
 mod live;
 mod measure;
 mod replay;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
@@ -23,6 +25,7 @@ const PARTS: [(&str, fn()); 10] = [
     ("boundary", boundary::loaded_against_linked),
     ("commands", commands::growth),
     ("limits", commands::refusals),
+    ("import", import::large_dump),
     ("live", live::beside_kube_scheduler),
 ];
 
