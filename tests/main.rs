@@ -17,6 +17,7 @@ mod explaining;
 mod extraction;
 mod faults;
 mod header;
+mod importing;
 mod inputs;
 mod interceptors;
 mod languages;
