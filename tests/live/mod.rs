@@ -1,10 +1,13 @@
 //! `berth serve`, against a real etcd, kube-apiserver and kube-scheduler on loopback.
 
 mod accounting;
+mod auditing;
 mod combining;
 mod isolating;
 mod lasting;
 mod operating;
 mod placing;
 mod recording;
+mod replaying;
+mod replicas;
 mod surviving;

@@ -1,12 +1,11 @@
 //! The policy decides, and kube-scheduler keeps doing the rest.
 
-use std::collections::BTreeSet;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::build;
 use crate::support::kube::{Kube, node, pod};
+use crate::support::objects::HOST;
 
 #[test]
 #[ignore = "needs Kubernetes"]
@@ -63,14 +62,14 @@ fn soft_preferences_are_kept() {
     let shunned = json!({ "spec": { "taints": [{ "key": "old", "effect": "PreferNoSchedule" }] } });
     kube.create([
         node("a", 8, shunned),
-        node("b", 8, json!({})),
+        node("b", 16, json!({})),
         node("c", 8, json!({})),
-        node("d", 8, json!({})),
+        node("d", 12, json!({})),
     ]);
     let berth = kube.serve("policies.p.plugin = 'best-fit'", "");
     let _scheduler = kube.scheduler(Some(&berth));
 
-    let term = json!({ "topologyKey": "kubernetes.io/hostname", "labelSelector": { "matchLabels": { "app": "web" } } });
+    let term = json!({ "topologyKey": HOST, "labelSelector": { "matchLabels": { "app": "web" } } });
     let apart = json!({ "podAntiAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [{ "weight": 100, "podAffinityTerm": term }] } });
     kube.create((0..3).map(|index| {
         pod(
@@ -79,16 +78,24 @@ fn soft_preferences_are_kept() {
             json!({ "metadata": { "labels": { "app": "web" } }, "spec": { "affinity": apart } }),
         )
     }));
-    assert_eq!(kube.await_bound(3).into_values().collect::<BTreeSet<_>>().len(), 3);
-    assert_eq!(berth.metric(r#"filter_calls_total{result="soft_preferences"}"#), Some(3.0));
+    // Each gets the smallest node that has neither the taint nor another of them.
+    assert_eq!(Vec::from_iter(kube.await_bound(3).into_values()), ["c", "d", "b"]);
+    assert_eq!(berth.metric(r#"filter_calls_total{result="placed"}"#), Some(3.0));
+    assert!(!berth.get("/metrics").1.contains("soft_preferences"));
 
-    // Only `a` has room for 8 cores, and best-fit would like it best for 0.
+    // Once 7 cores are booked on `a`, best-fit likes it best.
     berth.await_metric("pods", 3.0);
     let tolerant = json!({ "spec": { "tolerations": [{ "key": "old", "operator": "Exists" }] } });
     let chosen = |pod: Value, nodes: &[&str]| berth.filter(pod, nodes)["NodeNames"].take();
     assert_eq!(chosen(pod("last-resort", "7", json!({})), &["a"]), json!(["a"]));
-    assert_eq!(chosen(pod("plain", "1", json!({})), &["a", "c", "b"]), json!(["b"]));
+    assert_eq!(chosen(pod("plain", "1", json!({})), &["a", "b", "c"]), json!(["c"]));
     assert_eq!(chosen(pod("tolerant", "1", tolerant), &["a", "d"]), json!(["a"]));
+
+    let large =
+        json!({ "matchExpressions": [{ "key": HOST, "operator": "In", "values": ["b", "d"] }] });
+    let prefers = json!({ "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [{ "weight": 1, "preference": large }] } });
+    let choosy = pod("choosy", "1", json!({ "spec": { "affinity": prefers } }));
+    assert_eq!(chosen(choosy, &["b", "c", "d"]), json!(["d"]));
 }
 
 #[test]

@@ -5,15 +5,12 @@ use std::collections::BTreeMap;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::kube::{Kube, node, pod};
-use crate::support::{entries, eventually};
-
-fn await_rows(kube: &Kube, table: &str, rows: usize) -> String {
-    let read = || std::fs::read_to_string(kube.sandbox.path("rec").join(table)).ok();
-    eventually(&format!("{table} has {rows} rows"), || {
-        read().filter(|text| text.lines().count() == rows + 1)
-    })
-}
+use crate::support::apiserver::FakeCluster;
+use crate::support::build::sha256;
+use crate::support::kube::{Berth, Kube, node, pod};
+use crate::support::objects::{all, on, owned_by};
+use crate::support::tables::{CANDIDATES, nodes_of, pods_with};
+use crate::support::{Sandbox, entries};
 
 #[test]
 #[ignore = "needs Kubernetes"]
@@ -24,31 +21,27 @@ fn an_observed_recording_runs_in_compare_even_after_kill_9() {
         node("b", 8, json!({})),
         pod("old", "2", json!({ "spec": { "nodeName": "b" } })),
     ]);
-    let config = "kubernetes.mode = 'observe'\npolicies.mine = { plugin = PUPPET, shadow = true, config.favourite = 'hunter2' }";
+    kube.sandbox.faulty("libmine.so", &[]);
+    let config = "kubernetes.mode = 'observe'
+        policies.mine = { plugin = 'libmine.so', shadow = true, config.sign = -31415926535 }";
     let berth = kube.serve(config, "--record rec");
     let _scheduler = kube.scheduler(None);
     assert_eq!(berth.post("/filter", "{}").0, 404);
 
-    let owner = json!([{ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "1", "controller": true }]);
-    kube.create((0..6).map(|index| pod(&format!("p{index}"), "1", json!({}))).chain([pod(
-        "daemon",
-        "1",
-        json!({ "metadata": { "ownerReferences": owner } }),
-    )]));
+    kube.create((0..6).map(|index| pod(&format!("p{index}"), "1", json!({}))));
+    kube.create([pod("daemon", "1", owned_by("DaemonSet", "logs"))]);
     let bound = kube.await_bound(8);
     kube.kubectl("delete pod p0");
     kube.create([node("c", 8, json!({}))]);
     kube.kubectl("cordon a");
     berth.await_metric(r#"decisions_total{policy="mine",role="shadow",result="placed"}"#, 6.0);
-    assert!(await_rows(&kube, "events.csv", 2).contains(",a,drain,never"));
-    eventually("the end of p0 is saved", || {
-        (await_rows(&kube, "requests.csv", 8)
-            .lines()
-            .filter(|row| !row.split(',').nth(2).unwrap().is_empty())
-            .count()
-            == 2)
-            .then_some(())
-    });
+    kube.sandbox.await_row("rec/events.csv", |row| row["node"] == "c" && row["event"] == "join");
+    let cordon = kube.sandbox.await_row("rec/events.csv", |row| row["node"] == "a");
+    assert_eq!(cordon["event"], "change");
+    assert_eq!(cordon["taints"], "node.kubernetes.io/unschedulable:NoSchedule");
+    kube.sandbox.await_recorded("p0", "duration");
+    assert_eq!(kube.sandbox.await_recorded("old", "starts_on")["starts_on"], "b");
+    assert_eq!(kube.sandbox.await_recorded("daemon", "recorded_on")["kind"], "daemon");
     kube.sandbox
         .berth("serve --kubeconfig berth-observer.kubeconfig --record rec")
         .exits(2)
@@ -58,22 +51,19 @@ fn an_observed_recording_runs_in_compare_even_after_kill_9() {
     assert!(
         entries(kube.sandbox.path("rec"))
             .iter()
-            .all(|file| !kube.sandbox.read(&format!("rec/{file}")).contains("hunter2"))
+            .all(|file| !kube.sandbox.read(&format!("rec/{file}")).contains("31415926535"))
     );
-    kube.sandbox.berth("compare rec").ok().prints(&[
-        "8 requests on 3 nodes",
-        "mine",
-        "kube-default",
-        "balance",
-    ]);
-    let rows = kube.sandbox.placements("rec");
-    for row in [
-        "placed,default/old,b,,".to_owned(),
-        format!("placed,default/daemon,{},,", bound["daemon"]),
-    ] {
-        assert!(rows.iter().any(|written| written.ends_with(&row)), "{row} is not in {rows:?}");
-    }
-    assert_eq!(rows.iter().filter(|row| row.contains(",finished,")).count(), 1);
+    let comparison = kube.sandbox.berth("compare rec").ok().prints(&CANDIDATES);
+    comparison.prints(&["8 requests on 3 nodes", "as-recorded", "mine"]);
+    let rows = kube.sandbox.replay("rec");
+    let placed = nodes_of(&rows, "placed");
+    assert_eq!([placed["old"], placed["daemon"]], ["b", &bound["daemon"]]);
+    assert_eq!(pods_with(&rows, "finished"), ["p0"]);
+    let rows = kube.sandbox.replay("rec --policy as-recorded");
+    assert_eq!(
+        nodes_of(&rows, "placed"),
+        bound.iter().map(|(pod, node)| (&**pod, &**node)).collect()
+    );
 }
 
 #[test]
@@ -114,27 +104,6 @@ fn an_extender_recording_replays_to_the_same_placements_across_a_reload() {
 
 #[test]
 #[ignore = "needs Kubernetes"]
-fn a_recording_ends_at_its_limit() {
-    let kube = Kube::up();
-    kube.create([node("a", 8, json!({}))]);
-    let berth =
-        kube.serve("kubernetes.mode = 'observe'\nkubernetes.record_limit = '8Ki'", "--record rec");
-    kube.create(
-        (0..100)
-            .map(|index| pod(&format!("p{index}"), "1m", json!({ "spec": { "nodeName": "a" } }))),
-    );
-    berth.await_metric("pods", 100.0);
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok().says(&["reached its `record_limit`"]);
-    assert!(kube.sandbox.read("rec/requests.csv").len() < 8192);
-    assert!(
-        (5..100)
-            .contains(&kube.sandbox.berth("run rec --json").json()["requests"].as_u64().unwrap())
-    );
-}
-
-#[test]
-#[ignore = "needs Kubernetes"]
 fn a_refused_pod_keeps_its_wait_and_a_shadow_gets_no_pod() {
     let kube = Kube::up();
     kube.create([node("a", 8, json!({}))]);
@@ -146,24 +115,96 @@ fn a_refused_pod_keeps_its_wait_and_a_shadow_gets_no_pod() {
         "1",
         json!({ "metadata": { "annotations": { "berth/policy": "try" } } }),
     )]);
-    let cells = || {
-        Vec::from_iter(
-            await_rows(&kube, "requests.csv", 1)
-                .lines()
-                .last()
-                .unwrap()
-                .split(',')
-                .map(str::to_owned),
-        )
-    };
-    let pending = cells();
-    assert!(!pending.contains(&"try".into()), "{pending:?}");
+    let pending = kube.sandbox.await_recorded("p", "arrival");
+    assert!(pending.values().all(|cell| cell != "try"), "{pending:?}");
 
     let refused = json!({ "status": { "conditions": [{ "type": "PodScheduled", "status": "False", "reason": "SchedulerError" }] } });
     kube.kubectl(&format!("patch pod p --subresource status --patch {refused}"));
     kube.create([json!({ "apiVersion": "v1", "kind": "Binding", "metadata": { "name": "p" }, "target": { "name": "a" } })]);
     kube.kubectl("delete pod p");
-    let ended =
-        eventually("its duration is saved", || Some(cells()).filter(|cells| !cells[2].is_empty()));
-    assert_eq!(ended[1], pending[1], "the arrival");
+    let ended = kube.sandbox.await_recorded("p", "duration");
+    assert_eq!([&ended["arrival"], &ended["recorded_on"]], [&pending["arrival"], "a"]);
+    assert!(ended["recorded_wait"].parse::<f64>().unwrap() > 0.0, "{ended:?}");
+}
+
+#[test]
+fn a_recorded_policy_keeps_its_sha256() {
+    let cluster = FakeCluster::with([node("a", 8, json!({})), pod("p", "1", json!({}))]);
+    let sandbox = cluster.sandbox.faulty("libp.so", &[]);
+    let hash = sha256(sandbox.path("libp.so"));
+    let config = format!("policies.p = {{ plugin = 'libp.so', sha256 = '{hash}' }}");
+    let berth = cluster.serve_with(&config, "--record rec");
+    sandbox.await_recorded("p", "arrival");
+    berth.process.signal(Signal::TERM);
+    berth.process.wait().ok();
+
+    sandbox.berth("run rec").ok();
+    sandbox.faulty("libp.so", &["-DVERSION=\"9.9.9\""]);
+    sandbox.berth("run rec").exits(2).says(&[&hash]);
+}
+
+/// Starts and ends pods, each with about 1 KiB of labels that no other has.
+fn churn(cluster: &FakeCluster, berth: &Berth, rounds: std::ops::Range<u32>) {
+    let labelled = |id: u32| {
+        let labels = (0..14).map(|key| (format!("key-{key}"), format!("{id:x<63}").into()));
+        let labels = json!({ "metadata": { "labels": serde_json::Map::from_iter(labels) } });
+        pod(&format!("p{id}"), "1m", all([labels, on("a")]))
+    };
+    for round in rounds {
+        let pods = Vec::from_iter((round * 200..(round + 1) * 200).map(labelled));
+        pods.iter().for_each(|pod| cluster.apply(pod.clone()));
+        berth.await_metric("pods", 200.0);
+        pods.into_iter().for_each(|pod| cluster.delete(pod));
+        berth.await_metric("pods", 0.0);
+    }
+}
+
+fn bytes_on_disk(sandbox: &Sandbox) -> u64 {
+    let files = walkdir::WalkDir::new(sandbox.path("rec")).into_iter();
+    let files = files.map(|file| file.unwrap().metadata().unwrap());
+    files.filter(|file| file.is_file()).map(|file| file.len()).sum()
+}
+
+#[test]
+fn the_limit_is_the_size_on_disk_and_results_say_that_it_was_reached() {
+    const CUT: &str = "reached its `record_limit`";
+    let cluster = FakeCluster::with([node("a", 8, json!({}))]);
+    let config = "kubernetes.mode = 'observe'\nkubernetes.record_limit = '1Mi'";
+    let (berth, sandbox) = (cluster.serve_with(config, "--record rec"), &cluster.sandbox);
+    churn(&cluster, &berth, 0..10);
+    berth.process.signal(Signal::TERM);
+    berth.process.wait().ok().says(&[CUT]);
+
+    let bytes = bytes_on_disk(sandbox);
+    assert!((800 << 10..=1 << 20).contains(&bytes), "{bytes} bytes");
+    sandbox.berth("compare rec").ok().prints(&[CUT]);
+    for command in ["run rec --json", "compare rec --json"] {
+        assert_eq!(sandbox.berth(command).json()["coverage"]["is_cut"], true, "{command}");
+    }
+}
+
+#[test]
+fn memory_does_not_grow_with_the_recording() {
+    let cluster = FakeCluster::with([node("a", 8, json!({}))]);
+    let berth = cluster.serve_with("kubernetes.mode = 'observe'", "--record rec");
+    let resident = || {
+        let ids = [berth.process.pid(), berth.worker()].map(|id| (id.as_raw_pid() as usize).into());
+        let mut system = sysinfo::System::new().unwrap();
+        system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&ids), false);
+        ids.iter().map(|id| system.process(*id).unwrap().memory()).sum::<u64>()
+    };
+    churn(&cluster, &berth, 0..10);
+    cluster.sandbox.await_recorded("p1999", "duration");
+    let before = resident();
+    // Their rows take over 10 MiB.
+    churn(&cluster, &berth, 10..70);
+    cluster.sandbox.await_recorded("p13999", "duration");
+    let after = resident();
+    assert!(after < before + (5 << 20), "from {} KiB to {} KiB", before >> 10, after >> 10);
+
+    berth.process.signal(Signal::TERM);
+    berth.process.wait().ok();
+    let summary = cluster.sandbox.berth("run rec --json").json();
+    assert_eq!(summary["requests"], 14_000);
+    assert_eq!(summary["coverage"]["is_cut"], false);
 }
