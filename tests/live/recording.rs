@@ -40,8 +40,8 @@ fn an_observed_recording_runs_in_compare_even_after_kill_9() {
     assert_eq!(cordon["event"], "change");
     assert_eq!(cordon["taints"], "node.kubernetes.io/unschedulable:NoSchedule");
     kube.sandbox.await_recorded("p0", "duration");
-    assert_eq!(kube.sandbox.await_recorded("old", "starts_on")["starts_on"], "b");
-    assert_eq!(kube.sandbox.await_recorded("daemon", "recorded_on")["kind"], "daemon");
+    assert_eq!(kube.sandbox.await_recorded("old", "running_on")["running_on"], "b");
+    assert_eq!(kube.sandbox.await_recorded("daemon", "recorded_on")["pod_kind"], "daemon");
     kube.sandbox
         .berth("serve --kubeconfig berth-observer.kubeconfig --record rec")
         .exits(2)

@@ -136,7 +136,7 @@ fn a_pod_is_not_offered_while_it_is_gated() {
     let (cluster, berth) = observe([node("a", 5, json!({}))]);
     cluster.apply(pod("held", "5", gated.clone()));
     cluster.apply(pod("released", "1", gated));
-    cluster.sandbox.await_recorded("held", "blocked_by");
+    cluster.sandbox.await_recorded("held", "never_offered");
     end(&cluster, &start(&cluster, group("ran", 5, json!({})).zip(["a"; 5])));
     start(&cluster, [(pod("released", "1", json!({})), "a")]);
     stop(berth);
@@ -207,7 +207,7 @@ fn a_drained_zone_sends_its_replicas_elsewhere_and_takes_its_daemons_with_it() {
     }));
     let sandbox = &cluster.sandbox;
     let began: jiff::Timestamp =
-        sandbox.await_recorded("web-a", "starts_on")["arrival"].parse().unwrap();
+        sandbox.await_recorded("web-a", "running_on")["arrival"].parse().unwrap();
     stop(berth);
 
     let padding =
@@ -255,7 +255,7 @@ fn a_name_that_a_spreadsheet_would_misread_is_kept() {
             pod(&format!("logs-{name}"), "1", daemon),
         ]
     }));
-    cluster.sandbox.await_recorded("total", "starts_on");
+    cluster.sandbox.await_recorded("total", "running_on");
     stop(berth);
 
     for policy in ["as-recorded", "best-fit"] {
