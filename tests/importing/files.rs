@@ -33,7 +33,7 @@ fn yaml(value: &Value) -> String {
     let is_plain = |text: &str| {
         text.chars().all(|it| it.is_ascii_alphanumeric() || "./-".contains(it))
             && text.parse::<f64>().is_err()
-            && !["", "true", "no"].contains(&text)
+            && !["", "true", "False", "no"].contains(&text)
     };
     match value {
         Value::Object(table) if !table.is_empty() => {
@@ -124,25 +124,27 @@ fn nothing_secret_is_kept_or_printed() {
         ]),
         pod("running", "1", all([notes.clone(), spec.clone(), on("a")])),
         pod("pending", "1", all([notes.clone(), spec.clone()])),
-        // A pod that cannot be read is named, and not quoted.
-        pod("odd", "1", all([notes, spec, json!({ "spec": { "priority": "high" } })])),
         holder("Secret", "data", "aHVudGVyMg=="),
         holder("Secret", "stringData", "hunter2"),
         holder("ConfigMap", "data", "hunter2"),
     ];
+    let odd = pod("odd", "1", all([notes, spec, json!({ "spec": { "priority": "high" } })]));
     let sandbox = Sandbox::new();
-    sandbox
-        .write("dump.json", list(&objects).to_string())
-        .write("dump.yaml", yaml(&list(&objects)));
-    for format in ["json", "yaml"] {
-        let ran = sandbox
-            .berth(&format!("import kubernetes dump.{format} --to {format} --log-level debug"))
-            .ok();
+    for (format, write) in [("json", Value::to_string as fn(&Value) -> String), ("yaml", yaml)] {
+        let import = |objects: &[Value]| {
+            sandbox.write(&format!("dump.{format}"), write(&list(objects)));
+            sandbox
+                .berth(&format!("import kubernetes dump.{format} --to {format} --log-level debug"))
+        };
+        // An error could quote the text around it.
+        let refused = import(std::slice::from_ref(&odd)).exits(2).says(&["odd"]);
+        let ran = import(&objects).ok();
         assert_eq!(sandbox.rows(&format!("{format}/requests.csv")).len(), 2);
         let printed = ran.stdout + &ran.stderr;
-        assert!(printed.contains("odd") && printed.contains("Secret"), "{printed}");
+        assert!(printed.contains("Secret"), "what is left out is not named: {printed}");
         let files = entries(sandbox.path(format)).into_iter();
-        for text in files.map(|file| sandbox.read(&format!("{format}/{file}"))).chain([printed]) {
+        let files = files.map(|file| sandbox.read(&format!("{format}/{file}")));
+        for text in files.chain([printed, refused.stderr]) {
             assert!(
                 !text.to_lowercase().contains("hunter2") && !text.contains("aHVudGVy"),
                 "{text}"
@@ -155,7 +157,10 @@ fn nothing_secret_is_kept_or_printed() {
 fn a_directory_must_be_new_or_empty() {
     let sandbox = imported(&objects(), "");
     sandbox.write("used/nodes.csv", "mine");
-    sandbox.berth("import kubernetes dump.json --to used").exits(2).says(&["used", "not empty"]);
+    sandbox
+        .berth("import kubernetes dump.json --to used")
+        .exits(2)
+        .says(&["used", "not an empty directory"]);
     assert_eq!(entries(sandbox.path("used")), ["nodes.csv"]);
     assert_eq!(sandbox.read("used/nodes.csv"), "mine");
 

@@ -117,6 +117,8 @@ fn run_jobs(kube: &Kube) -> Vec<String> {
 
 /// Records into `rec`, and returns the nodes and pods as the apiserver has them at the end.
 fn record(kube: &Kube) -> Vec<Value> {
+    // The controllers would make its pod, which no scheduler here takes.
+    kube.kubectl("delete deployment berth-scheduler --namespace berth");
     kube.create(nodes().into_iter().chain(early_work()));
     let _controllers = controller_manager(kube);
     // A replay has no backoff, so waits are only comparable where lack of room is their cause.
@@ -132,7 +134,7 @@ fn record(kube: &Kube) -> Vec<Value> {
     }
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok();
-    let mut dump: Value = serde_json::from_str(&kube.kubectl("get nodes,pods -o json")).unwrap();
+    let mut dump: Value = serde_json::from_str(&kube.kubectl("get nodes,pods -A -o json")).unwrap();
     serde_json::from_value(dump["items"].take()).unwrap()
 }
 

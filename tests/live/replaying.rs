@@ -169,7 +169,7 @@ fn a_pod_that_is_preempted_or_loses_its_node_is_counted_as_cut_short() {
     for command in ["run rec --json", "compare rec --json"] {
         assert_eq!(sandbox.berth(command).json()["coverage"]["cut_short"], 2, "{command}");
     }
-    sandbox.berth("compare rec").ok().prints(&["cut short"]);
+    sandbox.berth("compare rec").ok().prints(&["Cut short", "2 requests"]);
 }
 
 #[test]

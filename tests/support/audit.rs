@@ -2,7 +2,7 @@
 //!
 //! It knows only the forms of each rule that the tests use, and nodes that never change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -18,10 +18,11 @@ struct Placement<'a> {
 /// Each impossible placement, as "POD on NODE: RULE".
 pub fn impossible(objects: &[Value], rows: &[Row]) -> Vec<String> {
     let of_kind = |kind| Vec::from_iter(objects.iter().filter(|object| object["kind"] == kind));
-    let (nodes, pods) = (of_kind("Node"), of_kind("Pod"));
+    let nodes = of_kind("Node");
+    let pods = BTreeMap::from_iter(of_kind("Pod").into_iter().map(|pod| (full_name(pod), pod)));
     let (mut running, mut found) = (Vec::<Placement>::new(), Vec::new());
     for row in rows {
-        let pod = *pods.iter().find(|pod| full_name(pod) == row["request"]).unwrap();
+        let pod = *pods.get(&row["request"]).unwrap_or_else(|| panic!("no such pod: {row:?}"));
         let position = running.iter().position(|other| std::ptr::eq(other.pod, pod));
         match &*row["event"] {
             "placed" => {
@@ -44,7 +45,8 @@ pub fn impossible(objects: &[Value], rows: &[Row]) -> Vec<String> {
 
 impl Placement<'_> {
     fn rules(&self, nodes: &[&Value], running: &[Self]) -> [(&'static str, bool); 8] {
-        let here = Vec::from_iter(running.iter().filter(|other| other.node == self.node));
+        let here =
+            Vec::from_iter(running.iter().filter(|other| std::ptr::eq(other.node, self.node)));
         let clashes = |other: &&Self| !host_ports(other.pod).is_disjoint(&host_ports(self.pod));
         let repels = |owner: &Self, other: &Self| {
             owner.terms("podAntiAffinity").iter().any(|term| owner.is_near(term, other))
