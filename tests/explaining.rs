@@ -28,7 +28,7 @@ fn a_placement_shows_the_policy_the_constraints_and_the_scores_of_its_moment() {
         "At 5 s, iteration 1: placed on roomy, GPU devices [0]",
         "Policy `b`",
         "because the request's queue `q` names it",
-        "another partition 1\nanother GPU model 1\nselector not met 1\ntoo little free cpu 1\nscored 2",
+        "another partition 1 other\nanother GPU model 1 old\nselector not met 1 far\ntoo little free cpu 1 small\nscored 2",
         "roomy 16000, 8589934592 chosen\nsnug 4000, 8589934592",
     ]);
     for (arguments, because) in [

@@ -72,7 +72,7 @@ fn check_empty(directory: &Path) -> Result<(), Problem> {
     match directory.read_dir().map(|mut entries| entries.next().is_none()) {
         Ok(true) => Ok(()),
         Err(_) if !directory.exists() => Ok(()),
-        _ => Err(Problem::new(format!("{} is not an empty directory", directory.display()))
+        _ => Err(Problem::new(format!("{} is not empty, or is no directory", directory.display()))
             .help("name a new one: an import overwrites nothing")),
     }
 }

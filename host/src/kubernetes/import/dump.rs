@@ -52,18 +52,26 @@ impl Dump {
                 max_total_scalar_bytes: usize::MAX,
             };
             let options = serde_saphyr::options! { budget: budget, strict_booleans: true, with_snippet: false };
-            let mut documents =
+            let documents =
                 serde_saphyr::read_with_options::<_, Document<Value>>(&mut text, options);
-            documents.try_for_each(|document| {
-                document.map(|document| self.add(document.0)).map_err(|error| refusal(&error))
-            })
+            self.add_all(documents.map(|document| document.map(|document| document.0)))
         } else {
-            let mut documents =
+            let documents =
                 serde_json::Deserializer::from_reader(text).into_iter::<Document<Box<RawValue>>>();
-            documents.try_for_each(|document| {
-                document.map(|document| self.add(document.0)).map_err(|error| refusal(&error))
-            })
+            self.add_all(documents.map(|document| document.map(|document| document.0)))
         }
+        .map_err(|why| refusal(&why))
+    }
+
+    fn add_all(
+        &mut self,
+        documents: impl Iterator<Item = Result<Self, impl ToString>>,
+    ) -> Result<(), String> {
+        let mut documents = documents.peekable();
+        documents.peek().ok_or("it is empty, as after a kubectl command that failed")?;
+        documents.try_for_each(|document| {
+            document.map(|document| self.add(document)).map_err(|error| error.to_string())
+        })
     }
 
     fn add(&mut self, other: Self) {
@@ -168,6 +176,10 @@ impl<'de, T: DeserializeOwned + ToString> Visitor<'de> for Document<T> {
             } else {
                 fields.insert(key, map.next_value()?);
             }
+        }
+        // kubectl writes it last, and YAML that is cut at the end of a line is still YAML.
+        if is_list && !fields.contains_key("kind") {
+            return Err(A::Error::custom("the list has no `kind`, so it seems to be cut short"));
         }
         if !is_list {
             self.0.take(&Value::from(fields).to_string(), None).map_err(A::Error::custom)?;

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::file::GrowingTable;
 use super::pod::{PodRecord, Sighting};
-use crate::cluster::{Catalog, NodeSpec, SECOND, Time};
+use crate::cluster::{Catalog, NodeSpec, Request, SECOND, Time};
 use crate::config::Config;
 use crate::kubernetes::tables::{RecordedConfig, Rows, Table};
 use crate::kubernetes::translation::Translator;
@@ -239,8 +239,8 @@ impl Timeline {
         };
         let revised = pod.see(time, facts, &mut self.translator, &self.catalog);
         if let Some((after, request)) = revised {
-            let policy = self.own_policy(&request).to_owned();
-            self.add_row(Table::Changes, |rows| rows.change(&request, &policy, after));
+            let policy = self.own_policy(facts, &request);
+            self.add_row(Table::Changes, |rows| rows.change(&request, policy, after));
         }
         let mut has_room = || {
             let node = facts.node.as_ref().or(self.nodes.keys().next()).map_or(0, String::len);
@@ -289,15 +289,10 @@ impl Timeline {
         }
     }
 
-    fn own_policy(&self, request: &crate::cluster::Request) -> &str {
-        let own = request
-            .tags
-            .policy
-            .filter(|_| request.tags.names_policy)
-            .and_then(|id| self.translator.config.policies.get(id));
-        own.map(|policy| policy.name())
-            .filter(|name| self.recorded.takes_requests(name))
-            .unwrap_or_default()
+    /// The policy that a pod has been granted by name.
+    fn own_policy<'a>(&self, facts: &'a PodFacts, request: &Request) -> &'a str {
+        let own = facts.policy.as_deref().filter(|_| request.tags.names_policy);
+        own.filter(|name| self.recorded.takes_requests(name)).unwrap_or_default()
     }
 
     /// `None` for a pod that is left out.
@@ -310,7 +305,11 @@ impl Timeline {
         let (request, fate) = pod.outcome(ended, cause, &mut self.translator, &self.catalog)?;
         let is_on_a_known_node = fate.ran_on.is_none_or(|node| self.nodes.contains_key(node));
         is_on_a_known_node.then(|| {
-            Rows { catalog: &self.catalog }.request(&request, self.own_policy(&request), &fate)
+            Rows { catalog: &self.catalog }.request(
+                &request,
+                self.own_policy(&pod.facts, &request),
+                &fate,
+            )
         })
     }
 
