@@ -27,6 +27,7 @@ mod operating;
 mod policies;
 mod properties;
 mod refusals;
+mod released;
 mod replay;
 mod rules;
 mod shipping;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use super::census::{Kind, residents, selects};
+use super::census::{Kind, newcomer_selects, residents, selects};
 use super::levels::Levels;
 use super::{Bar, Context};
 use crate::cluster::rules::{PodRules, PodTerm, Preference, required};
@@ -23,7 +23,7 @@ pub(super) fn add_bars(context: &mut Context, bars: &mut Vec<Bar>) {
 
     if let Some(first) = attracting.clone().next() {
         let meets_all =
-            |kind: &&Kind| attracting.clone().all(|term| selects(term, tags, &kind.tags));
+            |kind: &&Kind| attracting.clone().all(|term| newcomer_selects(term, tags, &kind.tags));
         let partners: Vec<_> = census.selected_by(first, tags).filter(meets_all).collect();
         let topologies: Vec<_> = attracting
             .clone()
@@ -33,7 +33,7 @@ pub(super) fn add_bars(context: &mut Context, bars: &mut Vec<Bar>) {
             topologies.iter().map(|each| each.near(residents(partners.iter().copied()))).collect();
         // The first of a group that attracts itself could otherwise never start.
         let is_first = near.iter().all(|nodes| nodes.is_empty())
-            && attracting.clone().all(|term| selects(term, tags, tags));
+            && attracting.clone().all(|term| newcomer_selects(term, tags, tags));
         for (index, (near, topology)) in near.iter().zip(&topologies).enumerate() {
             let mut nodes = cluster.present().clone();
             nodes.remove(if is_first { &topology.labelled } else { near });

@@ -70,6 +70,15 @@ pub fn selects(term: &PodTerm, owner: &Tags, target: &Tags) -> bool {
     is_in_namespace && term.selector.matches(|key| target.labels.get(key))
 }
 
+/// The same for a term of the request that is being placed. For those, kube-scheduler lets a selector
+/// that matches a namespace without labels match every namespace.
+pub fn newcomer_selects(term: &PodTerm, owner: &Tags, target: &Tags) -> bool {
+    match term.namespaces.iter().any(|selector| selector.matches(|_| None)) {
+        true => term.selector.matches(|key| target.labels.get(key)),
+        false => selects(term, owner, target),
+    }
+}
+
 impl Census {
     pub fn of(cluster: &Cluster) -> Self {
         let mut census = Self::default();
@@ -164,7 +173,7 @@ impl Census {
         self.in_buckets(self.narrowest(anchors.chain([vec![with.bucket()]])).unwrap_or_default())
     }
 
-    /// The kinds that a term of `owner` selects.
+    /// The kinds that a term of the newcomer `owner` selects.
     pub fn selected_by<'a>(
         &'a self,
         term: &'a PodTerm,
@@ -175,7 +184,8 @@ impl Census {
         } else {
             Trait::Any
         };
-        self.candidates(&term.selector, with).filter(|kind| selects(term, owner, &kind.tags))
+        self.candidates(&term.selector, with)
+            .filter(|kind| newcomer_selects(term, owner, &kind.tags))
     }
 
     /// At least the kinds that have a term which selects `target`.

@@ -141,11 +141,12 @@ pub fn may_unblock(waiting: &Job, other: &Placement) -> bool {
     let (has_left, other) = (!other.is_resident(), &*other.job);
     let repels = |owner: &Job, target: &Job| {
         let terms = owner.tags.rules.iter().flat_map(|rules| required(&rules.anti_affinity));
-        terms.into_iter().any(|term| census::selects(term, &owner.tags, &target.tags))
+        terms.into_iter().any(|term| census::newcomer_selects(term, &owner.tags, &target.tags))
     };
     let is_counted = waiting.tags.rules.as_ref().is_some_and(|rules| {
         let has_ports = |rules: &PodRules| !rules.host_ports.is_empty();
-        required(&rules.affinity).any(|term| census::selects(term, &waiting.tags, &other.tags))
+        required(&rules.affinity)
+            .any(|term| census::newcomer_selects(term, &waiting.tags, &other.tags))
             || required(&rules.spread)
                 .any(|spread| spread.selector.matches(|key| other.tags.labels.get(key)))
             || (has_left && has_ports(rules) && other.tags.rules.as_deref().is_some_and(has_ports))

@@ -1,0 +1,37 @@
+//! What 0.1.0 wrote opens whole. The files in `released/0.1.0` are its own, and never change: a
+//! recording with its replay, and `examples/plugins/gpu-links` as a bundle and as it was installed.
+
+use std::path::PathBuf;
+
+use crate::support::{Sandbox, checkout};
+
+fn released(file: &str) -> PathBuf {
+    checkout().join("tests/released/0.1.0").join(file)
+}
+
+#[test]
+fn a_recording_replays_to_the_same_bytes() {
+    let (sandbox, recording) = (Sandbox::new(), released("recording"));
+    sandbox.placements(&format!("{} --policy best-fit", recording.display()));
+    assert_eq!(
+        sandbox.read("out.csv"),
+        std::fs::read_to_string(released("placements.csv")).unwrap()
+    );
+    sandbox
+        .berth(&format!("compare {}", recording.display()))
+        .ok()
+        .prints(&["7 requests on 3 nodes"]);
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_bundle_and_an_installed_plugin_load() {
+    for plugin in [released("gpu-links.berth").to_str().unwrap(), "gpu-links"] {
+        let sandbox =
+            Sandbox::small(&format!("host.plugin_dir = 'apps'\npolicies.p.plugin = '{plugin}'"));
+        let installed = std::fs::read(released("installed/gpu-links@1.0.0")).unwrap();
+        sandbox.write("apps/berth/installed/gpu-links@1.0.0", installed);
+        sandbox.berth("check").ok().prints(&["gpu-links@1.0.0"]);
+        assert_eq!(sandbox.placements("").len(), 3);
+    }
+}
