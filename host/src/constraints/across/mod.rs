@@ -18,7 +18,7 @@ use crate::cluster::rules::{PodRules, required};
 use crate::cluster::{Cluster, Job, NodeId, NodeSet, Placement};
 use census::Census;
 use grades::Grades;
-pub use preferences::Preferences;
+use preferences::Preferences;
 use topology::Topologies;
 
 /// Which of a request's preferences count.
@@ -67,7 +67,7 @@ struct Bar {
 pub struct Narrowing {
     bars: Vec<Bar>,
     pub barred: NodeSet,
-    pub preferences: Preferences,
+    preferences: Preferences,
 }
 
 fn has_rules(job: &Job) -> bool {
@@ -124,6 +124,12 @@ impl AcrossNodes {
 }
 
 impl Narrowing {
+    /// Those of the nodes that no rule bars, and that suit the preferences best.
+    pub fn best_of(&self, mut nodes: NodeSet) -> NodeSet {
+        nodes.remove(&self.barred);
+        self.preferences.best_of(nodes)
+    }
+
     /// They sort after those of the rules about one node.
     pub fn violations(&self, node: NodeId) -> impl Iterator<Item = Violation> {
         let bars = self.bars.iter().enumerate().filter(move |(_, bar)| bar.nodes.contains(node));

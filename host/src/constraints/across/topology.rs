@@ -28,7 +28,8 @@ pub struct Topology {
     domain_of: Vec<Option<u32>>,
     /// By the label's value.
     domains: IndexMap<Box<str>, (Vec<NodeId>, Option<NodeSet>), RandomState>,
-    has_shared_domain: bool,
+    /// By domain: its node, if no domain has more than one.
+    lone_nodes: Option<Vec<NodeId>>,
 }
 
 impl Topologies {
@@ -60,8 +61,12 @@ impl Topology {
         }
         for (nodes, set) in topology.domains.values_mut() {
             *set = (nodes.len() > FEW_NODES).then(|| nodes.iter().copied().collect());
-            topology.has_shared_domain |= nodes.len() > 1;
         }
+        topology.lone_nodes = topology
+            .domains
+            .values()
+            .map(|(nodes, _)| (nodes.len() == 1).then(|| nodes[0]))
+            .collect();
         topology
     }
 
@@ -71,7 +76,7 @@ impl Topology {
 
     /// How many domains have a node of these.
     pub fn domains_among(&self, nodes: &NodeSet) -> usize {
-        if !self.has_shared_domain {
+        if self.lone_nodes.is_some() {
             let mut labelled = nodes.clone();
             labelled.keep(&self.labelled);
             return labelled.len();
@@ -105,6 +110,14 @@ impl Topology {
     /// Gives each node the sum of its domain.
     pub fn levels(&self, sums: &[(u32, i64)]) -> Levels {
         let mut levels = Levels::default();
+        if let Some(nodes) = &self.lone_nodes {
+            for run in sums.chunk_by(|a, b| a.1 == b.1) {
+                // From the last node, so that the set grows once.
+                let level = levels.at(run[0].1);
+                run.iter().rev().for_each(|(domain, _)| level.set(nodes[*domain as usize], true));
+            }
+            return levels;
+        }
         for &(domain, sum) in sums {
             match (&self.domains[domain as usize], levels.at(sum)) {
                 ((_, Some(set)), level) => level.add(set),

@@ -78,9 +78,9 @@ impl Evaluation {
     /// preferences best. If no node is left, it says why.
     pub fn narrow(&mut self, nodes: Nodes, narrowing: Option<&Narrowing>) -> Option<Choice> {
         let ids = nodes.ids();
-        if let Some(Narrowing { barred, preferences, .. }) = narrowing {
+        if let Some(narrowing) = narrowing {
             let is_whole = nodes.is_consecutive() && ids.first() == Some(&0);
-            let mut left = match is_whole {
+            let left = match is_whole {
                 true => NodeSet::from_marks(&self.left),
                 false => ids
                     .iter()
@@ -89,8 +89,7 @@ impl Evaluation {
                     .map(|(node, _)| *node)
                     .collect(),
             };
-            left.remove(barred);
-            let best = preferences.best_of(left);
+            let best = narrowing.best_of(left);
             match is_whole {
                 true => best.write_marks(&mut self.left),
                 false => self

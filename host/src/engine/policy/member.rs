@@ -3,13 +3,14 @@
 
 use std::rc::Rc;
 
-use super::cache::ScoreCache;
-use super::rank::{Rank, choice};
+use super::cache::{ScoreCache, Table};
+use super::rank::{Rank, choice, keep_scored};
 use super::scorer::{Fit, Scorer, Scratch};
 use super::sorted::SortedLists;
 use super::{Candidates, Choice, Offer, Result};
-use crate::cluster::{Cluster, Mix, Nodes, PolicyId, Time};
+use crate::cluster::{Cluster, Mix, NodeId, NodeSet, Nodes, PolicyId, Time};
 use crate::config::Sorting;
+use crate::constraints::Narrowing;
 use crate::metrics::Operation;
 use crate::plugin::{Dependence, PolicyInstance};
 
@@ -126,6 +127,31 @@ impl Member {
                 }
             }
             scorer.best(nodes, fit)
+        })
+    }
+
+    /// Its best node for a request that rules narrow, straight from its kept scores. `None` means
+    /// that it has none for this, or that no node is left. It must have one key.
+    pub fn choose_narrowed(
+        &mut self,
+        offer: &Offer,
+        narrowing: &Narrowing,
+    ) -> Result<Option<NodeId>> {
+        if !self.is_cacheable() || !offer.is_broad() {
+            return Ok(None);
+        }
+        let labels = offer.job.tags.labels.select(&self.policy.label_keys);
+        let Self { policy, scratch, cache, .. } = self;
+        Scorer::with(policy, scratch, offer, &labels, |scorer| {
+            let (key, fit) =
+                ((Rc::clone(&offer.job.shape), labels.clone()), Fit::Of(offer.feasibility));
+            let table = cache
+                .table(offer.cluster, key, 1, |_, nodes, rows| scorer.rank(nodes, fit, rows))?;
+            Ok(table.and_then(|Table { tree, .. }| {
+                let mut marks = vec![1; tree.nodes()];
+                keep_scored(&mut marks, tree.leaves());
+                tree.best_among(&narrowing.best_of(NodeSet::from_marks(&marks)))
+            }))
         })
     }
 

@@ -47,8 +47,16 @@ impl Selector {
         };
         let lead = scorers[0];
         let is_alone = scorers.len() == 1 && !term.has_blend();
-        if is_alone && filters.is_empty() && offer.narrowing.is_none() {
-            return members[lead].choose(offer);
+        let mut has_looked_for_a_table = false;
+        if is_alone && filters.is_empty() {
+            let member = &mut members[lead];
+            let Some(narrowing) = offer.narrowing else { return member.choose(offer) };
+            has_looked_for_a_table = member.width() == 1 && !member.walks_a_list;
+            if has_looked_for_a_table
+                && let Some(node) = member.choose_narrowed(offer, narrowing)?
+            {
+                return Ok(Choice::Node(node));
+            }
         }
         let (nodes, fit) = members[lead].nodes_of(offer);
         if is_alone && members[lead].walks_a_list {
@@ -68,7 +76,7 @@ impl Selector {
         }
         let kept = kept.as_mut().filter(|_| offer.narrowing.is_none());
         // A policy with tables of its own has none for this shape, so its members need none either.
-        let from_kept = offer.is_broad() && kept.is_none();
+        let from_kept = offer.is_broad() && kept.is_none() && !has_looked_for_a_table;
         if let Some(kept) = kept.filter(|_| offer.is_broad())
             && let Some(choice) = kept.choose(scorers, members, offer)?
         {

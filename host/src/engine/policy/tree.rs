@@ -4,7 +4,7 @@
 //! its group, and stop there.
 
 use super::rank::{NO_FIT, Rank};
-use crate::cluster::keep_unless;
+use crate::cluster::{NodeSet, keep_unless};
 
 /// Eight ranks are one cache line.
 const FAN_OUT: usize = 8;
@@ -47,6 +47,27 @@ impl RankTree {
 
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    /// The first best of some nodes, each of which has a score. It needs a width of 1.
+    pub fn best_among(&self, nodes: &NodeSet) -> Option<u32> {
+        let mut best = (NO_FIT, None);
+        self.search(self.levels.len() - 2, 0, nodes, &mut best);
+        best.1
+    }
+
+    /// Looks below each row of a group that could beat the best so far.
+    fn search(&self, level: usize, group: usize, nodes: &NodeSet, best: &mut (Rank, Option<u32>)) {
+        for (index, &rank) in
+            (group * FAN_OUT..).zip(&self.ranks[self.levels[level] + group * FAN_OUT..][..FAN_OUT])
+        {
+            match level {
+                _ if rank <= best.0 => {}
+                0 if nodes.contains(index as u32) => *best = (rank, Some(index as u32)),
+                0 => {}
+                _ => self.search(level - 1, index, nodes, best),
+            }
+        }
     }
 
     /// Replaces every leaf with what `fill` writes.
