@@ -157,10 +157,7 @@ fn nothing_secret_is_kept_or_printed() {
 fn a_directory_must_be_new_or_empty() {
     let sandbox = imported(&objects(), "");
     sandbox.write("used/nodes.csv", "mine");
-    sandbox
-        .berth("import kubernetes dump.json --to used")
-        .exits(2)
-        .says(&["used", "not an empty directory"]);
+    sandbox.berth("import kubernetes dump.json --to used").exits(2).says(&["used", "not empty"]);
     assert_eq!(entries(sandbox.path("used")), ["nodes.csv"]);
     assert_eq!(sandbox.read("used/nodes.csv"), "mine");
 

@@ -143,10 +143,11 @@ fn a_recorded_policy_keeps_its_sha256() {
     sandbox.berth("run rec").exits(2).says(&[&hash]);
 }
 
-/// Starts and ends pods, each with about 1 KiB of labels that no other has.
+/// Starts and ends pods, each with about 4 KiB of labels that no other has.
 fn churn(cluster: &FakeCluster, berth: &Berth, rounds: std::ops::Range<u32>) {
     let labelled = |id: u32| {
-        let labels = (0..14).map(|key| (format!("key-{key}"), format!("{id:x<63}").into()));
+        let labels =
+            (0..14).map(|key| (format!("{id:x<240}/key-{key}"), format!("{id:x<63}").into()));
         let labels = json!({ "metadata": { "labels": serde_json::Map::from_iter(labels) } });
         pod(&format!("p{id}"), "1m", all([labels, on("a")]))
     };
@@ -171,7 +172,7 @@ fn the_limit_is_the_size_on_disk_and_results_say_that_it_was_reached() {
     let cluster = FakeCluster::with([node("a", 8, json!({}))]);
     let config = "kubernetes.mode = 'observe'\nkubernetes.record_limit = '1Mi'";
     let (berth, sandbox) = (cluster.serve_with(config, "--record rec"), &cluster.sandbox);
-    churn(&cluster, &berth, 0..10);
+    churn(&cluster, &berth, 0..2);
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok().says(&[CUT]);
 
@@ -193,18 +194,18 @@ fn memory_does_not_grow_with_the_recording() {
         system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&ids), false);
         ids.iter().map(|id| system.process(*id).unwrap().memory()).sum::<u64>()
     };
-    churn(&cluster, &berth, 0..10);
-    cluster.sandbox.await_recorded("p1999", "duration");
+    churn(&cluster, &berth, 0..2);
+    cluster.sandbox.await_recorded("p399", "duration");
     let before = resident();
-    // Their rows take over 10 MiB.
-    churn(&cluster, &berth, 10..70);
-    cluster.sandbox.await_recorded("p13999", "duration");
+    // Their rows take over 7 MiB.
+    churn(&cluster, &berth, 2..11);
+    cluster.sandbox.await_recorded("p2199", "duration");
     let after = resident();
-    assert!(after < before + (5 << 20), "from {} KiB to {} KiB", before >> 10, after >> 10);
+    assert!(after < before + (4 << 20), "from {} KiB to {} KiB", before >> 10, after >> 10);
 
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok();
     let summary = cluster.sandbox.berth("run rec --json").json();
-    assert_eq!(summary["requests"], 14_000);
+    assert_eq!(summary["requests"], 2_200);
     assert_eq!(summary["coverage"]["is_cut"], false);
 }

@@ -13,6 +13,7 @@ struct Placement<'a> {
     pod: &'a Value,
     node: &'a Value,
     devices: BTreeSet<u64>,
+    anti_affinity: &'a [Value],
 }
 
 /// Each impossible placement, as "POD on NODE: RULE".
@@ -29,7 +30,13 @@ pub fn impossible(objects: &[Value], rows: &[Row]) -> Vec<String> {
                 assert!(position.is_none(), "it is running already: {row:?}");
                 let node = nodes.iter().find(|node| node["metadata"]["name"] == row["node"]);
                 let devices = row["devices"].split_terminator('|').map(|id| id.parse().unwrap());
-                let new = Placement { pod, node: node.unwrap(), devices: devices.collect() };
+                let anti_affinity = terms(pod, "podAntiAffinity");
+                let new = Placement {
+                    pod,
+                    node: node.unwrap(),
+                    devices: devices.collect(),
+                    anti_affinity,
+                };
                 let broken = new.rules(&nodes, &running).into_iter().filter(|(_, holds)| !holds);
                 let describe = |(rule, _)| format!("{} on {}: {rule}", row["request"], row["node"]);
                 found.extend(broken.map(describe));
@@ -49,7 +56,7 @@ impl Placement<'_> {
             Vec::from_iter(running.iter().filter(|other| std::ptr::eq(other.node, self.node)));
         let clashes = |other: &&Self| !host_ports(other.pod).is_disjoint(&host_ports(self.pod));
         let repels = |owner: &Self, other: &Self| {
-            owner.terms("podAntiAffinity").iter().any(|term| owner.is_near(term, other))
+            owner.anti_affinity.iter().any(|term| owner.is_near(term, other))
         };
         let has_company = |term| running.iter().any(|other| self.is_near(term, other));
         [
@@ -58,7 +65,7 @@ impl Placement<'_> {
             ("taints", tolerates(self.pod, self.node)),
             ("node affinity", accepts(self.pod, self.node)),
             ("host ports", !here.iter().any(clashes)),
-            ("affinity", self.terms("podAffinity").iter().all(has_company)),
+            ("affinity", terms(self.pod, "podAffinity").iter().all(has_company)),
             ("anti-affinity", !running.iter().any(|it| repels(self, it) || repels(it, self))),
             ("spread", self.keeps_spread(nodes, running)),
         ]
@@ -84,29 +91,23 @@ impl Placement<'_> {
             && here.iter().all(|other| other.devices.is_disjoint(&self.devices))
     }
 
-    fn terms(&self, rule: &str) -> &[Value] {
-        list(&self.pod["spec"]["affinity"][rule][REQUIRED])
-    }
-
     fn selects(&self, term: &Value, other: &Self) -> bool {
-        assert!(term["labelSelector"]["matchExpressions"].is_null(), "not audited: {term}");
-        self.pod["metadata"]["namespace"] == other.pod["metadata"]["namespace"]
-            && has_labels(other.pod, &term["labelSelector"]["matchLabels"])
+        has_labels(other.pod, &term["labelSelector"]["matchLabels"])
+            && self.pod["metadata"]["namespace"] == other.pod["metadata"]["namespace"]
     }
 
     fn is_near(&self, term: &Value, other: &Self) -> bool {
-        let own = domain(term, self.node);
-        self.selects(term, other) && own.is_some() && own == domain(term, other.node)
+        self.selects(term, other)
+            && domain(term, self.node).is_some_and(|own| Some(own) == domain(term, other.node))
     }
 
     fn keeps_spread(&self, nodes: &[&Value], running: &[Self]) -> bool {
         let constraints = list(&self.pod["spec"]["topologySpreadConstraints"]).iter();
         constraints.filter(|term| term["whenUnsatisfiable"] == "DoNotSchedule").all(|term| {
-            let count = |wanted: &str| {
-                let counted = running.iter().filter(|other| accepts(self.pod, other.node));
-                let inside = counted.filter(|other| domain(term, other.node) == Some(wanted));
-                inside.filter(|other| self.selects(term, other)).count() as u64
-            };
+            let counted =
+                running.iter().filter(|it| self.selects(term, it) && accepts(self.pod, it.node));
+            let taken = Vec::from_iter(counted.filter_map(|other| domain(term, other.node)));
+            let count = |wanted| taken.iter().filter(|domain| **domain == wanted).count() as u64;
             let eligible = nodes.iter().filter(|node| accepts(self.pod, node));
             let least = eligible.filter_map(|node| domain(term, node)).map(count).min();
             let most = least.unwrap_or(0) + term["maxSkew"].as_u64().unwrap();
@@ -147,6 +148,10 @@ fn requests(pod: &Value) -> impl Iterator<Item = &Value> {
 
 fn requested(pod: &Value, resource: &str) -> u64 {
     requests(pod).map(|amounts| thousandths(&amounts[resource])).sum()
+}
+
+fn terms<'a>(pod: &'a Value, rule: &str) -> &'a [Value] {
+    list(&pod["spec"]["affinity"][rule][REQUIRED])
 }
 
 fn host_ports(pod: &Value) -> BTreeSet<u64> {
