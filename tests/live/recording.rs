@@ -201,7 +201,8 @@ fn memory_does_not_grow_with_the_recording() {
     churn(&cluster, &berth, 2..11);
     cluster.sandbox.await_recorded("p2199", "duration");
     let after = resident();
-    assert!(after < before + (4 << 20), "from {} KiB to {} KiB", before >> 10, after >> 10);
+    println!("resident: from {} KiB to {} KiB", before >> 10, after >> 10);
+    assert!(after < before + (4 << 20));
 
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok();
