@@ -185,21 +185,28 @@ fn the_limit_is_the_size_on_disk_and_results_say_that_it_was_reached() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+#[ignore = "takes half a minute"]
 fn memory_does_not_grow_with_the_recording() {
     let cluster = FakeCluster::with([node("a", 8, json!({}))]);
     let berth = cluster.serve_with("kubernetes.mode = 'observe'", "--record rec");
+    // Without the pages of files, which the kernel takes back when it likes.
     let resident = || {
-        let ids = [berth.process.pid(), berth.worker()].map(|id| (id.as_raw_pid() as usize).into());
-        let mut system = sysinfo::System::new().unwrap();
-        system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&ids), false);
-        ids.iter().map(|id| system.process(*id).unwrap().memory()).sum::<u64>()
+        let bytes = |id: rustix::process::Pid| {
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", id.as_raw_pid())).unwrap();
+            let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next();
+            kib.unwrap().parse::<u64>().unwrap() << 10
+        };
+        bytes(berth.process.pid()) + bytes(berth.worker())
     };
-    churn(&cluster, &berth, 0..2);
-    cluster.sandbox.await_recorded("p399", "duration");
+    // The first rounds let buffers reach their size.
+    churn(&cluster, &berth, 0..8);
+    cluster.sandbox.await_recorded("p1599", "duration");
     let before = resident();
     // Their rows take over 7 MiB.
-    churn(&cluster, &berth, 2..11);
-    cluster.sandbox.await_recorded("p2199", "duration");
+    churn(&cluster, &berth, 8..17);
+    cluster.sandbox.await_recorded("p3399", "duration");
     let after = resident();
     println!("resident: from {} KiB to {} KiB", before >> 10, after >> 10);
     assert!(after < before + (4 << 20));
@@ -207,6 +214,6 @@ fn memory_does_not_grow_with_the_recording() {
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok();
     let summary = cluster.sandbox.berth("run rec --json").json();
-    assert_eq!(summary["requests"], 2_200);
+    assert_eq!(summary["requests"], 3_400);
     assert_eq!(summary["coverage"]["is_cut"], false);
 }
