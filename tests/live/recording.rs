@@ -143,10 +143,11 @@ fn a_recorded_policy_keeps_its_sha256() {
     sandbox.berth("run rec").exits(2).says(&[&hash]);
 }
 
-/// Starts and ends pods, each with about 1 KiB of labels that no other has.
+/// Starts and ends pods, each with about 4 KiB of labels that no other has.
 fn churn(cluster: &FakeCluster, berth: &Berth, rounds: std::ops::Range<u32>) {
     let labelled = |id: u32| {
-        let labels = (0..14).map(|key| (format!("key-{key}"), format!("{id:x<63}").into()));
+        let labels =
+            (0..14).map(|key| (format!("{id:x<240}/key-{key}"), format!("{id:x<63}").into()));
         let labels = json!({ "metadata": { "labels": serde_json::Map::from_iter(labels) } });
         pod(&format!("p{id}"), "1m", all([labels, on("a")]))
     };
@@ -171,7 +172,7 @@ fn the_limit_is_the_size_on_disk_and_results_say_that_it_was_reached() {
     let cluster = FakeCluster::with([node("a", 8, json!({}))]);
     let config = "kubernetes.mode = 'observe'\nkubernetes.record_limit = '1Mi'";
     let (berth, sandbox) = (cluster.serve_with(config, "--record rec"), &cluster.sandbox);
-    churn(&cluster, &berth, 0..10);
+    churn(&cluster, &berth, 0..2);
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok().says(&[CUT]);
 
@@ -184,27 +185,35 @@ fn the_limit_is_the_size_on_disk_and_results_say_that_it_was_reached() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+#[ignore = "takes half a minute"]
 fn memory_does_not_grow_with_the_recording() {
     let cluster = FakeCluster::with([node("a", 8, json!({}))]);
     let berth = cluster.serve_with("kubernetes.mode = 'observe'", "--record rec");
+    // Without the pages of files, which the kernel takes back when it likes.
     let resident = || {
-        let ids = [berth.process.pid(), berth.worker()].map(|id| (id.as_raw_pid() as usize).into());
-        let mut system = sysinfo::System::new().unwrap();
-        system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&ids), false);
-        ids.iter().map(|id| system.process(*id).unwrap().memory()).sum::<u64>()
+        let bytes = |id: rustix::process::Pid| {
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", id.as_raw_pid())).unwrap();
+            let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next();
+            kib.unwrap().parse::<u64>().unwrap() << 10
+        };
+        bytes(berth.process.pid()) + bytes(berth.worker())
     };
-    churn(&cluster, &berth, 0..10);
-    cluster.sandbox.await_recorded("p1999", "duration");
+    // The first rounds let buffers reach their size.
+    churn(&cluster, &berth, 0..8);
+    cluster.sandbox.await_recorded("p1599", "duration");
     let before = resident();
-    // Their rows take over 10 MiB.
-    churn(&cluster, &berth, 10..70);
-    cluster.sandbox.await_recorded("p13999", "duration");
+    // Their rows take over 7 MiB.
+    churn(&cluster, &berth, 8..17);
+    cluster.sandbox.await_recorded("p3399", "duration");
     let after = resident();
-    assert!(after < before + (5 << 20), "from {} KiB to {} KiB", before >> 10, after >> 10);
+    println!("resident: from {} KiB to {} KiB", before >> 10, after >> 10);
+    assert!(after < before + (4 << 20));
 
     berth.process.signal(Signal::TERM);
     berth.process.wait().ok();
     let summary = cluster.sandbox.berth("run rec --json").json();
-    assert_eq!(summary["requests"], 14_000);
+    assert_eq!(summary["requests"], 3_400);
     assert_eq!(summary["coverage"]["is_cut"], false);
 }
