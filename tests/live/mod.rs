@@ -2,6 +2,7 @@
 
 mod accounting;
 mod combining;
+mod differential;
 mod isolating;
 mod lasting;
 mod operating;
