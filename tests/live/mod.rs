@@ -3,6 +3,7 @@
 mod accounting;
 mod auditing;
 mod combining;
+mod differential;
 mod isolating;
 mod lasting;
 mod operating;
