@@ -255,3 +255,29 @@ fn no_request_is_left_waiting_once_a_node_takes_it() {
     }
     assert!(explained > 10);
 }
+
+#[test]
+fn a_verdict_names_what_really_ran_and_no_longer_fits_and_counts_no_node_for_its_daemon() {
+    let requests = "name,cpu,recorded_on,pinned_to,pod_kind\nagent,0,c,c,daemon\nr1,2,a,,\nr2,2,a,,\nr3,4,b,,\nwaiting,0,,,\n";
+    let sandbox = Sandbox::with(
+        "name,cpu\na,4\nb,4\nc,1\n",
+        requests,
+        "policies.p = { plugin = PUPPET, config.scores = 'roomiest' }",
+    );
+    sandbox.berth("compare").ok().prints(&["`p` leaves 1 request unplaced that really ran: r3."]);
+    assert_eq!(sandbox.berth("run --policy as-recorded --json").json()["nodes_in_use"], 2.0);
+    sandbox
+        .berth("explain waiting --policy as-recorded")
+        .ok()
+        .prints(&["no rule that Berth models holds it back"]);
+}
+
+#[test]
+fn a_topology_key_that_no_node_has_is_pointed_out() {
+    let sandbox = Sandbox::with(
+        NODES,
+        "name,cpu,pod_anti_affinity\nr,1,app=db by zoen\n",
+        "policies.p.plugin = 'spread'",
+    );
+    sandbox.berth("check").ok().says(&["no node has the label `zoen` for `r`"]);
+}

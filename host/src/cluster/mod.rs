@@ -71,6 +71,8 @@ pub struct Cluster {
     /// Sums over all nodes, by resource.
     total_capacity: Vec<i128>,
     total_used: Vec<i128>,
+    /// By node: its residents that are no daemons. A node with any is in use.
+    tenants: Vec<u32>,
     nodes_in_use: usize,
     /// How often a node has left service.
     closures: u64,
@@ -109,6 +111,7 @@ impl Cluster {
             present: NodeSet::default(),
             total_capacity: Vec::new(),
             total_used: Vec::new(),
+            tenants: Vec::new(),
             nodes_in_use: 0,
             closures: 0,
             device_free: Lists::default(),
@@ -152,6 +155,7 @@ impl Cluster {
                 self.free.edit(resource, |column| column.push(0));
             }
             self.device_free.push(Vec::new());
+            self.tenants.push(0);
             self.gpu_room.push(0);
             self.model.push(0);
             self.partition.push(0);
@@ -279,7 +283,10 @@ impl Cluster {
     /// Puts work on its node, whether it fits or not.
     pub fn place(&mut self, placement: &Rc<Placement>) {
         let index = placement.node as usize;
-        self.nodes_in_use += usize::from(self.residents[index].is_empty());
+        if placement.job.mobility != Mobility::Daemon {
+            self.nodes_in_use += usize::from(self.tenants[index] == 0);
+            self.tenants[index] += 1;
+        }
         placement.slot.set(Some(self.residents[index].len() as u32));
         self.residents[index].push(Rc::clone(placement));
         self.resident_views.edit(index, |views| views.push(placement.view()));
@@ -294,7 +301,10 @@ impl Cluster {
         if let Some(moved) = self.residents[index].get(slot) {
             moved.slot.set(Some(slot as u32));
         }
-        self.nodes_in_use -= usize::from(self.residents[index].is_empty());
+        if placement.job.mobility != Mobility::Daemon {
+            self.tenants[index] -= 1;
+            self.nodes_in_use -= usize::from(self.tenants[index] == 0);
+        }
         self.charge(placement, -1);
     }
 

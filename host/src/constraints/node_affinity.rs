@@ -1,7 +1,7 @@
 //! A node must match one term of the request's node affinity, and one of that of its volumes.
 
 use super::{Rule, Violation};
-use crate::cluster::rules::{NodeRules, Selector};
+use crate::cluster::rules::{DRA_LABEL, NodeRules, Selector};
 use crate::cluster::{Cluster, NodeId, Shape};
 
 pub struct NodeAffinity {
@@ -30,7 +30,22 @@ impl Rule for NodeAffinity {
         terms.is_empty() || terms.iter().any(|term| term.matches(|key| cluster.label(node, key)))
     }
 
-    fn explain(&self, _: &Cluster, shape: &Shape, _: NodeId) -> Vec<Violation> {
+    fn explain(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation> {
+        let stated = |term: &Selector| {
+            Selector(term.0.iter().filter(|each| each.key != DRA_LABEL).cloned().collect())
+        };
+        if self
+            .terms_of(shape)
+            .iter()
+            .any(|term| stated(term).matches(|key| cluster.label(node, key)))
+        {
+            let how = if cluster.label(node, DRA_LABEL).is_some() {
+                "GPUs only through DRA"
+            } else {
+                "no GPU through DRA"
+            };
+            return Violation::lasting(how, format!("it has {how}"));
+        }
         let terms: Vec<_> = self.terms_of(shape).iter().map(|term| format!("`{term}`")).collect();
         Violation::lasting(
             &format!("{} not met", self.name),

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
+use crate::cluster::rules::{NODE_NAME, PodRules};
 use crate::cluster::{Catalog, NodeSpec, Request};
 
 const MAX_NOTES: usize = 5;
@@ -17,6 +18,7 @@ pub(super) struct Supply<'a> {
     pub partitions: HashSet<u32>,
     nodes: &'a [NodeSpec],
     labels: OnceCell<HashSet<(&'a str, &'a str)>>,
+    keys: OnceCell<HashSet<&'a str>>,
 }
 
 impl<'a> Supply<'a> {
@@ -29,7 +31,25 @@ impl<'a> Supply<'a> {
             partitions: nodes.iter().map(|node| node.partition).collect(),
             nodes,
             labels: OnceCell::new(),
+            keys: OnceCell::new(),
         }
+    }
+
+    /// A topology key that no node has, with which a rule would mean nothing.
+    fn lacking_key(&self, rules: &PodRules) -> Option<String> {
+        let terms =
+            rules.affinity.iter().chain(&rules.anti_affinity).map(|term| &term.rule.topology_key);
+        let mut keys = terms.chain(rules.spread.iter().map(|spread| &spread.rule.topology_key));
+        let all = || {
+            self.nodes
+                .iter()
+                .flat_map(|node| node.labels.iter())
+                .map(|(key, _)| key)
+                .chain([NODE_NAME])
+                .collect()
+        };
+        keys.find(|key| !self.keys.get_or_init(all).contains(key.as_str()))
+            .map(|key| format!("the label `{key}`"))
     }
 
     pub fn has_label(&self, label: (&str, &str)) -> bool {
@@ -43,8 +63,9 @@ pub fn unsatisfiable(catalog: &Catalog, nodes: &[NodeSpec], requests: &[Request]
     let supply = Supply::of(catalog, nodes);
     let mut lacks: IndexMap<String, (&str, usize)> = IndexMap::new();
     for request in requests.iter().filter(|request| request.pinned_to.is_none()) {
-        if let Some(lack) =
-            super::rules().find_map(|rule| rule.lack(&supply, catalog, &request.shape))
+        if let Some(lack) = super::rules()
+            .find_map(|rule| rule.lack(&supply, catalog, &request.shape))
+            .or_else(|| supply.lacking_key(request.tags.rules.as_ref()?))
         {
             lacks.entry(lack).or_insert((&request.name, 0)).1 += 1;
         }

@@ -1,6 +1,6 @@
 //! A request must tolerate each of a node's taints, but for the soft ones.
 
-use super::{Rule, Violation};
+use super::{LASTING, Rule, Violation};
 use crate::cluster::rules::{CORDON, Taint};
 use crate::cluster::{Cluster, NodeId, Shape};
 
@@ -30,7 +30,13 @@ impl Rule for Taints {
     fn explain(&self, cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violation> {
         let barring = untolerated(cluster, shape, node).filter(|taint| !taint.is_soft());
         let explained = barring.flat_map(|taint| match &*taint.key {
-            CORDON => Violation::lasting("cordoned", "it is cordoned".into()),
+            // A cordon is meant to be lifted, so such a node is nearer than one that will never do.
+            CORDON => vec![Violation {
+                cause: "cordoned".into(),
+                detail: "it is cordoned".into(),
+                distance: LASTING / 2.0,
+                order: (0, 0),
+            }],
             key => Violation::lasting(
                 &format!("taint {key} not tolerated"),
                 format!("it has the taint {taint}"),

@@ -182,6 +182,7 @@ impl Engine {
         moment.less_preferred =
             survey.less_preferred.iter().map(|node| cluster.name(*node).to_owned()).collect();
         moment.refused = survey.refusals.iter().map(|refusal| refusal.nodes).sum();
+        let has_obstacle = job.shape.rules.as_ref().is_some_and(|rules| rules.obstacle.is_some());
         moment.nearest_miss = match (chosen, survey.refusals.last()) {
             (Some(_), _) => None,
             // The last member's nodes got past all the others.
@@ -191,9 +192,14 @@ impl Engine {
                 let why = reason.as_ref().map_or_else(String::new, |why| format!(": {why}"));
                 Some((example.clone(), vec![format!("it fits, but {who} refused it{why}")]))
             }
-            (None, None) => nearest.filter(|_| survey.best.is_empty()).map(|(_, node, broken)| {
-                (cluster.name(node).into(), broken.into_iter().map(|each| each.detail).collect())
-            }),
+            (None, None) => nearest.filter(|_| survey.best.is_empty() && !has_obstacle).map(
+                |(_, node, broken)| {
+                    (
+                        cluster.name(node).into(),
+                        broken.into_iter().map(|each| each.detail).collect(),
+                    )
+                },
+            ),
         };
         for scored in survey.best {
             let named = |Part { policy, within, keys, adds }: Part<usize>| Part {

@@ -10,7 +10,7 @@ use super::translation::Translator;
 use super::translation::facts::{Change, NodeFacts, PodFacts, Update};
 use crate::cluster::{
     Cluster, GPU, Job, MAX_NAMED_RESOURCES, NodeAction, NodeId, NodeState, Placement, Request,
-    SECOND, Time, Timeout,
+    Revision, SECOND, Shape, Tags, Time, Timeout,
 };
 use crate::config::LiveMode;
 use crate::engine::{Candidates, Choice, Decision, Engine, ReleaseReason};
@@ -225,7 +225,7 @@ impl Model {
         }
         let Some(node) = &facts.node else { return self.set_pending_pod(engine, facts) };
         let is_new_binding = self.is_new_binding(facts);
-        let (job, earlier) = self.take(engine, facts);
+        let (mut job, earlier) = self.take(engine, facts);
         let mut placement = None;
         if let Some(earlier) = earlier {
             let is_here = earlier
@@ -235,6 +235,15 @@ impl Model {
             self.settle(engine, &earlier.state, is_here);
             match earlier.placement {
                 Some(kept) if is_here && Rc::ptr_eq(&job, &earlier.job) => placement = Some(kept),
+                // It has begun to terminate, say. To interceptors that is no new placement.
+                Some(kept) if is_here && differ_only_in_rules(&job, &earlier.job) => {
+                    let revision = Revision {
+                        after: 0,
+                        shape: Rc::clone(&job.shape),
+                        tags: Rc::clone(&job.tags),
+                    };
+                    job = Rc::clone(&placement.insert(engine.revise(&kept, &revision)?).job);
+                }
                 Some(stale) => engine.release(&stale, ReleaseReason::Withdrawn)?,
                 None => {}
             }
@@ -419,6 +428,16 @@ impl Model {
         }
         Ok(())
     }
+}
+
+fn differ_only_in_rules(a: &Job, b: &Job) -> bool {
+    let without_rules = |job: &Job| {
+        (
+            Shape { rules: None, ..Shape::clone(&job.shape) },
+            Tags { rules: None, ..Tags::clone(&job.tags) },
+        )
+    };
+    without_rules(a) == without_rules(b)
 }
 
 /// The node of this name, unless it is unknown or deleted.

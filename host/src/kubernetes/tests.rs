@@ -42,6 +42,8 @@ fn a_pod_holds_room_once_and_only_while_it_is_booked_or_bound() {
         ("delete offer", "", 0, 0),
         ("bind-a offer", "", 1, 0),
         ("bind-a bind-a wait", "", 1, 0),
+        ("bind-a terminate-a", "", 1, 0),
+        ("bind-a terminate-a delete", "Finished n/p a", 0, 0),
         ("bind-a delete", "Finished n/p a", 0, 0),
         ("bind-a lose-a", "Withdrawn n/p a", 0, 0),
         ("bind-a lose-a join-a", "Placed n/p a", 1, 0),
@@ -56,6 +58,13 @@ fn a_pod_holds_room_once_and_only_while_it_is_booked_or_bound() {
             let outcome = engine.iterate(now, |engine| {
                 let update = match step.split_once('-').unwrap_or((step, "")) {
                     ("bind", name) => Update::Pods(Change::Applied(facts(Some(name)).into())),
+                    ("terminate", name) => {
+                        let mut pod = pod(Some(name));
+                        pod["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z".into();
+                        Update::Pods(Change::Applied(Box::new(
+                            serde_json::from_value::<Pod>(pod).unwrap().into(),
+                        )))
+                    }
                     ("delete", _) => Update::Pods(Change::Deleted(facts(None).into())),
                     ("list", _) => Update::Pods(Change::Listed(now, Vec::new())),
                     ("join", name) => Update::Nodes(Change::Applied(node(name).into())),

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::summary::Displaced;
 use super::{Summary, Waits};
 use crate::config::Mode;
 use crate::failure::Failure;
@@ -37,6 +38,8 @@ pub struct Figures {
     /// The mean time of one offer.
     pub decision_ns: OverSeeds,
     pub by_size: Vec<SizeFigures>,
+    /// In the first seed.
+    pub displaced: Displaced,
     /// The replay of the first seed.
     #[serde(skip)]
     pub first: Summary,
@@ -136,6 +139,7 @@ impl Figures {
             nodes_in_use: over(&|run| run.nodes_in_use),
             decision_ns: over(&|run| decision(run).unwrap_or(0.0)),
             by_size: by_size.collect(),
+            displaced: runs[0].displaced.clone(),
             first: runs.swap_remove(0),
         }
     }

@@ -41,10 +41,21 @@ pub struct Summary {
     #[serde(flatten)]
     pub readings: Readings,
     pub coverage: Coverage,
+    pub displaced: Displaced,
     /// For the report only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_data: Option<ChartData>,
 }
+
+/// The requests that really ran, and that ended unplaced in the replay.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Displaced {
+    pub requests: u64,
+    /// The first few.
+    pub names: Vec<String>,
+}
+
+const NAMED_DISPLACED: usize = 10;
 
 /// How long evicted work had run, alone and times what it held.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -136,6 +147,7 @@ pub struct SummaryBuilder {
     evicted: HashSet<u64>,
     evictions: u64,
     lost_work: LostWork,
+    displaced: Displaced,
 }
 
 impl SummaryBuilder {
@@ -153,6 +165,7 @@ impl SummaryBuilder {
             evicted: HashSet::default(),
             evictions: 0,
             lost_work: LostWork::default(),
+            displaced: Displaced::default(),
         }
     }
 
@@ -201,6 +214,11 @@ impl SummaryBuilder {
         outcomes.requests += u64::from(is_first);
         if kind == DecisionKind::Unplaced {
             outcomes.unplaced += 1;
+            if job.history.as_ref().is_some_and(|history| history.ran_on.is_some()) {
+                let Displaced { requests, names } = &mut self.displaced;
+                *requests += 1;
+                names.extend((names.len() < NAMED_DISPLACED).then(|| job.name.to_string()));
+            }
         } else if is_first {
             outcomes.ever_placed += 1;
             outcomes.waits.extend((now > job.arrival).then_some(now - job.arrival));
@@ -259,6 +277,7 @@ impl SummaryBuilder {
             unplaced: all.unplaced,
             evictions: self.evictions,
             lost_work: self.lost_work,
+            displaced: self.displaced,
             iterations: engine.iteration(),
             span_seconds: seconds(span),
             capacity: by_resource(&|index, capacity| {

@@ -14,7 +14,7 @@ impl Display for Comparison {
         writeln!(f, "{}\n\n{}", headline(self), overview(self))?;
         write!(f, "{}", by_size(self))?;
         against_baseline(self).iter().try_for_each(|table| write!(f, "\n{table}"))?;
-        super::caveats(&self.coverage).iter().try_for_each(|caveat| writeln!(f, "\n{caveat}"))?;
+        super::coverage::remarks(self).iter().try_for_each(|caveat| writeln!(f, "\n{caveat}"))?;
         if self.nothing_waited() {
             writeln!(f, "\n{NOTHING_WAITED}")?;
         }

@@ -3,6 +3,7 @@
 use super::format::{counted, figure};
 use crate::input::Coverage;
 use crate::problem::printable;
+use crate::replay::{Comparison, Summary};
 
 /// A sentence for each gap.
 pub fn caveats(coverage: &Coverage) -> Vec<String> {
@@ -21,4 +22,23 @@ pub fn caveats(coverage: &Coverage) -> Vec<String> {
         (!unread.is_empty()).then(|| format!("Berth could not read {}.", printable(&unread.join(", ")))),
     ];
     unmodelled.chain(others.into_iter().flatten()).collect()
+}
+
+/// Names the work that really ran and that a policy leaves unplaced, which its other figures can hide.
+pub fn displaced(summary: &Summary) -> Option<String> {
+    let (requests, names) = (summary.displaced.requests, &summary.displaced.names);
+    let more = if requests > names.len() as u64 { ", ..." } else { "" };
+    let sentence = format!(
+        "`{}` leaves {} unplaced that really ran: {}{more}.",
+        summary.policy,
+        counted(requests, "request"),
+        names.join(", ")
+    );
+    (requests > 0).then(|| printable(&sentence).to_string())
+}
+
+/// All that a reader must know beside a comparison's figures.
+pub fn remarks(comparison: &Comparison) -> Vec<String> {
+    let displaced = comparison.finishers().filter_map(|(_, figures)| displaced(&figures.first));
+    displaced.chain(caveats(&comparison.coverage)).collect()
 }

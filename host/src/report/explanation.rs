@@ -92,6 +92,13 @@ impl Display for Moment {
         }
         if !self.best.is_empty() {
             write!(f, "\n{}", self.scores())?;
+            if !matches!(self.outcome, Outcome::Placed { .. }) && !policy.is_sorted {
+                writeln!(
+                    f,
+                    "\nIt fits on {}, so no rule that Berth models holds it back.",
+                    printable(&self.best[0].0)
+                )?;
+            }
         }
         self.nearest_miss.iter().try_for_each(|(node, reasons)| {
             writeln!(

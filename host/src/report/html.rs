@@ -47,7 +47,7 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         "is_partial": drawn.len() < comparison.finishers().count(),
         "failures": comparison.policies.iter().filter_map(|policy| policy.failure.as_ref()).collect::<Vec<_>>(),
         "nothing_waited": comparison.nothing_waited().then_some(NOTHING_WAITED),
-        "caveats": super::caveats(&comparison.coverage),
+        "caveats": super::coverage::remarks(comparison),
         "overview": overview(comparison),
         "by_size": by_size(comparison),
         "main_resource": all_chart_data.first().map(|chart_data| chart_data.main_resource.to_uppercase()),

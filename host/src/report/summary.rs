@@ -17,7 +17,10 @@ impl Display for Summary {
         writeln!(f, "{}: {}\n", printable(&deciders(self)), scenario(self))?;
         writeln!(f, "{}", outcomes(self))?;
         writeln!(f, "{}", allocation(self))?;
-        super::caveats(&self.coverage).iter().try_for_each(|caveat| writeln!(f, "{caveat}\n"))?;
+        super::coverage::displaced(self)
+            .into_iter()
+            .chain(super::caveats(&self.coverage))
+            .try_for_each(|caveat| writeln!(f, "{caveat}\n"))?;
         if self.mode == Mode::Timed && self.wait_seconds.waited == 0 && !self.coverage.is_snapshot {
             writeln!(f, "{NOTHING_WAITED}\n")?;
         }

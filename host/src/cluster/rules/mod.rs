@@ -12,6 +12,9 @@ pub use text::Preference;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// A label that Berth gives each node with GPUs through DRA: `only`, or `too` if a device plugin
+/// has them as well. A claim needs such a node, and a request for the plugin's resource does not.
+pub const DRA_LABEL: &str = "berth/dra-gpus";
 /// The label that every namespace has.
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 

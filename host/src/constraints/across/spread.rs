@@ -102,21 +102,27 @@ pub(super) fn add_bars(context: &mut Context, bars: &mut Vec<Bar>) {
             counts.iter().map(|(_, count)| *count).min().filter(|_| !has_empty_domain).unwrap_or(0);
         let own = i64::from(spread.selector.matches(|key| tags.labels.get(key)));
 
-        let mut nodes = cluster.present().clone();
-        nodes.remove(&topology.labelled);
-        nodes.add(
-            &topology
-                .levels(&counts)
-                .nodes_where(|count| count + own - least > spread.max_skew.into()),
-        );
-        let owner = Rc::clone(tags);
-        let detail = move || {
-            let spread = owner.rules.iter().flat_map(|rules| required(&rules.spread)).nth(index);
-            format!(
-                "lacks the label of the spread `{}`, or would skew it",
-                spread.expect("the bar came from it")
-            )
-        };
-        bars.push(Bar { cause: "topology spread", detail: Box::new(detail), nodes });
+        let mut unlabelled = cluster.present().clone();
+        unlabelled.remove(&topology.labelled);
+        let skewed = topology
+            .levels(&counts)
+            .nodes_where(|count| count + own - least > spread.max_skew.into());
+        for (lacks_label, nodes) in [(true, unlabelled), (false, skewed)] {
+            let owner = Rc::clone(tags);
+            let detail = move || {
+                let spread =
+                    owner.rules.iter().flat_map(|rules| required(&rules.spread)).nth(index);
+                let spread = spread.expect("the bar came from it");
+                match lacks_label {
+                    true => format!("lacks the label `{}`", spread.topology_key),
+                    false => format!(
+                        "would skew the spread `{spread}`, whose emptiest domain counts as {least}"
+                    ),
+                }
+            };
+            let cause =
+                if lacks_label { "no label for its topology spread" } else { "topology spread" };
+            bars.push(Bar { cause, detail: Box::new(detail), nodes });
+        }
     }
 }

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::combination::{Combination, Term};
 use super::member::Members;
-use super::rank::{NO_FIT, REFUSED, Rank, extremes, keep_equal, keep_scored, to_key, to_rank};
+use super::rank::{
+    NO_FIT, REFUSED, Rank, extremes, first_position, keep_equal, keep_scored, to_key,
+};
 use super::scorer::Fit;
 use super::{Choice, Offer, Result};
 use crate::cluster::{Cluster, NodeSet, Nodes, PolicyId};
@@ -120,6 +122,10 @@ impl Evaluation {
 
     /// A node must be left.
     pub fn best(&self, term: &Term, cluster: &Cluster, nodes: Nodes) -> Choice {
+        if let (Term::Blend(_, terms), true) = (term, nodes.is_consecutive()) {
+            let (ranks, highest) = self.blend(terms);
+            return Choice::Node(nodes.ids()[first_position(&ranks, highest)]);
+        }
         let mut winners = self.left.clone();
         for column in self.columns(term) {
             let (_, highest) = extremes(&winners, &column);
@@ -156,11 +162,12 @@ impl Evaluation {
                 (0..member.width).map(|key| member.column(key)).collect()
             }
             Term::Rank(_, terms) => terms.iter().flat_map(|term| self.columns(term)).collect(),
-            Term::Blend(_, terms) => vec![self.blend(terms).into()],
+            Term::Blend(_, terms) => vec![self.blend(terms).0.into()],
         }
     }
 
-    fn blend(&self, terms: &[(Term, f64)]) -> Vec<Rank> {
+    /// Each node's rank, and the highest of them.
+    fn blend(&self, terms: &[(Term, f64)]) -> (Vec<Rank>, Rank) {
         let mut sums = vec![0.0; self.left.len()];
         for (term, weight) in terms {
             let first_keys = &self.columns(term)[0];
@@ -209,8 +216,8 @@ impl MemberRows {
 #[derive(Clone, Copy)]
 struct Scale {
     half_lowest: f64,
-    half_range: f64,
-    weight: f64,
+    /// The weight over half the range.
+    factor: f64,
 }
 
 impl Scale {
@@ -218,12 +225,12 @@ impl Scale {
         let (lowest, highest) = extremes(left, ranks);
         let [half_lowest, half_highest] = [lowest, highest].map(|rank| to_key(rank) / 2.0);
         let half_range = if half_highest > half_lowest { half_highest - half_lowest } else { 1.0 };
-        Self { half_lowest, half_range, weight }
+        Self { half_lowest, factor: (weight / half_range).min(f64::MAX) }
     }
 
     #[inline(always)]
     fn apply(self, rank: Rank) -> f64 {
-        (to_key(rank) / 2.0 - self.half_lowest) / self.half_range * self.weight
+        (to_key(rank) / 2.0 - self.half_lowest) * self.factor
     }
 }
 
@@ -236,10 +243,13 @@ fn add_scaled(sums: &mut [f64], ranks: &[Rank], scale: Scale) {
 /// Rounds to about 40 bits of the total weight. As floats, 0.1 + 0.2 beats 0.3. After this they tie,
 /// and the tie goes to the earliest node.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-fn to_rounded_ranks(left: &[u8], sums: &[f64], total_weight: f64) -> Vec<Rank> {
-    let (offset, mut ranks) = (6144.0 * total_weight.log2().ceil().exp2(), vec![0; sums.len()]);
+fn to_rounded_ranks(left: &[u8], sums: &[f64], total_weight: f64) -> (Vec<Rank>, Rank) {
+    let (offset, mut highest) = (6144.0 * total_weight.log2().ceil().exp2(), NO_FIT);
+    let mut ranks = vec![0; sums.len()];
     for ((rank, &left), &sum) in ranks.iter_mut().zip(left).zip(sums) {
-        *rank = to_rank(left, 0, (sum + offset) - offset);
+        // The sum of a node that is left is finite and not negative, so its bits are its rank.
+        *rank = if left != 0 { ((sum + offset) - offset).to_bits() as Rank } else { NO_FIT };
+        highest = highest.max(*rank);
     }
-    ranks
+    (ranks, highest)
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use super::tables::{Fate, RecordedConfig, Rows, Table};
-use super::translation::facts::Change;
+use super::translation::facts::{Change, DEFAULT_SCHEDULER};
 use super::translation::{Translated, Translator};
 use crate::cluster::Catalog;
 use crate::config::Config;
@@ -74,7 +74,13 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
             _ => {
                 let Translated { request, not_modelled } = translator.request(&catalog, pod, 0);
                 let is_daemon = pod.is_daemon() && ran_on.is_some();
-                let not_modelled = not_modelled.filter(|_| !is_daemon);
+                // Another scheduler may be holding it back for reasons of its own.
+                let is_anothers = ran_on.is_none()
+                    && ![DEFAULT_SCHEDULER, &translator.config.kubernetes.scheduler_name]
+                        .contains(&&*pod.scheduler);
+                let not_modelled = not_modelled
+                    .filter(|_| !is_daemon)
+                    .or(is_anothers.then_some("being another scheduler's"));
                 not_modelled.inspect(|reason| coverage.add_unmodelled(reason, &request.shape));
                 // A pod that is on its way out is placed nowhere anew.
                 let was_there = keeps_placed || pod.pod_rules.is_terminating;

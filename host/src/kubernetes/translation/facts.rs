@@ -11,6 +11,8 @@ use super::rules;
 use crate::cluster::Time;
 use crate::cluster::rules::{CORDON, Effect, NodeRules, PodRules, Taint};
 
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+
 /// What the watch of the cluster reports.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Update {
@@ -198,7 +200,7 @@ impl From<Pod> for PodFacts {
                 priority: spec.priority,
                 queue: metadata.annotations.queue,
                 policy: metadata.annotations.policy,
-                scheduler: spec.scheduler_name.unwrap_or_else(|| "default-scheduler".into()),
+                scheduler: spec.scheduler_name.unwrap_or_else(|| DEFAULT_SCHEDULER.into()),
                 node_rules,
                 pod_rules,
                 has_inline_disk: spec.volumes.iter().any(is_inline_disk),

@@ -13,7 +13,9 @@ use std::rc::Rc;
 
 pub use references::Reference;
 
-use crate::cluster::rules::{NAMESPACE_NAME, NodeRules, Operator, PodRules, Requirement, Selector};
+use crate::cluster::rules::{
+    DRA_LABEL, NAMESPACE_NAME, NodeRules, Operator, PodRules, Requirement, Selector,
+};
 use crate::cluster::{
     Amounts, CPU, Catalog, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, Names, NodeSpec,
     Request, Shape, Tags, Time, WHOLE_DEVICE,
@@ -25,9 +27,6 @@ use objects::LabelMap;
 use pool::Pool;
 use references::References;
 
-/// A label that Berth gives each node with GPUs through DRA: `only`, or `too` if a device plugin
-/// has them as well. A claim needs such a node, and a request for the plugin's resource does not.
-const DRA_LABEL: &str = "berth/dra-gpus";
 /// The most terms that the node affinities of a pod's volumes may multiply out to.
 const MAX_VOLUME_TERMS: usize = 64;
 
