@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sysinfo::{ProcessesToUpdate, System};
 
 use crate::measure::{quantile, show};
+use crate::support::apiserver::FakeCluster;
 use crate::support::kube::{Berth, Kube, node, pod};
 use crate::support::{Running, Sandbox};
 
@@ -48,6 +49,34 @@ pub fn beside_kube_scheduler() {
     show("  Berth's, supervisor and worker", format!("{ours:.0} MiB; {:.2}x", ours / theirs));
     drop(scheduler);
     filter_latency(&berth);
+}
+
+/// What a broken shadow costs the pods that arrive meanwhile.
+pub fn beside_broken_shadows() {
+    for (what, mischief) in [
+        ("no shadow", None),
+        ("a shadow that hangs", Some("does = 'hang'")),
+        ("a shadow that crashes", Some("does = 'segfault'")),
+        ("a shadow whose thread crashes", Some("does = 'segfault', on_a_thread = true")),
+    ] {
+        let shadow = mischief.map(|does| {
+            format!("policies.trial = {{ plugin = PUPPET, shadow = true, config.mischief = {{ hook = 'score', after = 50, {does} }} }}")
+        });
+        let cluster = FakeCluster::with(["a", "b"].map(|name| node(name, 1000, json!({}))));
+        let main = "policies.main = { plugin = PUPPET, config.favourite = 'b' }";
+        let berth = cluster.serve(&format!("{main}\n{}", shadow.unwrap_or_default()));
+        let millis = (0..500).map(|index| {
+            let start = Instant::now();
+            assert_eq!(berth.chosen(pod(&format!("p{index}"), "1", json!({})), &["a", "b"]), "b");
+            start.elapsed().as_secs_f64() * 1e3
+        });
+        let millis: Vec<_> = millis.collect();
+        let [p50, p99, most] = [0.5, 0.99, 1.0].map(|rank| quantile(millis.clone(), rank));
+        show(
+            format!("500 filter calls beside {what}"),
+            format!("p50 {p50:.2} ms, p99 {p99:.2} ms, at most {most:.2} ms"),
+        );
+    }
 }
 
 fn node_name(index: usize) -> String {

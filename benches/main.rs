@@ -15,7 +15,7 @@ mod live;
 mod measure;
 mod replay;
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
@@ -26,6 +26,7 @@ const PARTS: [(&str, fn()); 11] = [
     ("commands", commands::growth),
     ("limits", commands::refusals),
     ("import", import::large_dump),
+    ("shadows", live::beside_broken_shadows),
     ("live", live::beside_kube_scheduler),
 ];
 

@@ -146,6 +146,8 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
     tree.replace(calls, "let mut scores = abi::Scores", "let mut remark = 0; let mut scores = abi::Scores")
         .replace(calls, after_score, &format!("tracing::info!(instance = self.instance.name(), \"newer remark {{remark}}\"); {after_score}"))
         .append(calls, "pub fn declare(mut instance: Instance) -> Result<Self> {", greeting)
+        // The newer plugin fills its table in by hand.
+        .append("plugin-api/src/export", "pub struct Table(", "pub ")
         .add_plugin("newer", "tests/fixtures/abi-1.1/newer.rs")
         .replace("Cargo.toml", "exclude = [", "exclude = [\"newer\", ")
         .write("abi-1.1")

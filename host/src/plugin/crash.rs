@@ -6,7 +6,8 @@ use std::io;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use super::status::{Call, Crash, SLOTS, StatusPage};
 use super::threads::{self, Owner};
@@ -35,7 +36,7 @@ pub fn trace_crashes(page: &'static StatusPage) -> io::Result<()> {
     threads::enter(Owner::RunningCall);
     // The first walk of a stack loads the unwinder, which a signal handler must not do.
     faulting_library();
-    // SAFETY: zero is a valid `sigaction`, and both handlers only read the stack and write atomics.
+    // SAFETY: zero is a valid `sigaction`, and both handlers only read the stack, write atomics and sleep.
     let has_failed = unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = on_fault as extern "C" fn(c_int) as usize;
@@ -81,7 +82,18 @@ pub(super) extern "C" fn on_exit() {
     }
 }
 
+/// A second thread that faults would end the process, so it waits a moment for the first to finish.
 fn blame() {
+    static BLAMING: AtomicUsize = AtomicUsize::new(0);
+    BLAMING.fetch_add(1, SeqCst);
+    note_culprit();
+    BLAMING.fetch_sub(1, SeqCst);
+    for _ in (0..500).take_while(|_| BLAMING.load(SeqCst) > 0) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn note_culprit() {
     let Some(page) = own_page().filter(|page| page.note_crash(Crash::Elsewhere)) else { return };
     // The thread's evidence is noted first, since walking a damaged stack can crash or hang.
     let owner = slot_of_this_thread();
