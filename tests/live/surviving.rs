@@ -174,7 +174,7 @@ fn a_killed_worker_is_replaced_and_past_a_cap_the_last_resort_serves_alone() {
     );
     (0..5).for_each(|_| kill(&berth));
     berth.await_metric("degraded", 1.0);
-    assert_eq!(berth.metric(r#"decisions_total{policy="p""#), None);
+    assert_eq!(berth.metric(r#"decisions_total{policy="p""#), Some(0.0));
     // Packing has left a node empty, and `kube-default` prefers it to one in use.
     let used: Vec<_> = kube.await_bound(PODS).into_values().collect();
     let empty = (0..20).map(|index| format!("n{index}")).find(|name| !used.contains(name)).unwrap();

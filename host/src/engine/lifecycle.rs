@@ -86,8 +86,16 @@ impl Engine {
     /// Changes a node's capacity, model, partition, labels or taints.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) -> Result {
         self.timed_node_update(|engine| {
+            let as_plugins_see_it =
+                NodeSpec { taints: engine.cluster.taints(node).to_vec(), ..spec.clone() };
+            let is_unseen = engine.cluster.matches(node, &as_plugins_see_it);
             engine.cluster.update_node(node, spec);
             engine.queue.node_gained_room(node);
+            // Plugins see no taints, and hear of a cordon once, as a change of state.
+            if is_unseen {
+                engine.queue.wake_all_barred();
+                return Ok(());
+            }
             let state = engine.cluster.state(node);
             engine.announce(NodeChange { node, from: state, to: state })
         })
