@@ -66,7 +66,6 @@ pub struct Cluster {
     /// By resource: the largest capacity among the nodes that are present, and how many have it.
     largest: Vec<i64>,
     nodes_with_largest: Vec<usize>,
-    present_nodes: usize,
     present: NodeSet,
     /// Sums over all nodes, by resource.
     total_capacity: Vec<i128>,
@@ -107,7 +106,6 @@ impl Cluster {
             free: Lists::default(),
             largest: Vec::new(),
             nodes_with_largest: Vec::new(),
-            present_nodes: 0,
             present: NodeSet::default(),
             total_capacity: Vec::new(),
             total_used: Vec::new(),
@@ -137,7 +135,7 @@ impl Cluster {
             self.capacity.push(vec![0; self.len()]);
             self.free.push(vec![0; self.len()]);
             self.largest.push(0);
-            self.nodes_with_largest.push(self.present_nodes);
+            self.nodes_with_largest.push(self.present.len());
             self.total_capacity.push(0);
             self.total_used.push(0);
         }
@@ -246,8 +244,6 @@ impl Cluster {
         self.closures += u64::from(previous == NodeState::Running);
         if previous.is_present() != state.is_present() {
             self.present.set(node, state.is_present());
-            self.present_nodes += usize::from(state.is_present());
-            self.present_nodes -= usize::from(previous.is_present());
             for resource in 0..self.largest.len() {
                 let capacity = self.capacity(node, resource);
                 let [left, joined] =
@@ -429,12 +425,7 @@ impl Cluster {
         &self.residents[node as usize]
     }
 
-    /// How many nodes are neither absent nor lost.
-    pub fn present_nodes(&self) -> usize {
-        self.present_nodes
-    }
-
-    /// By resource: the largest capacity among those.
+    /// By resource: the largest capacity among the nodes that are present.
     pub fn largest(&self) -> &[i64] {
         &self.largest
     }

@@ -103,9 +103,10 @@ impl Model {
     /// Whether nodes that are gone hold much memory, or ids of resources that others need. No id is
     /// reused within an application, so only a new one frees them.
     pub fn needs_renewal(&self, cluster: &Cluster) -> bool {
-        let departed = cluster.len() - cluster.present_nodes();
+        let present = cluster.present().len();
+        let departed = cluster.len() - present;
         let named = &cluster.largest()[GPU + 1..];
-        departed > TOLERATED_DEPARTURES.max(cluster.present_nodes())
+        departed > TOLERATED_DEPARTURES.max(present)
             || (departed > 0 && named.len() >= MAX_NAMED_RESOURCES && named.contains(&0))
     }
 

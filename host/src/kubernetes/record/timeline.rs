@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::file::GrowingTable;
 use super::pod::{PodRecord, Sighting};
-use crate::cluster::{Catalog, NodeSpec, Request, SECOND, Time};
+use crate::cluster::{Catalog, Request, SECOND, Time};
 use crate::config::Config;
 use crate::kubernetes::tables::{RecordedConfig, Rows, Table};
 use crate::kubernetes::translation::Translator;
@@ -46,7 +46,7 @@ pub struct Timeline {
 
 struct NodeRecord {
     /// Absent once it has left.
-    spec: Option<NodeSpec>,
+    is_closed: Option<bool>,
     /// That of the last row that described it.
     described: u64,
     version: u64,
@@ -170,15 +170,7 @@ impl Timeline {
         // Trailing zeros say nothing, and come with each resource that another node brings.
         let described =
             hash(Rows { catalog: &self.catalog }.node(&spec).trim_end().trim_end_matches(",0"));
-        let earlier = self.nodes.get(name).map(|known| {
-            (
-                known.described,
-                known
-                    .spec
-                    .as_ref()
-                    .map(|spec| spec.taints.iter().any(|taint| taint.closes_its_node())),
-            )
-        });
+        let earlier = self.nodes.get(name).map(|known| (known.described, known.is_closed));
         if earlier.is_none() && !self.add_row(Table::Nodes, |rows| rows.node(&spec)) {
             return;
         }
@@ -200,17 +192,24 @@ impl Timeline {
         }
         self.nodes.insert(
             name.clone(),
-            NodeRecord { spec: Some(spec), described, version: facts.version, seen_at: time },
+            NodeRecord {
+                is_closed: Some(facts.is_closed()),
+                described,
+                version: facts.version,
+                seen_at: time,
+            },
         );
     }
 
     fn node_gone(&mut self, time: Time, name: &str, version: u64) {
-        let Some(node) =
-            self.nodes.get_mut(name).filter(|node| node.spec.is_some() && node.version <= version)
+        let Some(node) = self
+            .nodes
+            .get_mut(name)
+            .filter(|node| node.is_closed.is_some() && node.version <= version)
         else {
             return;
         };
-        (node.spec, node.version, node.seen_at) = (None, version, time);
+        (node.is_closed, node.version, node.seen_at) = (None, version, time);
         self.translator.forget_node(name);
         // Their replacements come as new pods, so a replay must not run these again.
         self.end_pods(time, Some("NodeDeleted"), |pod| pod.facts.node.as_deref() == Some(name));
