@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use crate::cluster::Catalog;
@@ -12,27 +13,56 @@ use crate::kubernetes::tables::Table;
 /// writes anew.
 pub struct GrowingTable {
     table: Table,
-    /// The last save, with the offsets between which its settled rows lie.
-    saved: Option<(File, u64, u64)>,
-    /// How many resources the saved rows have.
-    resources: usize,
-    /// Rows that have settled since, each with its number of resources.
+    /// The settled rows that are on disk: those of the last save, then those spilled since.
+    parts: Vec<Part>,
+    /// The settled rows that are in memory, each with its number of resources.
     fresh: Vec<(String, usize)>,
-    pub unsaved_bytes: usize,
+    pub bytes_in_memory: usize,
+}
+
+/// Rows between two offsets of a file, each with the same number of resources.
+struct Part {
+    file: File,
+    range: Range<u64>,
+    resources: usize,
+    is_saved: bool,
+}
+
+fn padded(row: &str, missing: usize) -> String {
+    format!("{}{}\n", row.trim_end_matches('\n'), ",".repeat(missing))
 }
 
 impl GrowingTable {
     pub fn new(table: Table) -> Self {
-        Self { table, saved: None, resources: 0, fresh: Vec::new(), unsaved_bytes: 0 }
+        Self { table, parts: Vec::new(), fresh: Vec::new(), bytes_in_memory: 0 }
     }
 
     pub fn settle(&mut self, row: String, catalog: &Catalog) {
-        self.unsaved_bytes += row.len();
+        self.bytes_in_memory += row.len();
         self.fresh.push((row, catalog.resources.len()));
     }
 
     pub fn has_news(&self) -> bool {
-        self.saved.is_none() || !self.fresh.is_empty()
+        !(self.fresh.is_empty() && matches!(self.parts[..], [Part { is_saved: true, .. }]))
+    }
+
+    /// Moves the rows that are in memory to a file without a name, where they wait for a save.
+    pub fn spill(&mut self, directory: &Path, catalog: &Catalog) -> io::Result<()> {
+        if self.fresh.is_empty() {
+            return Ok(());
+        }
+        let resources = catalog.resources.len();
+        if self.parts.last().is_none_or(|part| part.is_saved || part.resources != resources) {
+            let file = tempfile::tempfile_in(directory)?;
+            self.parts.push(Part { file, range: 0..0, resources, is_saved: false });
+        }
+        let part = self.parts.last_mut().expect("there is one by now");
+        let rows: String =
+            self.fresh.iter().map(|(row, had)| padded(row, resources - had)).collect();
+        part.file.write_all_at(rows.as_bytes(), part.range.end)?;
+        part.range.end += rows.len() as u64;
+        (self.fresh, self.bytes_in_memory) = Default::default();
+        Ok(())
     }
 
     /// Replaces the file by a rename, and returns its size. Settled rows go from disk to disk.
@@ -50,31 +80,56 @@ impl GrowingTable {
                 .tempfile_in(directory)?,
         );
         let resources = catalog.resources.len();
-        let padded = |row: &str, had: usize| {
-            format!("{}{}\n", row.trim_end_matches('\n'), ",".repeat(resources - had))
-        };
-
         out.write_all(self.table.header(catalog).as_bytes())?;
         let start = out.stream_position()?;
-        if let Some((file, from, to)) = &mut self.saved {
-            file.seek(SeekFrom::Start(*from))?;
-            let mut settled = file.take(*to - *from);
-            match self.resources == resources {
-                true => io::copy(&mut settled, out.get_mut().as_file_mut()).map(drop)?,
-                false => BufReader::new(settled)
+        for Part { file, range, resources: had, .. } in &mut self.parts {
+            file.seek(SeekFrom::Start(range.start))?;
+            let mut rows = file.take(range.end - range.start);
+            match resources - *had {
+                0 => io::copy(&mut rows, out.get_mut().as_file_mut()).map(drop)?,
+                missing => BufReader::new(rows)
                     .lines()
-                    .try_for_each(|row| out.write_all(padded(&row?, self.resources).as_bytes()))?,
+                    .try_for_each(|row| out.write_all(padded(&row?, missing).as_bytes()))?,
             }
+            out.flush()?;
         }
-        self.fresh.iter().try_for_each(|(row, had)| out.write_all(padded(row, *had).as_bytes()))?;
-        let end = out.stream_position()?;
+        for (row, had) in &self.fresh {
+            out.write_all(padded(row, resources - had).as_bytes())?;
+        }
+        let range = start..out.stream_position()?;
         open.try_for_each(|row| out.write_all(row.as_bytes()))?;
         let size = out.stream_position()?;
 
         let temporary = out.into_inner()?;
         temporary.as_file().sync_data()?;
         let file = temporary.persist(directory.join(self.table.file_name()))?;
-        *self = Self { saved: Some((file, start, end)), resources, ..Self::new(self.table) };
+        let parts = vec![Part { file, range, resources, is_saved: true }];
+        *self = Self { parts, ..Self::new(self.table) };
         Ok(size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_keep_their_order_and_gain_columns_wherever_they_wait() {
+        let (directory, mut catalog) = (tempfile::tempdir().unwrap(), Catalog::default());
+        let (directory, mut table) = (directory.path(), GrowingTable::new(Table::Nodes));
+        table.settle("saved\n".into(), &catalog);
+        table.save(directory, &catalog, ["open\n".into()].into_iter()).unwrap();
+        assert!(!table.has_news());
+        for (row, resource) in [("a\n", None), ("b,\n", Some("fpga")), ("c,\n", None)] {
+            resource.into_iter().for_each(|name| _ = catalog.resources.intern(name));
+            table.settle(row.into(), &catalog);
+            table.spill(directory, &catalog).unwrap();
+        }
+        assert!(table.has_news() && table.bytes_in_memory == 0);
+        table.settle("fresh,\n".into(), &catalog);
+        table.save(directory, &catalog, std::iter::empty()).unwrap();
+        let text = std::fs::read_to_string(directory.join(Table::Nodes.file_name())).unwrap();
+        assert_eq!(Vec::from_iter(text.lines().skip(1)), ["saved,", "a,", "b,", "c,", "fresh,"]);
+        assert_eq!(std::fs::read_dir(directory).unwrap().count(), 1);
     }
 }

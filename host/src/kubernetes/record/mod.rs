@@ -25,8 +25,10 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// writes at most so many bytes a second.
 const PAUSE_PER_SAVE: u32 = 20;
 const BYTES_PER_SECOND: f64 = 4e6;
-/// With more rows than this in memory, a save is due at once. After a failure, the recording is cut.
-const MAX_UNSAVED_BYTES: usize = 8 << 20;
+/// More rows than this do not wait for the next save in memory, but on disk.
+const SPILL_BYTES: usize = 128 << 10;
+/// While the disk takes nothing, so many rows are kept. Then the recording is cut.
+const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
 
 pub struct Recorder {
     directory: PathBuf,
@@ -99,9 +101,13 @@ impl Recorder {
     }
 
     pub fn save_if_due(&mut self) {
-        let is_urgent = self.timeline.unsaved_bytes() > MAX_UNSAVED_BYTES;
-        self.timeline.is_cut |= is_urgent && self.has_failed;
-        if Instant::now() >= self.next_save || (is_urgent && !self.has_failed) {
+        if !self.has_failed && self.timeline.bytes_in_memory() > SPILL_BYTES {
+            // The next save meets the same error, and reports it.
+            self.has_failed = self.timeline.spill(&self.directory).is_err();
+        }
+        self.timeline.is_cut |=
+            self.has_failed && self.timeline.bytes_in_memory() > MAX_BYTES_IN_MEMORY;
+        if Instant::now() >= self.next_save {
             self.save();
         }
     }

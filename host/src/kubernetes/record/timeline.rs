@@ -81,8 +81,12 @@ impl Timeline {
         !self.nodes.is_empty()
     }
 
-    pub fn unsaved_bytes(&self) -> usize {
-        self.tables.iter().map(|table| table.unsaved_bytes).sum()
+    pub fn bytes_in_memory(&self) -> usize {
+        self.tables.iter().map(|table| table.bytes_in_memory).sum()
+    }
+
+    pub fn spill(&mut self, directory: &Path) -> io::Result<()> {
+        self.tables.iter_mut().try_for_each(|table| table.spill(directory, &self.catalog))
     }
 
     /// Whether there is room for another row. Once there is not, the timeline ends where it is.
