@@ -19,10 +19,25 @@ const SCAN_ADVANTAGE: usize = 2;
 
 type Key = (Rc<Shape>, Labels);
 
+/// How a table holds the ranks of all nodes, `width` for each.
+pub trait Rows {
+    fn new(nodes: usize, width: usize) -> Self;
+
+    fn nodes(&self) -> usize;
+
+    /// Replaces every node's ranks with what `fill` writes.
+    fn refill<E>(
+        &mut self,
+        fill: impl FnOnce(&mut [Rank]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E>;
+
+    /// Replaces the ranks of some nodes. It may overwrite both arguments.
+    fn update(&mut self, nodes: &mut [NodeId], rows: &mut [Rank]);
+}
+
 /// Each table can hold a `T` of its owner's beside its scores.
-#[derive(Default)]
-pub struct ScoreCache<T = ()> {
-    tables: HashMap<Key, Table<T>>,
+pub struct ScoreCache<R = RankTree, T = ()> {
+    tables: HashMap<Key, Table<R, T>>,
     /// A shape gets a table when it comes a second time, so one that never returns costs one scan.
     seen: HashSet<Key>,
     offers: u64,
@@ -32,14 +47,21 @@ pub struct ScoreCache<T = ()> {
     rows: Vec<Rank>,
 }
 
-pub struct Table<T> {
-    pub tree: RankTree,
+pub struct Table<R, T> {
+    pub rows: R,
     pub extra: T,
     cursor: Cursor,
     used_at: u64,
 }
 
-impl<T: Default> ScoreCache<T> {
+impl<R, T> Default for ScoreCache<R, T> {
+    fn default() -> Self {
+        let (tables, seen, changed, rows) = Default::default();
+        Self { tables, seen, offers: 0, swept_at: 0, changed, rows }
+    }
+}
+
+impl<R: Rows, T: Default> ScoreCache<R, T> {
     /// The table of a shape, brought up to date by having `rank` write the rows of the nodes that
     /// changed. `None` means that the shape has no table, and that nothing was scored.
     #[inline]
@@ -49,13 +71,13 @@ impl<T: Default> ScoreCache<T> {
         key: Key,
         width: usize,
         rank: impl FnOnce(&mut T, Nodes, &mut [Rank]) -> Result,
-    ) -> Result<Option<&mut Table<T>>> {
+    ) -> Result<Option<&mut Table<R, T>>> {
         self.offers += 1;
         if !self.tables.contains_key(&key) && !self.admits(&key, cluster.len() * width) {
             return Ok(None);
         }
         let table = self.tables.entry(key).or_insert_with(|| Table {
-            tree: RankTree::new(0, width),
+            rows: R::new(0, width),
             extra: T::default(),
             cursor: Cursor::default(),
             used_at: 0,
@@ -69,12 +91,12 @@ impl<T: Default> ScoreCache<T> {
         {
             self.rows.resize(self.changed.len() * width, 0);
             rank(&mut table.extra, Nodes::listed(&self.changed), &mut self.rows)?;
-            table.tree.update(&mut self.changed, &mut self.rows);
+            table.rows.update(&mut self.changed, &mut self.rows);
         } else {
-            if table.tree.nodes() != cluster.len() {
-                table.tree = RankTree::new(cluster.len(), width);
+            if table.rows.nodes() != cluster.len() {
+                table.rows = R::new(cluster.len(), width);
             }
-            table.tree.refill(|leaves| rank(&mut table.extra, cluster.all_nodes(), leaves))?;
+            table.rows.refill(|leaves| rank(&mut table.extra, cluster.all_nodes(), leaves))?;
         }
         table.cursor = cursor;
         Ok(Some(table))

@@ -3,32 +3,29 @@
 
 use std::borrow::Cow;
 
-use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
+use super::blend::{self, Addend, half_keys};
 use super::combination::{Combination, Term};
 use super::member::Members;
-use super::rank::{
-    NO_FIT, REFUSED, Rank, extremes, first_position, keep_equal, keep_scored, to_key,
-};
+use super::rank::{NO_FIT, REFUSED, Rank, highest_kept, keep_equal, keep_scored, to_key};
 use super::scorer::Fit;
 use super::{Choice, Offer, Result};
 use crate::cluster::{Cluster, NodeSet, Nodes, PolicyId};
 use crate::constraints::Narrowing;
 
-/// Its buffers are reused from one offer to the next. A position is one in the list of nodes.
-#[derive(Default)]
-pub struct Evaluation {
-    members: Vec<MemberRows>,
+/// It borrows the rows, which are often a member's kept scores. A position is one in the list of nodes.
+pub struct Evaluation<'a> {
+    members: SmallVec<[MemberRows<'a>; 4]>,
     /// By position: 1 for a node that fits and that no member refuses.
     pub left: Vec<u8>,
 }
 
-#[derive(Default)]
-struct MemberRows {
+struct MemberRows<'a> {
     id: PolicyId,
     width: usize,
-    rows: Vec<Rank>,
+    rows: &'a [Rank],
 }
 
 /// What one member makes of a node.
@@ -49,31 +46,26 @@ pub enum Verdict {
     Scored,
 }
 
-impl Evaluation {
-    /// Has these members score the nodes. `from_kept` lets them answer from their kept scores.
-    pub fn ask(
-        &mut self,
-        asked: impl Iterator<Item = PolicyId>,
-        members: &mut Members,
+impl<'a> Evaluation<'a> {
+    /// Has each member score the nodes. `from_kept` lets them answer from their kept scores.
+    pub fn of(
+        combination: &Combination,
+        members: &'a mut Members,
         offer: &Offer,
         (nodes, fit): (Nodes, Fit),
         from_kept: bool,
-    ) -> Result {
-        self.left.clear();
-        self.left.resize(nodes.len(), 1);
-        let mut spare = std::mem::take(&mut self.members);
-        for id in asked {
-            let (member, mut rows) = (&mut members[id], spare.pop().unwrap_or_default().rows);
-            rows.resize(nodes.len() * member.width(), 0);
-            match from_kept {
-                true => member.rank_from_kept(offer, nodes, &mut rows)?,
-                false => member.rank(offer, nodes, fit, &mut rows)?,
-            }
-            let answers = MemberRows { id, width: member.width(), rows };
-            keep_scored(&mut self.left, &answers.column(0));
-            self.members.push(answers);
+    ) -> Result<Self> {
+        let mut evaluation = Self { members: SmallVec::new(), left: vec![1; nodes.len()] };
+        let mut unasked: SmallVec<[_; 16]> = members.0.iter_mut().map(Option::as_mut).collect();
+        for id in combination.members() {
+            let member = unasked[id].take().expect("a member is listed once");
+            let width = member.width();
+            let answers =
+                MemberRows { id, width, rows: member.rows(offer, nodes, fit, from_kept)? };
+            keep_scored(&mut evaluation.left, &answers.column(0));
+            evaluation.members.push(answers);
         }
-        Ok(())
+        Ok(evaluation)
     }
 
     /// Leaves only the nodes that no rule bars, and of those the ones that suit the request's
@@ -123,12 +115,13 @@ impl Evaluation {
     /// A node must be left.
     pub fn best(&self, term: &Term, cluster: &Cluster, nodes: Nodes) -> Choice {
         if let (Term::Blend(_, terms), true) = (term, nodes.is_consecutive()) {
-            let (ranks, highest) = self.blend(terms);
-            return Choice::Node(nodes.ids()[first_position(&ranks, highest)]);
+            return Choice::Node(
+                nodes.ids()[self.blend(terms, blend::first_best).expect("a node is left")],
+            );
         }
         let mut winners = self.left.clone();
         for column in self.columns(term) {
-            let (_, highest) = extremes(&winners, &column);
+            let highest = highest_kept(&winners, &column);
             keep_equal(&mut winners, &column, highest);
         }
         // `contains` is vectorised, so the many steps without a winner cost little.
@@ -162,18 +155,16 @@ impl Evaluation {
                 (0..member.width).map(|key| member.column(key)).collect()
             }
             Term::Rank(_, terms) => terms.iter().flat_map(|term| self.columns(term)).collect(),
-            Term::Blend(_, terms) => vec![self.blend(terms).0.into()],
+            Term::Blend(_, terms) => vec![self.blend(terms, blend::ranks).into()],
         }
     }
 
-    /// Each node's rank, and the highest of them.
-    fn blend(&self, terms: &[(Term, f64)]) -> (Vec<Rank>, Rank) {
-        let mut sums = vec![0.0; self.left.len()];
-        for (term, weight) in terms {
-            let first_keys = &self.columns(term)[0];
-            add_scaled(&mut sums, first_keys, Scale::of(&self.left, first_keys, *weight));
-        }
-        to_rounded_ranks(&self.left, &sums, terms.iter().map(|(_, weight)| weight).sum())
+    fn blend<T>(&self, terms: &[(Term, f64)], sum: fn(&[Addend]) -> T) -> T {
+        let keys: Vec<_> =
+            terms.iter().map(|(term, _)| half_keys(&self.left, &self.columns(term)[0])).collect();
+        sum(&Vec::from_iter(
+            keys.iter().zip(terms).map(|(keys, (_, weight))| Addend::new(keys, *weight)),
+        ))
     }
 
     /// Each member's part in the score of a node that is left.
@@ -195,61 +186,20 @@ impl Evaluation {
         for (term, weight) in inner {
             let columns = self.columns(term);
             let keys = columns.iter().map(|column| to_key(column[position])).collect();
-            let scale = weight.map(|weight| Scale::of(&self.left, &columns[0], weight));
-            let adds = scale.map(|scale| scale.apply(columns[0][position]));
+            let adds = weight.map(|weight| {
+                Addend::new(&half_keys(&self.left, &columns[0]), weight).at(position)
+            });
             parts.push(Part { policy: term.policy(), within, keys, adds });
             self.add_parts(term, position, parts);
         }
     }
 }
 
-impl MemberRows {
+impl MemberRows<'_> {
     fn column(&self, key: usize) -> Cow<'_, [Rank]> {
         match self.width {
-            1 => Cow::Borrowed(&self.rows),
+            1 => Cow::Borrowed(self.rows),
             width => self.rows.chunks_exact(width).map(|row| row[key]).collect(),
         }
     }
-}
-
-/// Maps a member's keys onto 0 to its weight. It works on halves, whose difference cannot overflow.
-#[derive(Clone, Copy)]
-struct Scale {
-    half_lowest: f64,
-    /// The weight over half the range.
-    factor: f64,
-}
-
-impl Scale {
-    fn of(left: &[u8], ranks: &[Rank], weight: f64) -> Self {
-        let (lowest, highest) = extremes(left, ranks);
-        let [half_lowest, half_highest] = [lowest, highest].map(|rank| to_key(rank) / 2.0);
-        let half_range = if half_highest > half_lowest { half_highest - half_lowest } else { 1.0 };
-        Self { half_lowest, factor: (weight / half_range).min(f64::MAX) }
-    }
-
-    #[inline(always)]
-    fn apply(self, rank: Rank) -> f64 {
-        (to_key(rank) / 2.0 - self.half_lowest) * self.factor
-    }
-}
-
-/// The sums of nodes that are not left become nonsense, which nothing reads.
-#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-fn add_scaled(sums: &mut [f64], ranks: &[Rank], scale: Scale) {
-    sums.iter_mut().zip(ranks).for_each(|(sum, rank)| *sum += scale.apply(*rank));
-}
-
-/// Rounds to about 40 bits of the total weight. As floats, 0.1 + 0.2 beats 0.3. After this they tie,
-/// and the tie goes to the earliest node.
-#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-fn to_rounded_ranks(left: &[u8], sums: &[f64], total_weight: f64) -> (Vec<Rank>, Rank) {
-    let (offset, mut highest) = (6144.0 * total_weight.log2().ceil().exp2(), NO_FIT);
-    let mut ranks = vec![0; sums.len()];
-    for ((rank, &left), &sum) in ranks.iter_mut().zip(left).zip(sums) {
-        // The sum of a node that is left is finite and not negative, so its bits are its rank.
-        *rank = if left != 0 { ((sum + offset) - offset).to_bits() as Rank } else { NO_FIT };
-        highest = highest.max(*rank);
-    }
-    (ranks, highest)
 }

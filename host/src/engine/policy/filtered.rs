@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 
-use super::cache::ScoreCache;
+use super::cache::{Rows, ScoreCache};
 use super::combination::Combination;
 use super::member::Members;
 use super::rank::{REFUSED, Rank, choice};
@@ -21,7 +21,7 @@ const MOST_SINGLE_TRIES: usize = 8;
 const EAGER_OFFERS: u32 = 256;
 
 pub struct FilteredScores {
-    cache: ScoreCache<Refusals>,
+    cache: ScoreCache<RankTree, Refusals>,
     /// The request labels that the tables depend on.
     label_keys: Vec<String>,
     width: usize,
@@ -88,7 +88,7 @@ impl FilteredScores {
             Ok(())
         })?;
         let Some(table) = table else { return Ok(None) };
-        let (tree, refusals) = (&mut table.tree, &mut table.extra);
+        let (tree, refusals) = (&mut table.rows, &mut table.extra);
         refusals.eager_offers_left = refusals.eager_offers_left.saturating_sub(1);
         if refusals.nodes.len() > 2 * tree.nodes() {
             refusals.nodes = (0..)

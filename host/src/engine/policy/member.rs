@@ -3,14 +3,14 @@
 
 use std::rc::Rc;
 
-use super::cache::{ScoreCache, Table};
-use super::rank::{Rank, choice, keep_scored};
+use super::cache::ScoreCache;
+use super::rank::{Rank, choice};
 use super::scorer::{Fit, Scorer, Scratch};
 use super::sorted::SortedLists;
+use super::tree::RankTree;
 use super::{Candidates, Choice, Offer, Result};
-use crate::cluster::{Cluster, Mix, NodeId, NodeSet, Nodes, PolicyId, Time};
+use crate::cluster::{Cluster, Mix, Nodes, PolicyId, Time};
 use crate::config::Sorting;
-use crate::constraints::Narrowing;
 use crate::metrics::Operation;
 use crate::plugin::{Dependence, PolicyInstance};
 
@@ -30,6 +30,8 @@ pub struct Member {
     cache: ScoreCache,
     lists: Option<Box<SortedLists>>,
     pub(super) scratch: Scratch,
+    /// What it lends out when it has no table to lend.
+    rows: Vec<Rank>,
 }
 
 /// The members of an application by id. A policy that has no instance here has `None`.
@@ -79,6 +81,7 @@ impl Member {
             lists: is_sorted
                 .then(|| SortedLists::new(sorting, is_exhaustive, extended_metrics).into()),
             scratch: Scratch::new(policy.key_count),
+            rows: Vec::new(),
             policy,
         }
     }
@@ -109,94 +112,78 @@ impl Member {
     /// Its best node, where it decides alone.
     #[inline]
     pub fn choose(&mut self, offer: &Offer) -> Result<Choice> {
-        let labels = offer.job.tags.labels.select(&self.policy.label_keys);
         let (keeps_scores, (nodes, fit)) =
             (self.is_cacheable() && offer.is_broad(), self.nodes_of(offer));
         let Self { policy, scratch, cache, lists, .. } = self;
-        Scorer::with(policy, scratch, offer, &labels, |scorer| {
+        Scorer::with(policy, scratch, offer, |scorer| {
             if let Some(lists) = lists {
                 return lists.choose(scorer, offer);
             }
-            if keeps_scores {
-                let (key, width) = ((Rc::clone(&offer.job.shape), labels.clone()), scorer.width);
-                let rank =
-                    |_: &mut (), nodes: Nodes, rows: &mut [Rank]| scorer.rank(nodes, fit, rows);
-                if let Some(table) = cache.table(offer.cluster, key, width, rank)? {
-                    let (rank, node) = table.tree.best();
-                    return Ok(choice(rank, node));
-                }
+            if keeps_scores && let Some(tree) = kept_scores(cache, scorer, offer)? {
+                let (rank, node) = tree.best();
+                return Ok(choice(rank, node));
             }
             scorer.best(nodes, fit)
         })
     }
 
-    /// Its best node for a request that rules narrow, straight from its kept scores. `None` means
-    /// that it has none for this, or that no node is left. It must have one key.
-    pub fn choose_narrowed(
-        &mut self,
-        offer: &Offer,
-        narrowing: &Narrowing,
-    ) -> Result<Option<NodeId>> {
+    /// Its kept scores for the offer's shape, if it has any.
+    pub fn kept(&mut self, offer: &Offer) -> Result<Option<&RankTree>> {
         if !self.is_cacheable() || !offer.is_broad() {
             return Ok(None);
         }
-        let labels = offer.job.tags.labels.select(&self.policy.label_keys);
         let Self { policy, scratch, cache, .. } = self;
-        Scorer::with(policy, scratch, offer, &labels, |scorer| {
-            let (key, fit) =
-                ((Rc::clone(&offer.job.shape), labels.clone()), Fit::Of(offer.feasibility));
-            let table = cache
-                .table(offer.cluster, key, 1, |_, nodes, rows| scorer.rank(nodes, fit, rows))?;
-            Ok(table.and_then(|Table { tree, .. }| {
-                let mut marks = vec![1; tree.nodes()];
-                keep_scored(&mut marks, tree.leaves());
-                tree.best_among(&narrowing.best_of(NodeSet::from_marks(&marks)))
-            }))
-        })
+        Scorer::with(policy, scratch, offer, |scorer| kept_scores(cache, scorer, offer))
     }
 
     /// Asks it for the row of each node.
     pub fn rank(&mut self, offer: &Offer, nodes: Nodes, fit: Fit, rows: &mut [Rank]) -> Result {
-        let labels = offer.job.tags.labels.select(&self.policy.label_keys);
-        Scorer::with(&mut self.policy, &mut self.scratch, offer, &labels, |scorer| {
+        Scorer::with(&mut self.policy, &mut self.scratch, offer, |scorer| {
             scorer.rank(nodes, fit, rows)
         })
     }
 
-    /// Writes the row of each feasible node, from its kept scores if it can have any.
-    pub fn rank_from_kept(&mut self, offer: &Offer, nodes: Nodes, rows: &mut [Rank]) -> Result {
-        let (fit, width) = (Fit::Of(offer.feasibility), self.width());
-        if !self.is_cacheable() {
-            return self.rank(offer, nodes, fit, rows);
-        }
-        let labels = offer.job.tags.labels.select(&self.policy.label_keys);
-        let Self { policy, scratch, cache, .. } = self;
-        Scorer::with(policy, scratch, offer, &labels, |scorer| {
-            let key = (Rc::clone(&offer.job.shape), labels.clone());
-            let rank = |_: &mut (), nodes: Nodes, rows: &mut [Rank]| scorer.rank(nodes, fit, rows);
-            let Some(table) = cache.table(offer.cluster, key, width, rank)? else {
-                return scorer.rank(nodes, fit, rows);
-            };
-            let kept = table.tree.leaves();
-            match nodes.ids().first() {
-                Some(&first) if nodes.is_consecutive() => {
-                    rows.copy_from_slice(&kept[first as usize * width..][..rows.len()])
+    /// The row of each node. With `from_kept` they are its kept scores, if it can have any.
+    pub fn rows(
+        &mut self,
+        offer: &Offer,
+        nodes: Nodes,
+        fit: Fit,
+        from_kept: bool,
+    ) -> Result<&[Rank]> {
+        let (from_kept, width) = (from_kept && self.is_cacheable(), self.width());
+        let Self { policy, scratch, cache, rows, .. } = self;
+        Scorer::with(policy, scratch, offer, |scorer| {
+            let tree = if from_kept { kept_scores(cache, scorer, offer)? } else { None };
+            let length = nodes.len() * width;
+            match (tree.map(RankTree::leaves), nodes.ids().first()) {
+                (Some(kept), Some(&first)) if nodes.is_consecutive() => {
+                    return Ok(&kept[first as usize * width..][..length]);
                 }
-                _ => {
-                    for (row, &node) in rows.chunks_exact_mut(width).zip(nodes.ids()) {
-                        row.copy_from_slice(&kept[node as usize * width..][..width]);
-                    }
+                (Some(kept), _) => {
+                    rows.clear();
+                    rows.extend(
+                        nodes
+                            .ids()
+                            .iter()
+                            .flat_map(|node| &kept[*node as usize * width..][..width]),
+                    );
+                }
+                (None, _) => {
+                    rows.resize(length, 0);
+                    scorer.rank(nodes, fit, rows)?;
                 }
             }
-            Ok(())
+            Ok(&rows[..])
         })
     }
 
     /// Writes the row of each feasible node, for a policy that keeps the rows itself.
     pub fn rank_for_a_table(&mut self, offer: &Offer, nodes: Nodes, rows: &mut [Rank]) -> Result {
+        let fit = Fit::Of(offer.feasibility);
         match self.is_shared {
-            true => self.rank_from_kept(offer, nodes, rows),
-            false => self.rank(offer, nodes, Fit::Of(offer.feasibility), rows),
+            true => self.rows(offer, nodes, fit, true).map(|kept| rows.copy_from_slice(kept)),
+            false => self.rank(offer, nodes, fit, rows),
         }
     }
 
@@ -223,4 +210,18 @@ impl Member {
     pub fn sorts(&self) -> Option<&Operation> {
         self.lists.as_ref().map(|lists| &lists.sorts)
     }
+}
+
+/// The table of the offer's shape, brought up to date.
+#[inline]
+fn kept_scores<'a>(
+    cache: &'a mut ScoreCache,
+    scorer: &mut Scorer,
+    offer: &Offer,
+) -> Result<Option<&'a RankTree>> {
+    let (key, fit) =
+        ((Rc::clone(&offer.job.shape), scorer.shape_labels.clone()), Fit::Of(offer.feasibility));
+    let table = cache
+        .table(offer.cluster, key, scorer.width, |_, nodes, rows| scorer.rank(nodes, fit, rows))?;
+    Ok(table.map(|table| &table.rows))
 }

@@ -1,6 +1,8 @@
 //! Where a request is best placed: which policy is in charge of it, which members that policy has
 //! at present, and what they choose.
 
+mod blend;
+mod blended;
 mod cache;
 mod combination;
 mod evaluation;

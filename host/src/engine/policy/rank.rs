@@ -85,13 +85,9 @@ pub fn keep_equal(mask: &mut [u8], ranks: &[Rank], wanted: Rank) {
     mask.iter_mut().zip(ranks).for_each(|(kept, rank)| *kept &= u8::from(*rank == wanted));
 }
 
-/// The lowest and the highest of the ranks that the mask keeps.
+/// The highest of the ranks that the mask keeps.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-pub fn extremes(mask: &[u8], ranks: &[Rank]) -> (Rank, Rank) {
-    let (mut lowest, mut highest) = (Rank::MAX, Rank::MIN);
-    for (&kept, &rank) in mask.iter().zip(ranks) {
-        lowest = lowest.min(if kept != 0 { rank } else { Rank::MAX });
-        highest = highest.max(if kept != 0 { rank } else { Rank::MIN });
-    }
-    (lowest, highest)
+pub fn highest_kept(mask: &[u8], ranks: &[Rank]) -> Rank {
+    let kept = mask.iter().zip(ranks).map(|(kept, rank)| if *kept != 0 { *rank } else { NO_FIT });
+    kept.fold(NO_FIT, Rank::max)
 }

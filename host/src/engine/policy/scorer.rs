@@ -72,6 +72,8 @@ pub struct Scorer<'a> {
     pub cluster: &'a Cluster,
     /// The number of keys in a row.
     pub width: usize,
+    /// The request's labels that the policy declared.
+    pub shape_labels: &'a Labels,
     offer_number: u64,
     policy: &'a mut PolicyInstance,
     view: ClusterView<'a>,
@@ -90,11 +92,11 @@ impl Scorer<'_> {
         policy: &mut PolicyInstance,
         scratch: &mut Scratch,
         offer: &Offer,
-        shape_labels: &Labels,
         work: impl FnOnce(&mut Scorer) -> T,
     ) -> T {
         let Scratch { fits, refused, keys, ranks, no_shape, memo } = scratch;
         let Offer { cluster, job, now, number, .. } = *offer;
+        let shape_labels = &job.tags.labels.select(&policy.label_keys);
         let shape = match policy.dependence {
             Dependence::Anything => None,
             Dependence::ShapeAndNode => Some(job.shape.view(shape_labels)),
@@ -104,6 +106,7 @@ impl Scorer<'_> {
         work(&mut Scorer {
             cluster,
             width: policy.key_count,
+            shape_labels,
             offer_number: number,
             policy,
             view: cluster.view(now),

@@ -1,6 +1,7 @@
 //! Finds a policy's best node for an offer, scoring no more than its members' declarations require.
 
-use super::combination::{Combination, Term};
+use super::blended::BlendedScores;
+use super::combination::Combination;
 use super::evaluation::Evaluation;
 use super::filtered::FilteredScores;
 use super::member::Members;
@@ -12,7 +13,7 @@ pub struct Selector {
     /// The request labels that its members declare, if all of them declare what they depend on.
     pub label_keys: Option<Vec<String>>,
     kept: Option<FilteredScores>,
-    evaluation: Evaluation,
+    blended: Option<BlendedScores>,
 }
 
 impl Selector {
@@ -23,7 +24,7 @@ impl Selector {
         Self {
             label_keys: is_declared.then_some(label_keys),
             kept: FilteredScores::of(&combination, members),
-            evaluation: Evaluation::default(),
+            blended: BlendedScores::of(&combination, members),
             combination,
         }
     }
@@ -41,51 +42,54 @@ impl Selector {
 
     #[inline]
     fn choose_node(&mut self, members: &mut Members, offer: &Offer) -> Result<Choice> {
-        let Self { combination, kept, evaluation, .. } = self;
+        let Self { combination, kept, blended, .. } = self;
         let Combination { scorers, filters, term: Ok(term), .. } = &*combination else {
             return Ok(Choice::Refused);
         };
         let lead = scorers[0];
         let is_alone = scorers.len() == 1 && !term.has_blend();
-        let mut has_looked_for_a_table = false;
+        // Looking for a table twice would count as the shape's second offer, which makes one.
+        let mut from_kept = offer.is_broad();
         if is_alone && filters.is_empty() {
             let member = &mut members[lead];
             let Some(narrowing) = offer.narrowing else { return member.choose(offer) };
-            has_looked_for_a_table = member.width() == 1 && !member.walks_a_list;
-            if has_looked_for_a_table
-                && let Some(node) = member.choose_narrowed(offer, narrowing)?
-            {
-                return Ok(Choice::Node(node));
+            if member.width() == 1 && !member.walks_a_list {
+                let tree = member.kept(offer)?;
+                if let Some(node) =
+                    tree.and_then(|tree| tree.best_among(&narrowing.best_of(tree.scored())))
+                {
+                    return Ok(Choice::Node(node));
+                }
+                from_kept = tree.is_some();
             }
         }
-        let (nodes, fit) = members[lead].nodes_of(offer);
-        if is_alone && members[lead].walks_a_list {
-            evaluation.ask(
-                combination.members(),
-                members,
-                offer,
-                (nodes, fit),
-                offer.is_broad(),
-            )?;
-            if let Some(choice) = evaluation.narrow(nodes, offer.narrowing) {
+        let walks_a_list = is_alone && members[lead].walks_a_list;
+        if from_kept
+            && !walks_a_list
+            && offer.narrowing.is_none()
+            && (kept.is_some() || blended.is_some())
+        {
+            let choice = match (kept, blended) {
+                (Some(kept), _) => kept.choose(scorers, members, offer)?,
+                (_, Some(blended)) => blended.choose(members, offer)?.map(Choice::Node),
+                _ => None,
+            };
+            if let Some(choice) = choice {
                 return Ok(choice);
             }
-            let allowed = left_of(evaluation, nodes);
-            return members[lead]
-                .choose(&Offer { candidates: Candidates::Given(&allowed), ..*offer });
+            // Where the policy's own tables have no answer, its members need none.
+            from_kept = false;
         }
-        let kept = kept.as_mut().filter(|_| offer.narrowing.is_none());
-        // A policy with tables of its own has none for this shape, so its members need none either.
-        let from_kept = offer.is_broad() && kept.is_none() && !has_looked_for_a_table;
-        if let Some(kept) = kept.filter(|_| offer.is_broad())
-            && let Some(choice) = kept.choose(scorers, members, offer)?
-        {
+        let (nodes, fit) = members[lead].nodes_of(offer);
+        let mut evaluation = Evaluation::of(combination, members, offer, (nodes, fit), from_kept)?;
+        if let Some(choice) = evaluation.narrow(nodes, offer.narrowing) {
             return Ok(choice);
         }
-        evaluation.ask(combination.members(), members, offer, (nodes, fit), from_kept)?;
-        Ok(evaluation
-            .narrow(nodes, offer.narrowing)
-            .unwrap_or_else(|| evaluation.best(term, offer.cluster, nodes)))
+        if !walks_a_list {
+            return Ok(evaluation.best(term, offer.cluster, nodes));
+        }
+        let allowed = left_of(evaluation, nodes);
+        members[lead].choose(&Offer { candidates: Candidates::Given(&allowed), ..*offer })
     }
 
     /// The scorer with the most say that has an opinion on devices chooses them.
@@ -108,21 +112,10 @@ impl Selector {
         }
         Ok(devices)
     }
-
-    /// Has every member score every candidate afresh. `None` means that a required one has failed.
-    pub fn evaluate(
-        &mut self,
-        members: &mut Members,
-        offer: &Offer,
-    ) -> Result<Option<(&mut Evaluation, &Term)>> {
-        let Ok(term) = &self.combination.term else { return Ok(None) };
-        self.evaluation.ask(self.combination.members(), members, offer, offer.nodes(), false)?;
-        Ok(Some((&mut self.evaluation, term)))
-    }
 }
 
 /// The nodes that fit, and that no member refuses.
-fn left_of(evaluation: &Evaluation, nodes: Nodes) -> Vec<NodeId> {
+fn left_of(evaluation: Evaluation, nodes: Nodes) -> Vec<NodeId> {
     let nodes = nodes.ids().iter().zip(&evaluation.left);
     nodes.filter_map(|(node, left)| (*left != 0).then_some(*node)).collect()
 }

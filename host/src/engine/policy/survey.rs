@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::evaluation::{Part, Verdict};
+use super::evaluation::{Evaluation, Part, Verdict};
 use super::member::Members;
 use super::rank::to_key;
 use super::selector::Selector;
@@ -43,17 +43,16 @@ pub struct Refusal {
 impl Survey {
     /// `best` gets `shown` nodes, of which `chosen` is the first.
     pub fn of(
-        selector: &mut Selector,
+        selector: &Selector,
         members: &mut Members,
         offer: &Offer,
         chosen: Option<NodeId>,
         shown: usize,
     ) -> Result<Self> {
-        let (combination, nodes) = (selector.combination.clone(), offer.nodes().0.ids());
+        let (combination, nodes) = (&selector.combination, offer.nodes().0.ids());
         let mut survey = Self { missing: combination.term.clone().err(), ..Self::default() };
-        let Some((evaluation, term)) = selector.evaluate(members, offer)? else {
-            return Ok(survey);
-        };
+        let Ok(term) = &combination.term else { return Ok(survey) };
+        let mut evaluation = Evaluation::of(combination, members, offer, offer.nodes(), false)?;
         evaluation.narrow(offer.nodes().0, offer.narrowing);
         let (mut scored, mut refused) = (Vec::new(), Vec::new());
         for (position, &node) in nodes.iter().enumerate() {
@@ -79,9 +78,10 @@ impl Survey {
         survey.best.extend(scored.into_iter().take(shown).map(|position| Scored {
             node: nodes[position],
             keys: ranks(position).map(to_key).collect(),
-            parts: evaluation.parts(&combination, position),
+            parts: evaluation.parts(combination, position),
         }));
 
+        drop(evaluation);
         for id in combination.members() {
             let mut own = refused.iter().filter(|(member, _)| *member == id).map(|(_, node)| *node);
             let Some(first) = own.next() else { continue };

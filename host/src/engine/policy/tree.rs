@@ -3,7 +3,8 @@
 //! An inner row is the best of the group below it. Most changes are to a row that is not the best of
 //! its group, and stop there.
 
-use super::rank::{NO_FIT, Rank};
+use super::cache::Rows;
+use super::rank::{NO_FIT, Rank, keep_scored};
 use crate::cluster::{NodeSet, keep_unless};
 
 /// Eight ranks are one cache line.
@@ -22,8 +23,8 @@ pub struct RankTree {
     fits: Vec<u64>,
 }
 
-impl RankTree {
-    pub fn new(nodes: usize, width: usize) -> Self {
+impl Rows for RankTree {
+    fn new(nodes: usize, width: usize) -> Self {
         let (mut levels, mut rows) = (vec![0], nodes.max(2));
         while rows > 1 {
             levels.push(levels[levels.len() - 1] + rows.next_multiple_of(FAN_OUT));
@@ -36,42 +37,11 @@ impl RankTree {
         Self { width, nodes, ranks, levels, fits: vec![0; nodes.div_ceil(64)] }
     }
 
-    pub fn nodes(&self) -> usize {
+    fn nodes(&self) -> usize {
         self.nodes
     }
 
-    /// Every node's row, end to end.
-    pub fn leaves(&self) -> &[Rank] {
-        &self.ranks[self.levels[0] * self.width..][..self.nodes * self.width]
-    }
-
-    pub fn width(&self) -> usize {
-        self.width
-    }
-
-    /// The first best of some nodes, each of which has a score. It needs a width of 1.
-    pub fn best_among(&self, nodes: &NodeSet) -> Option<u32> {
-        let mut best = (NO_FIT, None);
-        self.search(self.levels.len() - 2, 0, nodes, &mut best);
-        best.1
-    }
-
-    /// Looks below each row of a group that could beat the best so far.
-    fn search(&self, level: usize, group: usize, nodes: &NodeSet, best: &mut (Rank, Option<u32>)) {
-        for (index, &rank) in
-            (group * FAN_OUT..).zip(&self.ranks[self.levels[level] + group * FAN_OUT..][..FAN_OUT])
-        {
-            match level {
-                _ if rank <= best.0 => {}
-                0 if nodes.contains(index as u32) => *best = (rank, Some(index as u32)),
-                0 => {}
-                _ => self.search(level - 1, index, nodes, best),
-            }
-        }
-    }
-
-    /// Replaces every leaf with what `fill` writes.
-    pub fn refill<E>(&mut self, fill: impl FnOnce(&mut [Rank]) -> Result<(), E>) -> Result<(), E> {
+    fn refill<E>(&mut self, fill: impl FnOnce(&mut [Rank]) -> Result<(), E>) -> Result<(), E> {
         let width = self.width;
         let leaves = &mut self.ranks[self.levels[0] * width..][..self.nodes * width];
         fill(leaves)?;
@@ -95,12 +65,50 @@ impl RankTree {
         Ok(())
     }
 
-    /// Replaces the rows of some nodes. It overwrites both arguments as it goes.
-    pub fn update(&mut self, nodes: &mut [u32], rows: &mut [Rank]) {
+    fn update(&mut self, nodes: &mut [u32], rows: &mut [Rank]) {
         // With the width as a constant, rows compile to plain integers.
         match self.width {
             1 => self.update_rows(nodes, rows, 1),
             width => self.update_rows(nodes, rows, width),
+        }
+    }
+}
+
+impl RankTree {
+    /// Every node's row, end to end.
+    pub fn leaves(&self) -> &[Rank] {
+        &self.ranks[self.levels[0] * self.width..][..self.nodes * self.width]
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The nodes that have a score. It needs a width of 1.
+    pub fn scored(&self) -> NodeSet {
+        let mut marks = vec![1; self.nodes];
+        keep_scored(&mut marks, self.leaves());
+        NodeSet::from_marks(&marks)
+    }
+
+    /// The first best of some nodes, each of which has a score. It needs a width of 1.
+    pub fn best_among(&self, nodes: &NodeSet) -> Option<u32> {
+        let mut best = (NO_FIT, None);
+        self.search(self.levels.len() - 2, 0, nodes, &mut best);
+        best.1
+    }
+
+    /// Looks below each row of a group that could beat the best so far.
+    fn search(&self, level: usize, group: usize, nodes: &NodeSet, best: &mut (Rank, Option<u32>)) {
+        for (index, &rank) in
+            (group * FAN_OUT..).zip(&self.ranks[self.levels[level] + group * FAN_OUT..][..FAN_OUT])
+        {
+            match level {
+                _ if rank <= best.0 => {}
+                0 if nodes.contains(index as u32) => *best = (rank, Some(index as u32)),
+                0 => {}
+                _ => self.search(level - 1, index, nodes, best),
+            }
         }
     }
 
