@@ -1,7 +1,7 @@
 //! Write a Berth plugin in safe Rust.
 //!
-//! A plugin is a `cdylib` with one type that implements [`Policy`] or [`Interceptor`]. The type is
-//! also its config: Berth deserialises one value of it for each configured instance.
+//! A plugin is a `cdylib` with one type that implements [`Policy`], [`QueuePolicy`] or
+//! [`Interceptor`]. The type is also its config: Berth deserialises one value of it for each configured instance.
 //!
 //! ```
 //! use berth_plugin_api::prelude::*;
@@ -35,16 +35,18 @@ mod interceptor;
 mod logging;
 mod metrics;
 mod policy;
+mod queue_policy;
 mod start;
 pub mod testing;
 mod view;
 
 pub use error::{Error, Result};
-pub use host::Host;
+pub use host::{GroupRank, Host, Waker};
 pub use interceptor::Interceptor;
 pub use logging::Logger;
 pub use metrics::{Counter, Gauge};
-pub use policy::{DependsOn, Policy};
+pub use policy::{DependsOn, Policy, ShapeField};
+pub use queue_policy::{Backfill, Hold, QueuePolicy};
 pub use start::Start;
 pub use view::*;
 pub use {schemars, serde, serde_json, tracing};
@@ -53,8 +55,9 @@ pub use {schemars, serde, serde_json, tracing};
 pub mod prelude {
     pub use crate::view::*;
     pub use crate::{
-        Counter, DependsOn, Error, Gauge, Host, Interceptor, Policy, Result, Start,
-        export_interceptor, export_policy,
+        Backfill, Counter, DependsOn, Error, Gauge, GroupRank, Hold, Host, Interceptor, Policy,
+        QueuePolicy, Result, ShapeField, Start, Waker, export_interceptor, export_policy,
+        export_policy_and_queue_policy, export_queue_policy,
     };
     pub use schemars::{self, JsonSchema};
     pub use serde::Deserialize;

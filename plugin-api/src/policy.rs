@@ -19,6 +19,25 @@ pub enum DependsOn {
     ShapeLabelsAndNode(Vec<String>),
     /// The node alone. Berth keeps a sorted list, and gives `score` an empty request.
     Node,
+    /// Like `ShapeAndNode`, but these fields of the request are part of the shape. On a host of ABI
+    /// 1.0 it counts as `Anything`, unless all of them are labels.
+    ShapeFieldsAndNode(Vec<ShapeField>),
+}
+
+/// A field of a request that a policy can declare to be part of its shape.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ShapeField {
+    /// [`Request::priority`].
+    Priority,
+    /// [`Request::queue`].
+    Queue,
+    /// [`Request::namespace`].
+    Namespace,
+    /// [`Request::user`].
+    User,
+    /// The label with this key.
+    Label(String),
 }
 
 /// Says which node suits a request best. Only [`score`](Self::score) is required.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::host::{Callbacks, call_back};
 use crate::view::{View, read};
-use crate::{Counter, Gauge, Logger, abi};
+use crate::{Counter, Gauge, Logger, Waker, abi};
 
 /// The settings and host services that an instance receives in its `start` hook.
 pub struct Start<'a>(pub(crate) View<'a, abi::Start>);
@@ -49,6 +49,11 @@ impl<'a> Start<'a> {
     /// Returns a logger with which the instance's own threads can log under the instance's name.
     pub fn logger(&self) -> Logger {
         Logger(self.callbacks())
+    }
+
+    /// Returns a waker with which the instance's own threads can ask for its `wake` hook.
+    pub fn waker(&self) -> Waker {
+        Waker(self.callbacks())
     }
 
     /// Asks for [`Policy::wake`](crate::Policy::wake) in the first iteration, when the clock is

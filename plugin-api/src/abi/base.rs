@@ -10,7 +10,7 @@ use abi_stable::{
 /// Berth loads only plugins of its own major version.
 pub const ABI_MAJOR: u32 = 1;
 /// Rises whenever something is appended. Either side may be the newer one.
-pub const ABI_MINOR: u32 = 0;
+pub const ABI_MINOR: u32 = 1;
 
 /// What a hook returns. Any value but OK, FAILED and UNUSED counts as FAILED.
 pub type Status = i32;
@@ -27,6 +27,8 @@ pub const UNUSED: Status = 2;
 /// Microseconds on the application's clock. It counts from 1970 (UTC) when live and in a replay of
 /// timestamps, and otherwise from the zero of the trace.
 pub type Time = i64;
+/// The estimate of work that does not end.
+pub const NEVER: Time = 9223372036854775807;
 
 /// Whatever `create` stored for this instance. Berth only hands it back.
 #[repr(transparent)]
@@ -47,6 +49,23 @@ pub struct Str {
 pub struct Label {
     pub key: Str,
     pub value: Str,
+}
+
+/// The taint keeps off work that does not tolerate it.
+pub const TAINT_NO_SCHEDULE: u32 = 0;
+/// Such work goes elsewhere if it can.
+pub const TAINT_PREFER_NO_SCHEDULE: u32 = 1;
+/// As NO_SCHEDULE. On a live cluster, Kubernetes also evicts such work.
+pub const TAINT_NO_EXECUTE: u32 = 2;
+
+/// A node's taint.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct Taint {
+    pub key: Str,
+    pub value: Str,
+    /// A TAINT_ constant.
+    pub effect: u32,
 }
 
 /// `len` elements. `ptr` may be anything when `len` is 0.

@@ -2,7 +2,7 @@
 
 use abi_stable::StableAbi;
 
-use super::{Ptr, Slice, Str, Time};
+use super::{GroupRank, Ptr, Slice, Str, Time};
 
 /// Log levels. A higher one says more.
 pub const LOG_OFF: u32 = 0;
@@ -22,7 +22,7 @@ pub const MODE_REPLAY: u32 = 0;
 /// The application follows a live cluster.
 pub const MODE_LIVE: u32 = 1;
 
-/// The callbacks of one instance. Pass the table itself as `host`. None of 1.0 is null.
+/// The callbacks of one instance. Pass the table itself as `host`. None that it has is null.
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix))]
@@ -60,14 +60,26 @@ pub struct Host {
     /// ignored.
     pub record_metric: Option<unsafe extern "C" fn(host: Ptr<Host>, metric: u32, value: f64)>,
     /// Policies, in any hook but `score`: asks for `wake`. An instance has one wake-up, so this
-    /// replaces an earlier wish. A future time starts an iteration, but does not keep a replay
-    /// from ending. The present or the past is served in the next iteration that starts anyway.
+    /// replaces an earlier wish. A future time starts an iteration. It keeps a replay from ending
+    /// only if the plugin is of 1.1 or later, and work that was refused or held is waiting. The
+    /// present or the past is served in the next iteration that starts anyway.
     pub wake_at: Option<unsafe extern "C" fn(host: Ptr<Host>, time: Time)>,
     /// Policies, in any hook but `score`: forgets the kept scores of these nodes.
     pub drop_scores: Option<unsafe extern "C" fn(host: Ptr<Host>, nodes: Slice<u32>)>,
     /// The same for every node.
     #[sabi(last_prefix_field)]
     pub drop_all_scores: Option<unsafe extern "C" fn(host: Ptr<Host>)>,
+    /// Since 1.1. Any thread, at any time: asks a policy's `wake` to be called. Live that is within
+    /// a tenth of a second, and in a replay in the next iteration that starts anyway.
+    pub wake_soon: Option<unsafe extern "C" fn(host: Ptr<Host>)>,
+    /// Since 1.1. Queue policies, in `job_changed` and `wake`: has `rank` asked again for the waiting
+    /// jobs with these ids.
+    pub rerank: Option<unsafe extern "C" fn(host: Ptr<Host>, jobs: Slice<u64>)>,
+    /// Since 1.1. The same for every waiting job.
+    pub rerank_all: Option<unsafe extern "C" fn(host: Ptr<Host>)>,
+    /// Since 1.1. Queue policies, in `job_changed` and `wake`: moves all the jobs of a group at once.
+    /// It costs the same however many they are.
+    pub rank_group: Option<unsafe extern "C" fn(host: Ptr<Host>, rank: Ptr<GroupRank>)>,
 }
 
 /// What `create` is told. Its texts last only until `create` returns, so copy those that you keep.

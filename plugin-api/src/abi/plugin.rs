@@ -6,14 +6,16 @@ use abi_stable::{
 };
 
 use super::{
-    Cluster, Context, Instance, Mix, NodeChange, Out, Placement, Ptr, Release, Request, Slice,
-    Start, Status, Str,
+    Cluster, Context, Instance, Mix, NodeChange, Out, Placement, Ptr, QueuePolicy, Release,
+    Request, Slice, Start, Status, Str,
 };
 
-/// The plugin fills in `policy`.
+/// The plugin fills in `policy`. If it fills in `queue_policy` too, one instance can do both.
 pub const KIND_POLICY: u32 = 1;
 /// The plugin fills in `interceptor`.
 pub const KIND_INTERCEPTOR: u32 = 2;
+/// Since 1.1. The plugin fills in `queue_policy`.
+pub const KIND_QUEUE_POLICY: u32 = 3;
 
 /// What `berth_plugin` returns. Its first three fields stay the same in every major version.
 #[repr(C)]
@@ -45,6 +47,8 @@ pub struct Plugin {
     pub policy: Ptr<Policy>,
     #[sabi(last_prefix_field)]
     pub interceptor: Ptr<Interceptor>,
+    /// Since 1.1.
+    pub queue_policy: Ptr<QueuePolicy>,
 }
 
 impl RootModule for Plugin_Ref {
@@ -61,6 +65,12 @@ pub const DEPENDS_ON_ANYTHING: u32 = 0;
 pub const DEPENDS_ON_SHAPE_AND_NODE: u32 = 1;
 /// The same without the shape. Berth keeps a sorted list, and shows `score` an empty request.
 pub const DEPENDS_ON_NODE: u32 = 2;
+
+/// Since 1.1. Fields of a request that can be declared to belong to its shape.
+pub const SHAPE_PRIORITY: u64 = 1;
+pub const SHAPE_QUEUE: u64 = 2;
+pub const SHAPE_NAMESPACE: u64 = 4;
+pub const SHAPE_USER: u64 = 8;
 
 /// The most keys that a score can have.
 pub const MAX_KEYS: u32 = 16;
@@ -79,6 +89,9 @@ pub struct Declaration {
     /// until this instance's next hook starts.
     #[sabi(last_prefix_field)]
     pub label_keys: Slice<Str>,
+    /// Since 1.1. SHAPE_ bits. If the host lacks this field, depend on ANYTHING. A bit that
+    /// Berth does not know has that effect too.
+    pub shape_fields: u64,
 }
 
 /// Nodes to score for one request. A request may take any number of batches, or none.

@@ -2,7 +2,7 @@
 
 use abi_stable::StableAbi;
 
-use super::{Label, Ptr, Slice, Str, Time};
+use super::{Label, Ptr, Slice, Str, Taint, Time};
 
 /// The ids of the resources that every cluster knows. Named resources follow.
 pub const CPU: u32 = 0;
@@ -66,10 +66,20 @@ pub struct Cluster {
     /// `residents[node]`: the work on it, in no particular order.
     #[sabi(last_prefix_field)]
     pub residents: *const Slice<Ptr<Placement>>,
+    /// Since 1.1. `taints[node]`.
+    pub taints: *const Slice<Taint>,
+    /// Since 1.1. `annotations[node]`.
+    pub annotations: *const Slice<Label>,
+    /// Since 1.1. `total[resource]`: the capacity of all nodes that are neither ABSENT nor LOST. It
+    /// is null in `score`, unless the policy depends on anything.
+    pub total: *const f64,
+    /// Since 1.1. The requests that wait in Berth's queue, in no particular order. It is empty in
+    /// `score` unless the policy depends on anything, and behind kube-scheduler, whose queue it is.
+    pub waiting: Slice<Ptr<Request>>,
 }
 
 /// Work that needs room on one node. Its shape is its `demand`, `models`, `selector` and
-/// `partition`, with those `labels` whose keys the policy declared.
+/// `partition`, with the label keys and the fields that the policy declared.
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix))]
@@ -99,6 +109,28 @@ pub struct Request {
     /// Its pod's controller as "Kind/name", live or in a recording. It can be empty.
     #[sabi(last_prefix_field)]
     pub owner: Str,
+    /// Since 1.1. It can be empty.
+    pub user: Str,
+    /// Since 1.1. How long its owner says that it may run: 0 if unknown, or NEVER.
+    pub estimate: Time,
+    /// Since 1.1. Null unless it is in a gang.
+    pub gang: Ptr<Gang>,
+}
+
+/// Since 1.1. What the members of a gang share.
+#[repr(C)]
+#[derive(StableAbi)]
+#[sabi(kind(Prefix))]
+pub struct Gang {
+    pub struct_size: usize,
+    /// That of its job.
+    pub id: u64,
+    pub name: Str,
+    /// How many members it has.
+    pub size: usize,
+    /// The key of a label whose value its nodes must share. It can be empty.
+    #[sabi(last_prefix_field)]
+    pub within: Str,
 }
 
 /// A request on a node.
@@ -118,9 +150,9 @@ pub struct Placement {
 
 /// The work ran to its end, or its pod is gone.
 pub const RELEASE_FINISHED: u32 = 0;
-/// Its node was lost, or a drain timed out. It waits again.
+/// Its node was lost, a drain timed out, or it was preempted. It waits again.
 pub const RELEASE_EVICTED: u32 = 1;
-/// Live: the room was booked and never bound, or the work is being counted anew.
+/// The room was booked and never used, or the work is being counted anew.
 pub const RELEASE_WITHDRAWN: u32 = 2;
 
 /// Work that has left a node. The cluster no longer counts it.
@@ -135,7 +167,8 @@ pub struct Release {
     pub placement: Ptr<Placement>,
 }
 
-/// A change to a node. Equal states mean that its capacity, model, partition or labels changed.
+/// A change to a node. Equal states mean that its capacity, model, partition or labels changed;
+/// for a policy of 1.1 or later, also its taints or annotations.
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix))]
@@ -198,6 +231,29 @@ pub struct Decision {
     pub plugin_sha256: Str,
 }
 
+/// No node has room, or meets the request's rules about nodes.
+pub const REFUSED_NO_FIT: u32 = 0;
+/// Some have, and a rule about other requests bars each of them.
+pub const REFUSED_BY_RULE: u32 = 1;
+/// Some node was open to it, and the policy or one of its filters took none.
+pub const REFUSED_BY_POLICY: u32 = 2;
+/// The queue policy held its job back.
+pub const REFUSED_BY_HOLD: u32 = 3;
+
+/// Since 1.1. A request had its turn, and got no node. One that is known to fare the same gets no turn.
+#[repr(C)]
+#[derive(StableAbi)]
+#[sabi(kind(Prefix))]
+pub struct Refusal {
+    pub struct_size: usize,
+    /// A REFUSED_ constant.
+    pub cause: u32,
+    pub request: Ptr<Request>,
+    /// The policy in charge of the request, or for a hold the queue policy.
+    #[sabi(last_prefix_field)]
+    pub policy: Str,
+}
+
 /// Nothing has gone wrong. Pre hooks always see this.
 pub const OUTCOME_OK: u32 = 0;
 /// Something failed, and the application is ending.
@@ -225,4 +281,6 @@ pub struct Context {
     /// The first error, when the outcome is FAILED.
     #[sabi(last_prefix_field)]
     pub error: Str,
+    /// Since 1.1. In order. Empty except in `post_iteration`.
+    pub refusals: Slice<Ptr<Refusal>>,
 }

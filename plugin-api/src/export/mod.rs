@@ -4,6 +4,7 @@ mod gate;
 mod instance;
 mod interceptor;
 mod policy;
+mod queue_policy;
 mod score;
 
 use std::sync::OnceLock;
@@ -18,6 +19,7 @@ pub use abi_stable::library::LibHeader;
 pub(crate) use instance::parse_config;
 pub use interceptor::interceptor_table;
 pub use policy::policy_table;
+pub use queue_policy::{policy_and_queue_policy_table, queue_policy_table};
 
 use crate::abi;
 
@@ -37,6 +39,24 @@ macro_rules! export_policy {
 macro_rules! export_interceptor {
     ($interceptor:ty $(, min_host_minor = $minor:expr)?) => {
         $crate::export_plugin!($crate::export::interceptor_table::<$interceptor>, 0 $(+ $minor)?);
+    };
+}
+
+/// Exports a type that implements [`QueuePolicy`](crate::QueuePolicy), as [`export_policy`] does.
+#[macro_export]
+macro_rules! export_queue_policy {
+    ($policy:ty $(, min_host_minor = $minor:expr)?) => {
+        $crate::export_plugin!($crate::export::queue_policy_table::<$policy>, 0 $(+ $minor)?);
+    };
+}
+
+/// Exports a type that implements both [`Policy`](crate::Policy) and
+/// [`QueuePolicy`](crate::QueuePolicy), so that one instance can both order and place. It gets the
+/// `start` and the `wake` of each.
+#[macro_export]
+macro_rules! export_policy_and_queue_policy {
+    ($policy:ty $(, min_host_minor = $minor:expr)?) => {
+        $crate::export_plugin!($crate::export::policy_and_queue_policy_table::<$policy>, 0 $(+ $minor)?);
     };
 }
 
@@ -100,7 +120,7 @@ pub const fn root_module() -> LibHeader {
     unsafe { LibHeader::from_constructor::<abi::Plugin_Ref>(construct, CheckTypeLayout::Yes) }
 }
 
-/// The part of a table that policies and interceptors share.
+/// The part of a table that all kinds share.
 fn describe<T: JsonSchema>(identity: Identity, kind: u32) -> abi::Plugin {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
@@ -124,5 +144,6 @@ fn describe<T: JsonSchema>(identity: Identity, kind: u32) -> abi::Plugin {
         destroy: None,
         policy: abi::Ptr(std::ptr::null()),
         interceptor: abi::Ptr(std::ptr::null()),
+        queue_policy: abi::Ptr(std::ptr::null()),
     }
 }

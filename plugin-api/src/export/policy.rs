@@ -10,6 +10,7 @@ use crate::abi::{self, Instance, Out, Ptr, Status};
 use crate::view::View;
 use crate::{
     Cluster, DependsOn, Host, Mix, NodeChange, Placement, Policy, Release, Request, Result,
+    ShapeField,
 };
 
 /// The table of a library whose plugin is `P`.
@@ -60,12 +61,32 @@ unsafe extern "C" fn declare<P: Policy>(instance: Instance, out: Out<abi::Declar
     // SAFETY: see the module's comment.
     unsafe {
         enter::<P>(instance, |this| {
-            let (depends_on, label_keys) = match this.plugin.depends_on() {
+            let (mut label_keys, mut shape_fields) = (Vec::new(), 0);
+            let (mut depends_on, fields) = match this.plugin.depends_on() {
                 DependsOn::Anything => (abi::DEPENDS_ON_ANYTHING, Vec::new()),
                 DependsOn::ShapeAndNode => (abi::DEPENDS_ON_SHAPE_AND_NODE, Vec::new()),
-                DependsOn::ShapeLabelsAndNode(keys) => (abi::DEPENDS_ON_SHAPE_AND_NODE, keys),
+                DependsOn::ShapeLabelsAndNode(keys) => (
+                    abi::DEPENDS_ON_SHAPE_AND_NODE,
+                    keys.into_iter().map(ShapeField::Label).collect(),
+                ),
+                DependsOn::ShapeFieldsAndNode(fields) => (abi::DEPENDS_ON_SHAPE_AND_NODE, fields),
                 DependsOn::Node => (abi::DEPENDS_ON_NODE, Vec::new()),
             };
+            for field in fields {
+                match field {
+                    ShapeField::Priority => shape_fields |= abi::SHAPE_PRIORITY,
+                    ShapeField::Queue => shape_fields |= abi::SHAPE_QUEUE,
+                    ShapeField::Namespace => shape_fields |= abi::SHAPE_NAMESPACE,
+                    ShapeField::User => shape_fields |= abi::SHAPE_USER,
+                    ShapeField::Label(key) => label_keys.push(key),
+                }
+            }
+            match View::new(out.0).field(|declaration| &raw const (*declaration).shape_fields) {
+                Some(_) => (*out.0).shape_fields = shape_fields,
+                // An older host would hide those fields from `score`.
+                None if shape_fields != 0 => depends_on = abi::DEPENDS_ON_ANYTHING,
+                None => {}
+            }
             let key_count = u32::try_from(this.plugin.tie_breakers().saturating_add(1))?;
             (*out.0).depends_on = depends_on;
             (*out.0).key_count = key_count;
@@ -123,7 +144,7 @@ unsafe extern "C" fn wake<P: Policy>(instance: Instance, cluster: Ptr<abi::Clust
 /// # Safety
 /// The arguments must be the host's own, for an instance of `P`.
 #[inline]
-unsafe fn with_host<P>(
+pub(super) unsafe fn with_host<P>(
     instance: Instance,
     cluster: Ptr<abi::Cluster>,
     hook: impl FnOnce(&mut P, &Host) -> Result,

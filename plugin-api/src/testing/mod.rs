@@ -22,26 +22,30 @@
 //! ```
 //!
 //! The bench checks that CPU, memory and devices fit, caches no score, and hides nothing from
-//! `score`. `berth plugin test` checks a policy's declaration against the real engine.
+//! `score`. A queue policy has the [`QueueBench`]. `berth plugin test` checks a policy's declaration against the real engine.
 
+mod queue;
 mod views;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::Value;
 pub use serde_json::json;
 
 use crate::{Amounts, Error, Host, Node, Policy, Request, Result, Time, WHOLE_DEVICE};
+pub use queue::QueueBench;
 use views::{ClusterColumns, Machine};
 
 macro_rules! test_builder {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* }) => {
         $(#[$doc])*
         #[derive(Clone, Default)]
         pub struct $name {
             name: String,
             amounts: Amounts,
             labels: BTreeMap<String, String>,
+            $($field: $type,)*
         }
 
         impl $name {
@@ -78,11 +82,51 @@ macro_rules! test_builder {
 }
 test_builder! {
     /// A node for a [`Bench`].
-    TestNode
+    TestNode { annotations: BTreeMap<String, String> }
 }
 test_builder! {
-    /// A request for a [`Bench`].
-    TestRequest
+    /// A request for a [`Bench`], or a job for a [`QueueBench`].
+    TestRequest { priority: i32, queue: String, namespace: String, user: String, estimate: Duration, count: usize }
+}
+
+impl TestNode {
+    /// Adds an annotation.
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.annotations.insert(key.to_owned(), value.to_owned());
+        self
+    }
+}
+
+impl TestRequest {
+    /// Sets its priority.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Sets its queue.
+    pub fn queue(self, queue: &str) -> Self {
+        Self { queue: queue.to_owned(), ..self }
+    }
+
+    /// Sets its namespace.
+    pub fn namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..self }
+    }
+
+    /// Sets its user.
+    pub fn user(self, user: &str) -> Self {
+        Self { user: user.to_owned(), ..self }
+    }
+
+    /// Sets its estimate.
+    pub fn estimate_seconds(self, seconds: f64) -> Self {
+        Self { estimate: Duration::from_secs_f64(seconds), ..self }
+    }
+
+    /// For a [`QueueBench`]: makes it a job of so many equal members.
+    pub fn count(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
 }
 
 /// One instance of a policy, and a cluster for it to fill.

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use super::{TestNode, TestRequest};
 use crate::abi::{self, Ptr, Slice, Str};
-use crate::host::Callbacks;
+use crate::host::{Callbacks, as_micros};
 use crate::view::View;
 use crate::{
     Amounts, Cluster, Host, Mix, NodeChange, Placement, Release, Request, Start, Time, WHOLE_DEVICE,
 };
 
 // SAFETY: zero is a table in which every callback is null, and the SDK skips those.
-static NO_CALLBACKS: abi::Host = unsafe { std::mem::zeroed() };
+pub static NO_CALLBACKS: abi::Host = unsafe { std::mem::zeroed() };
 static RESOURCE_NAMES: [Str; 3] = [Str::new("cpu"), Str::new("memory"), Str::new("gpu")];
 static NO_NAME: [Str; 1] = [Str::new("")];
 
-fn view<T>(raw: &T) -> View<'_, T> {
+pub fn view<T>(raw: &T) -> View<'_, T> {
     // SAFETY: this module points its structs only at what outlives them, as a host does.
     unsafe { View::new(raw) }
 }
@@ -58,15 +58,35 @@ pub fn request(request: &TestRequest, id: u64, now: Time) -> (Request<'static>, 
         selector: Slice::new(&[]),
         labels: leak_labels(&request.labels),
         partition: 0,
-        priority: 0,
+        priority: request.priority,
         id,
         arrival: now.micros(),
         name: leak_text(&request.name),
-        queue: Str::new(""),
-        namespace_name: Str::new(""),
+        queue: leak_text(&request.queue),
+        namespace_name: leak_text(&request.namespace),
         owner: Str::new(""),
+        user: leak_text(&request.user),
+        estimate: as_micros(request.estimate),
+        gang: Ptr(std::ptr::null()),
     }));
     (Request::new(view(raw)), Ptr(raw))
+}
+
+pub fn job(spec: &TestRequest, id: u64, now: Time) -> abi::Job {
+    let count = spec.count.max(1);
+    abi::Job {
+        struct_size: size_of::<abi::Job>(),
+        id,
+        name: leak_text(&spec.name),
+        members: Slice::new(vec![request(spec, id, now).1; count].leak()),
+        demand: Slice::new(
+            listed(spec.amounts).map(|amount| amount * count as i64).to_vec().leak(),
+        ),
+        arrival: now.micros(),
+        since: now.micros(),
+        estimate: as_micros(spec.estimate),
+        priority: spec.priority,
+    }
 }
 
 pub fn mix(requests: &[(TestRequest, u64)]) -> Mix<'static> {
@@ -85,6 +105,7 @@ pub struct Machine {
     pub device_free: Vec<i64>,
     free: Amounts,
     labels: Slice<abi::Label>,
+    annotations: Slice<abi::Label>,
     residents: Vec<Ptr<abi::Placement>>,
 }
 
@@ -95,6 +116,7 @@ impl Machine {
             device_free,
             free: spec.amounts,
             labels: leak_labels(&spec.labels),
+            annotations: leak_labels(&spec.annotations),
             residents: Vec::new(),
             spec,
         }
@@ -195,6 +217,12 @@ impl<'a> ClusterColumns<'a> {
             })),
             labels: keep!(each().map(|machine| machine.labels)),
             residents: keep!(each().map(|machine| Slice::new(&machine.residents))),
+            taints: keep!(each().map(|_| Slice::new(&[]))),
+            annotations: keep!(each().map(|machine| machine.annotations)),
+            total: keep!(
+                (0..3).map(|resource| capacity(resource).map(|amount| amount as f64).sum::<f64>())
+            ),
+            waiting: Slice::new(&[]),
         };
         Self { raw, _columns: columns, _machines: machines }
     }

@@ -1,6 +1,6 @@
 //! The cluster and its nodes.
 
-use super::{Amounts, Labels, Placement, Time, View, read};
+use super::{Amounts, Labels, Placement, Request, Time, View, read};
 use crate::abi;
 
 /// Every node, read in place from Berth's own columns.
@@ -73,6 +73,19 @@ impl<'a> Cluster<'a> {
         self.of(read!(self.raw, largest), resource).unwrap_or(0)
     }
 
+    /// The capacity of `resource` on all nodes that are neither absent nor lost. It is 0 on a host of
+    /// ABI 1.0, and in `score` unless the policy depends on anything.
+    pub fn total_of(&self, resource: Resource) -> f64 {
+        let total = Some(read!(self.raw, total)).filter(|total| !total.is_null());
+        total.and_then(|total| self.of(total, resource)).unwrap_or(0.0)
+    }
+
+    /// The requests that wait in Berth's queue, in no particular order. There are none on a host of
+    /// ABI 1.0, behind kube-scheduler, or in `score` unless the policy depends on anything.
+    pub fn waiting(&self) -> impl ExactSizeIterator<Item = Request<'a>> + use<'a> {
+        read!(self.raw, views waiting).map(Request::new)
+    }
+
     /// Every resource: CPU, memory, GPU, then the named ones.
     pub fn resources(&self) -> impl ExactSizeIterator<Item = Resource> + use<> {
         (0..read!(self.raw, resource_names).len).map(Resource)
@@ -139,6 +152,31 @@ impl NodeState {
             _ => Self::Unknown,
         }
     }
+}
+
+/// A mark that keeps work off a node. Berth enforces it, so a policy need not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Taint<'a> {
+    /// Such as `nvidia.com/gpu`.
+    pub key: &'a str,
+    /// It can be empty.
+    pub value: &'a str,
+    /// What it does to work that does not tolerate it.
+    pub effect: TaintEffect,
+}
+
+/// As in Kubernetes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TaintEffect {
+    /// The work is not placed there.
+    NoSchedule,
+    /// It goes elsewhere if it can.
+    PreferNoSchedule,
+    /// It is not placed there, and Kubernetes evicts it.
+    NoExecute,
+    /// An effect of a later ABI version.
+    Unknown,
 }
 
 /// A machine.
@@ -251,6 +289,26 @@ impl<'a> Node<'a> {
         self.labels().get(key)
     }
 
+    /// Its taints. A host of ABI 1.0 shows none.
+    pub fn taints(self) -> impl ExactSizeIterator<Item = Taint<'a>> {
+        self.newer_list(read!(self.cluster.raw, taints)).iter().map(|taint| {
+            // SAFETY: the host's text is UTF-8, and lives as long as the cluster view.
+            let (key, value) = unsafe { (taint.key.as_str(), taint.value.as_str()) };
+            let effect = match taint.effect {
+                abi::TAINT_NO_SCHEDULE => TaintEffect::NoSchedule,
+                abi::TAINT_PREFER_NO_SCHEDULE => TaintEffect::PreferNoSchedule,
+                abi::TAINT_NO_EXECUTE => TaintEffect::NoExecute,
+                _ => TaintEffect::Unknown,
+            };
+            Taint { key, value, effect }
+        })
+    }
+
+    /// Its annotations. A host of ABI 1.0 shows none.
+    pub fn annotations(self) -> Labels<'a> {
+        Labels(self.newer_list(read!(self.cluster.raw, annotations)))
+    }
+
     /// The work on it, in no particular order.
     pub fn residents(self) -> impl ExactSizeIterator<Item = Placement<'a>> {
         let residents = self.list(read!(self.cluster.raw, residents));
@@ -267,6 +325,10 @@ impl<'a> Node<'a> {
     fn cell<T: Copy>(self, column: *const T) -> T {
         // SAFETY: callers pass a node column of this cluster, and the index is below its length.
         unsafe { *column.add(self.index) }
+    }
+
+    fn newer_list<T>(self, column: *const abi::Slice<T>) -> &'a [T] {
+        if column.is_null() { &[] } else { self.list(column) }
     }
 
     #[inline]

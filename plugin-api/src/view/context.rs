@@ -64,6 +64,12 @@ impl<'a> Context<'a> {
         read!(self.raw, views node_changes).map(NodeChange)
     }
 
+    /// In `post_iteration`, the requests that had their turn and got no node, in order. A host of
+    /// ABI 1.0 shows none.
+    pub fn refusals(&self) -> impl ExactSizeIterator<Item = Refusal<'a>> + use<'a> {
+        read!(self.raw, views refusals).map(Refusal)
+    }
+
     /// In a post hook, the outcome of the iteration or the application.
     pub fn outcome(&self) -> Outcome<'a> {
         match read!(self.raw, outcome) {
@@ -140,5 +146,48 @@ impl<'a> Decision<'a> {
     /// Whether the policy is a shadow, whose choices are recorded but not applied.
     pub fn is_shadow(self) -> bool {
         read!(self.0, flags) & abi::DECIDED_BY_SHADOW != 0
+    }
+}
+
+/// Why a request got no node at its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RefusalCause {
+    /// No node has room, or meets its rules about nodes.
+    NoFit,
+    /// Some have, and a rule about other requests bars each of them.
+    Rule,
+    /// Some node was open to it, and the policy or one of its filters took none.
+    Policy,
+    /// The queue policy held its job back.
+    Hold,
+    /// A cause of a later ABI version.
+    Unknown,
+}
+
+/// A request had its turn, and got no node. One that is known to fare the same gets no turn.
+#[derive(Clone, Copy)]
+pub struct Refusal<'a>(View<'a, abi::Refusal>);
+
+impl<'a> Refusal<'a> {
+    /// The whole request.
+    pub fn request(self) -> Request<'a> {
+        Request::new(read!(self.0, view request))
+    }
+
+    /// What stood in its way.
+    pub fn cause(self) -> RefusalCause {
+        match read!(self.0, cause) {
+            abi::REFUSED_NO_FIT => RefusalCause::NoFit,
+            abi::REFUSED_BY_RULE => RefusalCause::Rule,
+            abi::REFUSED_BY_POLICY => RefusalCause::Policy,
+            abi::REFUSED_BY_HOLD => RefusalCause::Hold,
+            _ => RefusalCause::Unknown,
+        }
+    }
+
+    /// The policy in charge of the request, or for a hold the queue policy.
+    pub fn policy(self) -> &'a str {
+        read!(self.0, text policy)
     }
 }

@@ -37,9 +37,9 @@ impl<'a> Placement<'a> {
 pub enum ReleaseReason {
     /// It ran to its end, or its pod is gone.
     Finished,
-    /// Its node was lost, or a drain timed out. It waits again.
+    /// Its node was lost, a drain timed out, or it was preempted. It waits again.
     Evicted,
-    /// Live: the reservation was never bound, or the work is being counted again.
+    /// The room was booked and never used, or the work is being counted again.
     Withdrawn,
     /// A reason of a later ABI version.
     Unknown,
@@ -66,7 +66,8 @@ impl<'a> Release<'a> {
     }
 }
 
-/// A change to a node. Equal states mean that its capacity, model, partition or labels changed.
+/// A change to a node. Equal states mean that its capacity, model, partition, labels, taints or
+/// annotations changed.
 #[derive(Clone, Copy)]
 pub struct NodeChange<'a>(pub(crate) View<'a, abi::NodeChange>);
 

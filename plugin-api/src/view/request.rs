@@ -1,5 +1,8 @@
 //! Requests and labels.
 
+use std::time::Duration;
+
+use super::units::{as_estimate, first_three};
 use super::{Amounts, Node, Resource, Time, View, WHOLE_DEVICE, read};
 use crate::abi;
 
@@ -16,8 +19,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     #[inline]
     pub(crate) fn new(raw: View<'a, abi::Request>) -> Self {
-        let demand = read!(raw, slice demand);
-        Self { raw, demand: Amounts { cpu: demand[0], memory: demand[1], gpu: demand[2] } }
+        Self { raw, demand: first_three(read!(raw, slice demand)) }
     }
 
     /// The CPU, memory and GPU that it asks for.
@@ -108,6 +110,21 @@ impl<'a> Request<'a> {
         read!(self.raw, text owner)
     }
 
+    /// Who submitted it. It can be empty, as it always is on a host of ABI 1.0.
+    pub fn user(&self) -> &'a str {
+        read!(self.raw, text user)
+    }
+
+    /// How long its owner says that it may run. It is [`Duration::MAX`] for work that does not end.
+    pub fn estimate(&self) -> Option<Duration> {
+        as_estimate(read!(self.raw, estimate))
+    }
+
+    /// The gang that it is a member of.
+    pub fn gang(&self) -> Option<Gang<'a>> {
+        Some(Gang(read!(self.raw, view gang))).filter(|gang| !gang.0.0.is_null())
+    }
+
     /// The indices of the node's devices that have room for one part of this request.
     pub fn devices_that_fit(&self, node: Node<'a>) -> impl Iterator<Item = u32> + use<'a> {
         let needed = self.per_device();
@@ -115,6 +132,32 @@ impl<'a> Request<'a> {
             .zip(node.device_free())
             .filter(move |(_, free)| **free >= needed)
             .map(|(index, _)| index)
+    }
+}
+
+/// What the members of a gang share.
+#[derive(Clone, Copy)]
+pub struct Gang<'a>(View<'a, abi::Gang>);
+
+impl<'a> Gang<'a> {
+    /// The id of its [`Job`](super::Job).
+    pub fn id(self) -> u64 {
+        read!(self.0, id)
+    }
+
+    /// Its name in the workload.
+    pub fn name(self) -> &'a str {
+        read!(self.0, text name)
+    }
+
+    /// How many members it has.
+    pub fn size(self) -> usize {
+        read!(self.0, size)
+    }
+
+    /// The key of a label whose value its nodes must share.
+    pub fn within(self) -> Option<&'a str> {
+        Some(read!(self.0, text within)).filter(|key| !key.is_empty())
     }
 }
 

@@ -36,6 +36,19 @@ impl Amounts {
     }
 }
 
+#[inline]
+pub(super) fn first_three(amounts: &[i64]) -> Amounts {
+    Amounts { cpu: amounts[0], memory: amounts[1], gpu: amounts[2] }
+}
+
+pub(super) fn as_estimate(micros: i64) -> Option<Duration> {
+    match micros {
+        crate::abi::NEVER => Some(Duration::MAX),
+        1.. => Some(Duration::from_micros(micros as u64)),
+        _ => None,
+    }
+}
+
 impl Add for Amounts {
     type Output = Self;
     #[inline]
@@ -79,6 +92,11 @@ impl Time {
     /// Microseconds since the clock's zero.
     pub const fn micros(self) -> i64 {
         self.0
+    }
+
+    /// How long after `earlier` it is, or zero.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 
     /// Seconds since the clock's zero.
