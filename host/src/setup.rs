@@ -1,7 +1,9 @@
 //! Makes the instances that a config lists, and gives each its part in an application.
 
 use crate::cluster::{Catalog, Mix, PolicyId};
-use crate::config::{Composition, Config, OnFailure, PolicyConfig, Sorting, reachable};
+use crate::config::{
+    Composition, Config, OnFailure, PolicyConfig, Roles, Scoring, Sorting, reachable,
+};
 use crate::engine::{Interceptors, Member, Members, Plugins, PolicyTable};
 use crate::failure::{Failure, Result};
 use crate::input::Reader;
@@ -15,9 +17,9 @@ pub enum Lineup {
     /// Every one, to check them.
     All,
     /// The default, the shadows, and these that requests name. The others are only checked.
-    Named(Vec<PolicyId>),
+    Named { policies: Vec<PolicyId>, queue_policy: Option<PolicyId> },
     /// This one is in charge of every request, and there is no shadow.
-    Forced { policy: PolicyId, has_fallbacks: bool },
+    Forced { policy: PolicyId, queue_policy: Option<PolicyId>, has_fallbacks: bool },
     /// Those that a pod can reach. What only shadows need is left out, unless they run here too.
     Live { has_shadows: bool },
     /// This shadow alone.
@@ -39,7 +41,7 @@ impl Lineup {
     /// By policy: whether its plugin is loaded.
     pub fn loads(&self, config: &Config) -> Vec<bool> {
         match self {
-            Self::All | Self::Named(_) | Self::Live { has_shadows: true } => {
+            Self::All | Self::Named { .. } | Self::Live { has_shadows: true } => {
                 vec![true; config.policies.len()]
             }
             Self::Forced { policy, .. } | Self::Shadow(policy) => self.needed_by(config, [*policy]),
@@ -59,7 +61,18 @@ impl Lineup {
         config: &Config,
         policies: impl IntoIterator<Item = PolicyId>,
     ) -> Vec<bool> {
-        reachable(&self.compositions(config), policies.into_iter().chain(config.filters.clone()))
+        reachable(
+            &self.compositions(config),
+            policies.into_iter().chain(config.filters.clone()).chain(self.queue_policy(config)),
+        )
+    }
+
+    fn queue_policy(&self, config: &Config) -> Option<PolicyId> {
+        match self {
+            Self::All => config.queue_policy,
+            Self::Named { queue_policy, .. } | Self::Forced { queue_policy, .. } => *queue_policy,
+            Self::Live { .. } | Self::Shadow(_) => None,
+        }
     }
 
     fn compositions(&self, config: &Config) -> Vec<Composition> {
@@ -81,7 +94,7 @@ impl Lineup {
     fn routed(&self, config: &Config) -> Vec<PolicyId> {
         let mut routed = match self {
             Self::All => config.policies_where(PolicyConfig::decides),
-            Self::Named(named) => named.clone(),
+            Self::Named { policies, .. } => policies.clone(),
             Self::Live { .. } => config.routing.policies_for_pods().collect(),
             Self::Forced { .. } | Self::Shadow(_) => Vec::new(),
         };
@@ -111,10 +124,10 @@ pub fn load_plugins(
     problems: &mut Vec<Problem>,
 ) -> Plugins {
     let (policy_files, interceptor_files) = extracted.split_at(config.policies.len());
-    let table = policy_table(config, policy_files, lineup);
+    let mut table = policy_table(config, policy_files, lineup);
     let is_loaded = lineup.loads(config);
     let is_kept = match lineup {
-        Lineup::Named(_) => {
+        Lineup::Named { .. } => {
             lineup.needed_by(config, table.routed.iter().chain(&table.shadows).copied())
         }
         _ => is_loaded.clone(),
@@ -139,6 +152,19 @@ pub fn load_plugins(
             })
         });
     let members = Members(members.collect());
+    if matches!(lineup, Lineup::All) {
+        let is_named = |id: &PolicyId| {
+            config
+                .default_policy
+                .into_iter()
+                .chain(config.routing.policies_for_pods())
+                .any(|named| named == *id)
+        };
+        table
+            .routed
+            .retain(|id| is_named(id) || roles_of(&members, *id).is_none_or(|roles| roles.places));
+    }
+    problems.extend(miscast(config, &table, &members));
 
     let mut interceptors = Interceptors::default();
     let usual = if environment.is_live { OnFailure::Disable } else { OnFailure::Stop };
@@ -158,7 +184,36 @@ pub fn load_plugins(
         status_page,
         extended_metrics,
         soft_preferences: config.kubernetes.soft_preferences,
+        preempts: config.preemption && !environment.is_live,
     }
+}
+
+/// `None` for a policy that has no instance.
+fn roles_of(members: &Members, id: PolicyId) -> Option<Roles> {
+    members.0[id].as_ref().map(|member| member.policy.instance.library.description.roles())
+}
+
+/// A problem for each policy that is named for a part that its plugin cannot play.
+fn miscast(config: &Config, table: &PolicyTable, members: &Members) -> Vec<Problem> {
+    let placing = table.routed.iter().chain(&table.shadows).chain(&table.filters).copied();
+    let (is_placing, ordering) =
+        (reachable(&table.compositions, placing), Vec::from_iter(table.queue_policies()));
+    let problems = config.policies.iter().enumerate().filter_map(|(id, policy)| {
+        let (name, roles, Composition { scoring, filters, .. }) = (policy.name(), roles_of(members, id), &policy.composition);
+        let problem = if is_placing[id] && roles.is_some_and(|roles| !roles.places) {
+            Problem::new(format!("`{name}` is a queue policy, and is named where one that places is needed"))
+                .help(format!("name it in queue_policy = \"{name}\" or --queue-policy, beside a policy such as [policies.pack] with plugin = \"best-fit\""))
+        } else if ordering.contains(&id) && (*scoring != Scoring::Plugin || roles.is_some_and(|roles| !roles.orders)) {
+            Problem::new(format!("`{name}` places, and is named where a queue policy is needed"))
+                .help("the bundled queue policies are fifo, easy, fair-share and forecast")
+        } else if !filters.is_empty() && roles.is_some_and(|roles| !roles.places) {
+            Problem::new(format!("`{name}` is a queue policy, so its `filters` would never be asked")).help("move them to the top level")
+        } else {
+            return None;
+        };
+        Some(policy.plugin.locate(&config.document, problem))
+    });
+    problems.collect()
 }
 
 /// Makes the instances for a live cluster, which reads no table but each `expected_workload`.
@@ -200,6 +255,7 @@ fn policy_table(config: &Config, files: &[Option<Extracted>], lineup: &Lineup) -
         routed: lineup.routed(config),
         shadows: lineup.shadows(config),
         last_resort: config.last_resort.filter(|_| matches!(lineup, Lineup::Live { .. })),
+        queue_policy: lineup.queue_policy(config),
         compositions,
     }
 }

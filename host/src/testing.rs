@@ -82,7 +82,7 @@ pub fn engine(config: &Config) -> Engine {
         is_live: false,
         log_level: LogLevel::Warn,
         extended_metrics: false,
-        open: |_, _| Ok(Library::linked::<Tightest>()),
+        open: |_, _| Ok(Library::linked(sdk::export::policy_table::<Tightest>)),
     };
     let (parts, mut problems) = ((&Lineup::All, Caching::AsDeclared), Vec::new());
     let plugins = load_plugins(
@@ -121,7 +121,7 @@ pub fn journal(engine: &Engine) -> String {
             Some(format!("{:?} {}{}", it.kind, it.job.name, it.node.map(name).unwrap_or_default()))
         }
         Entry::Released(it, reason) => Some(format!("{reason:?} {}{}", it.job.name, name(it.node))),
-        Entry::Resized(_) | Entry::NodeChanged(_) => None,
+        _ => None,
     });
     entries.collect::<Vec<_>>().join(", ")
 }

@@ -6,15 +6,16 @@ use super::{Global, print};
 use crate::cluster::PolicyId;
 use crate::config::{Composition, Config, Pointer, Scoring};
 use crate::failure::{Failure, Result};
+use crate::logging::LogLevel;
 use crate::plugin::Dependence;
 use crate::problem::printable;
 use crate::process::Session;
-use crate::replay::{Check, Checked, CheckedInstance, missing_inputs};
+use crate::replay::{Check, Checked, CheckedInstance, FindRoles, missing_inputs};
 use crate::report::Table;
 use crate::report::format::counted;
 
 pub fn execute(config: &Path, global: Global) -> Result {
-    let mut session = Session::open(config)?;
+    let mut session = with_roles(Session::open(config)?, global, false);
     // A config for `serve` needs no tables, and one for `compare` no default policy.
     let config = &session.config;
     let has = |key: &str| config.document.has(&Pointer::default().child(key));
@@ -22,6 +23,10 @@ pub fn execute(config: &Path, global: Global) -> Result {
     let is_for_serve = has("kubernetes") || !is_for_replay;
     if is_for_serve {
         session.problems.extend(config.missing_for_serving());
+        match config.beyond_an_extender() {
+            Some(problem) if is_for_replay => tracing::warn!("for `berth serve`, {problem}"),
+            problem => session.problems.extend(problem),
+        }
     } else {
         session.problems.extend(missing_inputs(config));
         config
@@ -38,6 +43,7 @@ pub fn execute(config: &Path, global: Global) -> Result {
     let mut table = Table::new(["instance", "kind", "plugin", "loaded from"], 4);
     for CheckedInstance { name, plugin, dependence, loaded_from } in &checked.instances {
         let kind = match dependence {
+            _ if plugin.orders => plugin.kinds(),
             Some(Dependence::ShapeAndNode) => "cached policy",
             Some(Dependence::Node) => "sorted policy",
             _ => plugin.kind.name(),
@@ -70,6 +76,7 @@ fn combinations(config: &Config) -> String {
         (!config.filters.is_empty())
             .then(|| format!("every request is behind {}", names(&config.filters))),
     );
+    lines.extend(config.queue_policy.map(|id| format!("{} orders the queue", name(&id))));
     for policy in &config.policies {
         let Composition { scoring, filters, .. } = &policy.composition;
         let scoring = match scoring {
@@ -90,8 +97,20 @@ fn combinations(config: &Config) -> String {
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
-pub fn open_for_replay(config: &Path) -> Result<Session> {
-    let mut session = Session::open(config)?;
+/// Has a worker find out which policies place, where that decides the default or `is_needed`.
+fn with_roles(session: Session, global: Global, is_needed: bool) -> Session {
+    let config = &session.config;
+    if !is_needed && config.default_policy.is_some() {
+        return session;
+    }
+    let task = FindRoles(session.setup.extracted[..config.policies.len()].to_vec());
+    // A library that crashes as it loads does so again, and is reported then.
+    let roles = global.supervisor_of(&session).quietly(LogLevel::Error).run(task, &[]);
+    session.with_roles(&roles.unwrap_or_default())
+}
+
+pub fn open_for_replay(config: &Path, global: Global, needs_roles: bool) -> Result<Session> {
+    let mut session = with_roles(Session::open(config)?, global, needs_roles);
     session.problems.extend(missing_inputs(&session.config));
     Ok(session)
 }

@@ -26,7 +26,7 @@ use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
 use crate::process::{Output, Session, Supervisor, Task, to_stdout, work};
-use crate::replay::{Check, Comparison, Explain, Replay};
+use crate::replay::{Check, Comparison, Explain, FindRoles, Replay};
 use crate::report::html;
 
 /// Places work on a cluster through plugins that are loaded as native libraries.
@@ -100,6 +100,7 @@ pub fn main() -> ExitCode {
             Serve::NAME => work::<Serve>(),
             Shadow::NAME => work::<Shadow>(),
             Trial::NAME => work::<Trial>(),
+            FindRoles::NAME => work::<FindRoles>(),
             Check::NAME => work::<Check>(),
             Explain::NAME => work::<Explain>(),
             Replay::NAME => work::<Replay>(),

@@ -38,6 +38,9 @@ pub struct WhichReplay {
     /// Put this policy in charge of every request; `as-recorded` is what really happened
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
+    /// Have this policy order the queue; with `none`, whatever fits starts
+    #[arg(long, value_name = "NAME")]
+    queue_policy: Option<String>,
     /// Use this seed, not the config's
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -45,7 +48,7 @@ pub struct WhichReplay {
 
 impl WhichReplay {
     pub fn open(&self, global: Global) -> Result<(Session, Replay)> {
-        let mut session = open_for_replay(&self.config.config)?;
+        let mut session = open_for_replay(&self.config.config, global, false)?;
         session.setup.needs_default = self.policy.is_none();
         let (config, named) = (&session.config, self.policy.as_deref());
         let is_as_recorded =
@@ -57,9 +60,16 @@ impl WhichReplay {
         };
         let policy =
             policy.and_then(|found| found.map_err(|problem| session.problems.push(problem)).ok());
+        let queue_policy = self
+            .queue_policy
+            .as_deref()
+            .map_or(Ok(config.queue_policy), |name| config.queue_policy_named(name));
+        let queue_policy =
+            queue_policy.map_err(|problem| session.problems.push(problem)).unwrap_or_default();
         stop_if_refused(&session, global)?;
         let seed = self.seed.unwrap_or(session.config.seed);
-        let replay = Replay { policy, is_as_recorded, ..Replay::new(&session.setup, seed) };
+        let replay =
+            Replay { policy, queue_policy, is_as_recorded, ..Replay::new(&session.setup, seed) };
         Ok((session, replay))
     }
 }

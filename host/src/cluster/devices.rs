@@ -22,27 +22,31 @@ pub(super) fn charge(free: &mut [i64], devices: &[u32], each: i64) {
     }
 }
 
-impl Cluster {
-    /// The fullest devices that fit, lowest index first. For work that lands without a fit check,
-    /// the emptiest of the others make up the number, as far as the node has any.
-    pub fn default_devices(&self, shape: &Shape, node: NodeId) -> Devices {
-        let (free, each) = (self.device_free(node), shape.per_device());
-        let preference = |device: &u32| match free[*device as usize] {
-            free if free >= each => (false, free, *device),
-            free => (true, -free, *device),
-        };
-        let all = 0..free.len() as u32;
-        match shape.device_count() {
-            0 => Devices::new(),
-            1 => all.min_by_key(preference).into_iter().collect(),
-            count => {
-                let mut devices: Devices = all.collect();
-                devices.sort_unstable_by_key(preference);
-                devices.truncate(count);
-                devices.sort_unstable();
-                devices
-            }
+/// The fullest devices that fit, lowest index first. For work that lands without a fit check, the
+/// emptiest of the others make up the number, as far as there are any.
+pub fn fullest_that_fit(free: &[i64], shape: &Shape) -> Devices {
+    let each = shape.per_device();
+    let preference = |device: &u32| match free[*device as usize] {
+        free if free >= each => (false, free, *device),
+        free => (true, -free, *device),
+    };
+    let all = 0..free.len() as u32;
+    match shape.device_count() {
+        0 => Devices::new(),
+        1 => all.min_by_key(preference).into_iter().collect(),
+        count => {
+            let mut devices: Devices = all.collect();
+            devices.sort_unstable_by_key(preference);
+            devices.truncate(count);
+            devices.sort_unstable();
+            devices
         }
+    }
+}
+
+impl Cluster {
+    pub fn default_devices(&self, shape: &Shape, node: NodeId) -> Devices {
+        fullest_that_fit(self.device_free(node), shape)
     }
 
     /// Says what is wrong with a choice of devices, given in ascending order.

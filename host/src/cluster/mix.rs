@@ -7,7 +7,7 @@ use berth_plugin_api::abi;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::{Labels, Shape};
+use super::{FieldValues, Shape};
 
 /// Past this, the rarer half is forgotten, so that a live cluster's mix stays bounded.
 const MAX_SHAPES: usize = 1 << 16;
@@ -48,10 +48,10 @@ impl Mix {
     pub fn with_view<T>(&self, read: impl FnOnce(&abi::Mix) -> T) -> T {
         let mut commonest_first: Vec<_> = self.counts.iter().collect();
         commonest_first.sort_by_key(|(_, count)| Reverse(**count));
-        let no_labels = Labels::default();
+        let no_fields = FieldValues::default();
         let (shapes, counts): (Vec<_>, Vec<u64>) = commonest_first
             .into_iter()
-            .map(|(shape, count)| (shape.view(&no_labels), count))
+            .map(|(shape, count)| (shape.view(&no_fields), count))
             .unzip();
         let pointers: Vec<_> = shapes.iter().map(|shape| shape.raw()).collect();
         read(&abi::Mix {

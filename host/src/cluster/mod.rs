@@ -5,24 +5,30 @@
 mod catalog;
 mod changes;
 mod devices;
+mod fields;
+mod gang;
 mod labels;
 mod lists;
 mod mix;
 mod node;
 mod node_list;
 mod node_set;
+mod reading;
 mod request;
 pub mod rules;
 mod view;
+mod waiting;
 
 use std::rc::Rc;
 
 use berth_plugin_api::abi;
-pub use berth_plugin_api::abi::{Time, WHOLE_DEVICE};
+pub use berth_plugin_api::abi::{NEVER, Time, WHOLE_DEVICE};
 
 pub use catalog::{CPU, Catalog, GPU, MAX_NAMED_RESOURCES, MEMORY, Names};
 pub use changes::{ChangeLog, Cursor, keep_unless};
-pub use devices::Devices;
+pub use devices::{Devices, fullest_that_fit};
+pub use fields::{FieldValues, ShapeFields};
+pub use gang::{Gang, GangSpec, Layout};
 pub use labels::Labels;
 use lists::Lists;
 pub use mix::Mix;
@@ -32,8 +38,9 @@ pub use node_set::NodeSet;
 pub use request::{
     History, Job, Mobility, Placement, PolicyId, Request, RequestView, Revision, Shape, Tags,
 };
-use rules::{NODE_NAME, Taint};
+use rules::Taint;
 pub use view::ClusterView;
+use waiting::Waiting;
 
 pub const SECOND: Time = 1_000_000;
 /// The open partition of a node that takes no work.
@@ -53,6 +60,7 @@ pub struct Cluster {
     /// Any change to a node, and only those of its capacity, model, partition, labels or taints.
     pub changes: ChangeLog,
     pub spec_changes: ChangeLog,
+    pub waiting: Waiting,
     order: NodeOrder,
     names: Names,
     /// The ids in the order of their names, and each node's position in that.
@@ -67,6 +75,9 @@ pub struct Cluster {
     largest: Vec<i64>,
     nodes_with_largest: Vec<usize>,
     present: NodeSet,
+    /// By resource: the capacity of those, exactly and as plugins read it.
+    present_capacity: Vec<i128>,
+    present_capacity_view: Vec<f64>,
     /// Sums over all nodes, by resource.
     total_capacity: Vec<i128>,
     total_used: Vec<i128>,
@@ -86,7 +97,10 @@ pub struct Cluster {
     taints: Vec<Vec<Taint>>,
     /// How many taints there are that bar work, and how many that are soft.
     taint_counts: [usize; 2],
+    annotations: Vec<Labels>,
     label_views: Vec<abi::Slice<abi::Label>>,
+    annotation_views: Vec<abi::Slice<abi::Label>>,
+    taint_views: Lists<abi::Taint>,
     residents: Vec<Vec<Rc<Placement>>>,
     resident_views: Lists<abi::Ptr<abi::Placement>>,
 }
@@ -97,6 +111,7 @@ impl Cluster {
             catalog,
             changes: ChangeLog::default(),
             spec_changes: ChangeLog::default(),
+            waiting: Waiting::default(),
             order,
             names: Names::default(),
             by_name: Vec::new(),
@@ -107,6 +122,8 @@ impl Cluster {
             largest: Vec::new(),
             nodes_with_largest: Vec::new(),
             present: NodeSet::default(),
+            present_capacity: Vec::new(),
+            present_capacity_view: Vec::new(),
             total_capacity: Vec::new(),
             total_used: Vec::new(),
             tenants: Vec::new(),
@@ -121,7 +138,10 @@ impl Cluster {
             labels: Vec::new(),
             taints: Vec::new(),
             taint_counts: [0; 2],
+            annotations: Vec::new(),
             label_views: Vec::new(),
+            annotation_views: Vec::new(),
+            taint_views: Lists::default(),
             residents: Vec::new(),
             resident_views: Lists::default(),
         };
@@ -136,6 +156,8 @@ impl Cluster {
             self.free.push(vec![0; self.len()]);
             self.largest.push(0);
             self.nodes_with_largest.push(self.present.len());
+            self.present_capacity.push(0);
+            self.present_capacity_view.push(0.0);
             self.total_capacity.push(0);
             self.total_used.push(0);
         }
@@ -161,7 +183,10 @@ impl Cluster {
             self.state.push(NodeState::Absent);
             self.labels.push(Labels::default());
             self.taints.push(Vec::new());
+            self.annotations.push(Labels::default());
             self.label_views.push(abi::Slice::new(&[]));
+            self.annotation_views.push(abi::Slice::new(&[]));
+            self.taint_views.push(Vec::new());
             self.residents.push(Vec::new());
             self.resident_views.push(Vec::new());
             self.changes.add_node();
@@ -195,7 +220,7 @@ impl Cluster {
         }
     }
 
-    /// Changes a node's capacity, model, partition, labels and taints. Its residents stay.
+    /// Changes a node's capacity, model, partition, labels, taints and annotations. Its residents stay.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) {
         self.cover_resources();
         self.describe(node, spec);
@@ -203,11 +228,17 @@ impl Cluster {
 
     /// Whether `update_node` would change nothing.
     pub fn matches(&self, node: NodeId, spec: &NodeSpec) -> bool {
+        self.matches_in_abi_1_0(node, spec)
+            && (self.taints(node), self.annotations(node)) == (&spec.taints, &spec.annotations)
+    }
+
+    /// The same, but for taints and annotations.
+    pub fn matches_in_abi_1_0(&self, node: NodeId, spec: &NodeSpec) -> bool {
         let index = node as usize;
         (0..self.largest.len())
             .all(|resource| self.capacity(node, resource) == spec.capacity.of(resource))
             && (self.model[index], self.partition[index]) == (spec.model, spec.partition)
-            && (&self.labels[index], &self.taints[index]) == (&spec.labels, &spec.taints)
+            && self.labels[index] == spec.labels
     }
 
     fn describe(&mut self, node: NodeId, spec: NodeSpec) {
@@ -219,7 +250,7 @@ impl Cluster {
             self.free.edit(resource, |column| column[index] += growth);
             self.total_capacity[resource] += i128::from(growth);
             if self.state[index].is_present() {
-                self.follow_largest(resource, Some(before), Some(after));
+                self.follow_capacity(resource, Some(before), Some(after));
             }
         }
         let mut devices = vec![WHOLE_DEVICE; (spec.capacity.of(GPU) / WHOLE_DEVICE) as usize];
@@ -235,6 +266,10 @@ impl Cluster {
         for taint in std::mem::replace(&mut self.taints[index], spec.taints) {
             self.taint_counts[usize::from(taint.is_soft())] -= 1;
         }
+        self.taint_views
+            .edit(index, |views| *views = self.taints[index].iter().map(Taint::view).collect());
+        self.annotation_views[index] = spec.annotations.view();
+        self.annotations[index] = spec.annotations;
         self.spec_changes.record(node);
         self.refresh(node);
     }
@@ -248,7 +283,7 @@ impl Cluster {
                 let capacity = self.capacity(node, resource);
                 let [left, joined] =
                     [previous, state].map(|state| state.is_present().then_some(capacity));
-                self.follow_largest(resource, left, joined);
+                self.follow_capacity(resource, left, joined);
             }
         }
         self.refresh(node);
@@ -257,7 +292,9 @@ impl Cluster {
     /// Takes note that one capacity has left those of the present nodes, and another has joined
     /// them. The columns must show that already. They are scanned only when the last of the
     /// largest has left.
-    fn follow_largest(&mut self, resource: usize, left: Option<i64>, joined: Option<i64>) {
+    fn follow_capacity(&mut self, resource: usize, left: Option<i64>, joined: Option<i64>) {
+        self.present_capacity[resource] += i128::from(joined.unwrap_or(0) - left.unwrap_or(0));
+        self.present_capacity_view[resource] = self.present_capacity[resource] as f64;
         let (before, count) = (self.largest[resource], self.nodes_with_largest[resource]);
         let count = count + usize::from(joined == Some(before)) - usize::from(left == Some(before));
         let (largest, count) = match joined {
@@ -283,6 +320,7 @@ impl Cluster {
             self.nodes_in_use += usize::from(self.tenants[index] == 0);
             self.tenants[index] += 1;
         }
+        self.waiting.remove(&placement.job);
         placement.slot.set(Some(self.residents[index].len() as u32));
         self.residents[index].push(Rc::clone(placement));
         self.resident_views.edit(index, |views| views.push(placement.view()));
@@ -328,122 +366,5 @@ impl Cluster {
         };
         self.gpu_room[index] = devices::room(&self.device_free[index]).min(self.free[GPU][index]);
         self.changes.record(node);
-    }
-
-    pub fn len(&self) -> usize {
-        self.ids.len()
-    }
-
-    pub fn ids(&self) -> &[NodeId] {
-        &self.ids
-    }
-
-    pub fn find(&self, name: &str) -> Option<NodeId> {
-        self.names.find(name)
-    }
-
-    pub fn name(&self, node: NodeId) -> &str {
-        self.names.get(node)
-    }
-
-    /// Its position when all names are sorted.
-    pub fn name_order(&self, node: NodeId) -> u32 {
-        self.name_order[node as usize]
-    }
-
-    /// Of two nodes with equal scores, the one with the lower precedence wins.
-    pub fn precedence(&self, node: NodeId) -> u32 {
-        match self.order {
-            NodeOrder::AsAdded => node,
-            NodeOrder::ByName => self.name_order(node),
-        }
-    }
-
-    pub fn state(&self, node: NodeId) -> NodeState {
-        self.state[node as usize]
-    }
-
-    pub fn partition(&self, node: NodeId) -> u32 {
-        self.partition[node as usize]
-    }
-
-    pub fn capacity(&self, node: NodeId, resource: usize) -> i64 {
-        self.capacity[resource][node as usize]
-    }
-
-    pub fn free(&self, node: NodeId, resource: usize) -> i64 {
-        self.free[resource][node as usize]
-    }
-
-    pub fn model(&self, node: NodeId) -> u32 {
-        self.model[node as usize]
-    }
-
-    pub fn labels(&self, node: NodeId) -> &Labels {
-        &self.labels[node as usize]
-    }
-
-    /// A label as a rule sees it, for which the node's name is one too.
-    pub fn label(&self, node: NodeId, key: &str) -> Option<&str> {
-        if key == NODE_NAME { Some(self.name(node)) } else { self.labels(node).get(key) }
-    }
-
-    pub fn taints(&self, node: NodeId) -> &[Taint] {
-        &self.taints[node as usize]
-    }
-
-    pub fn has_hard_taints(&self) -> bool {
-        self.taint_counts[0] > 0
-    }
-
-    pub fn has_soft_taints(&self) -> bool {
-        self.taint_counts[1] > 0
-    }
-
-    /// The nodes that are neither absent nor lost.
-    pub fn present(&self) -> &NodeSet {
-        &self.present
-    }
-
-    /// By node: the largest demand for the resource that it has room for.
-    #[inline]
-    pub fn room(&self, resource: usize) -> &[i64] {
-        if resource == GPU { &self.gpu_room } else { &self.free[resource] }
-    }
-
-    /// By node: its partition while it is running, and else [`CLOSED`] or [`CLOSED_BY_TAINT`].
-    #[inline]
-    pub fn open_partitions(&self) -> &[u32] {
-        &self.open_partition
-    }
-
-    pub fn device_free(&self, node: NodeId) -> &[i64] {
-        &self.device_free[node as usize]
-    }
-
-    pub fn residents(&self, node: NodeId) -> &[Rc<Placement>] {
-        &self.residents[node as usize]
-    }
-
-    /// By resource: the largest capacity among the nodes that are present.
-    pub fn largest(&self) -> &[i64] {
-        &self.largest
-    }
-
-    pub fn closures(&self) -> u64 {
-        self.closures
-    }
-
-    pub fn nodes_in_use(&self) -> usize {
-        self.nodes_in_use
-    }
-
-    /// The capacity of every listed node, by resource.
-    pub fn total_capacity(&self) -> &[i128] {
-        &self.total_capacity
-    }
-
-    pub fn total_used(&self) -> &[i128] {
-        &self.total_used
     }
 }

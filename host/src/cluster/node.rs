@@ -30,8 +30,18 @@ impl Amounts {
     pub fn add(&mut self, resource: usize, amount: i64) {
         if amount != 0 {
             self.0.resize(self.0.len().max(resource + 1), 0);
-            self.0[resource] += amount;
+            self.0[resource] = self.0[resource].saturating_add(amount);
         }
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Amounts> for Amounts {
+    fn sum<I: Iterator<Item = &'a Amounts>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts
+            .flat_map(|part| part.iter().enumerate())
+            .for_each(|(resource, amount)| sum.add(resource, *amount));
+        sum
     }
 }
 
@@ -57,6 +67,7 @@ pub struct NodeSpec {
     pub partition: u32,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    pub annotations: Labels,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use berth_plugin_api::abi;
 use smallvec::SmallVec;
 
 use super::rules::{NodeRules, PodRules};
-use super::{Amounts, Devices, GPU, Labels, NodeId, Time, WHOLE_DEVICE};
+use super::{Amounts, Devices, FieldValues, GPU, GangSpec, Labels, NodeId, Time, WHOLE_DEVICE};
 
 /// A policy's position among those of the config.
 pub type PolicyId = usize;
@@ -38,8 +38,20 @@ impl Shape {
         self.demand.of(GPU).min(WHOLE_DEVICE)
     }
 
-    /// A request that shows a plugin this shape and these labels, and nothing else.
-    pub fn view<'a>(&'a self, labels: &'a Labels) -> RequestView<'a> {
+    /// A request that shows a plugin this shape and these values, and nothing else.
+    #[inline]
+    pub fn view<'a>(&'a self, values: &'a FieldValues) -> RequestView<'a> {
+        let mut view = self.labelled_view(&values.labels);
+        if let Some((priority, texts)) = values.others.as_deref() {
+            view.0.priority = *priority;
+            [view.0.queue, view.0.namespace_name, view.0.user] =
+                texts.each_ref().map(|text| abi::Str::new(text));
+        }
+        view
+    }
+
+    #[inline]
+    fn labelled_view<'a>(&'a self, labels: &'a Labels) -> RequestView<'a> {
         let nothing = abi::Str::new("");
         let request = abi::Request {
             struct_size: size_of::<abi::Request>(),
@@ -55,6 +67,9 @@ impl Shape {
             queue: nothing,
             namespace_name: nothing,
             owner: nothing,
+            user: nothing,
+            estimate: 0,
+            gang: abi::Ptr(std::ptr::null()),
         };
         RequestView(request, PhantomData)
     }
@@ -77,12 +92,22 @@ pub struct Tags {
     pub queue: Box<str>,
     pub namespace: Box<str>,
     pub owner: Box<str>,
+    pub user: Box<str>,
     /// Its own policy, or else its queue's.
     pub policy: Option<PolicyId>,
     /// Whether `policy` is its own.
     pub names_policy: bool,
     /// Absent for a request that has none.
     pub rules: Option<Rc<PodRules>>,
+}
+
+impl Tags {
+    /// Whether its owner keeps it running for ever.
+    pub fn is_service(&self) -> bool {
+        ["ReplicaSet/", "StatefulSet/", "DaemonSet/", "ReplicationController/", "Node/"]
+            .iter()
+            .any(|kind| self.owner.starts_with(kind))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -96,10 +121,40 @@ pub struct Request {
     pub arrival: Time,
     /// Known only to the replay. No plugin sees it.
     pub duration: Option<Time>,
+    /// How long its owner says that it may run: 0 if unknown, or `NEVER`.
+    pub estimate: Time,
+    pub gang: Option<Rc<GangSpec>>,
     pub pinned_to: Option<NodeId>,
     pub mobility: Mobility,
     /// Known only to the replay, too.
     pub history: Option<Rc<History>>,
+}
+
+impl Request {
+    /// That of its gang, or else its own.
+    pub fn job_id(&self) -> u64 {
+        self.gang.as_ref().map_or(self.id, |gang| gang.id())
+    }
+
+    pub fn job_name(&self) -> &str {
+        self.gang.as_ref().map_or(&self.name, |gang| &gang.name)
+    }
+
+    pub fn job_demand(&self) -> &Amounts {
+        self.gang.as_ref().map_or(&self.shape.demand, |gang| &gang.demand)
+    }
+
+    /// How many members its job has.
+    pub fn job_size(&self) -> usize {
+        self.gang.as_ref().map_or(1, |gang| gang.size())
+    }
+
+    pub fn is_in_the_gang_of(&self, other: &Self) -> bool {
+        self.gang
+            .as_ref()
+            .zip(other.gang.as_ref())
+            .is_some_and(|(own, other)| Rc::ptr_eq(own, other))
+    }
 }
 
 /// What becomes of a pinned request when its node leaves service.
@@ -138,21 +193,29 @@ pub struct Job {
     /// It points into `request`, so it is lent only for as long as the job is.
     view: RequestView<'static>,
     request: Request,
+    /// Its position among the requests that wait, while it is one.
+    pub(super) slot: Cell<Option<u32>>,
 }
 
 impl Job {
     pub fn new(request: Request) -> Rc<Self> {
-        let view = RequestView(request.shape.view(&request.tags.labels).0, PhantomData);
-        let mut job = Rc::new(Self { view, request });
+        let view = RequestView(request.shape.labelled_view(&request.tags.labels).0, PhantomData);
+        let mut job = Rc::new(Self { view, request, slot: Cell::new(None) });
         // Pointers into a box are taken only once it has made its last move.
-        let Self { view: RequestView(view, _), request } =
+        let Self { view: RequestView(view, _), request, .. } =
             Rc::get_mut(&mut job).expect("it is new");
         (view.priority, view.id, view.arrival) = (request.priority, request.id, request.arrival);
         view.name = abi::Str::new(&request.name);
         view.queue = abi::Str::new(&request.tags.queue);
         view.namespace_name = abi::Str::new(&request.tags.namespace);
         view.owner = abi::Str::new(&request.tags.owner);
+        (view.user, view.estimate) = (abi::Str::new(&request.tags.user), request.estimate);
+        view.gang = request.gang.as_ref().map_or(view.gang, |gang| gang.view());
         job
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.slot.get().is_some()
     }
 
     pub fn view(&self) -> &RequestView<'_> {

@@ -15,6 +15,18 @@ impl ClusterView<'_> {
         abi::Ptr(&self.raw)
     }
 
+    /// Hides what changes while a node does not, from a policy whose scores are kept.
+    #[inline]
+    pub fn for_kept_scores(self) -> Self {
+        let raw = abi::Cluster {
+            now: 0,
+            total: std::ptr::null(),
+            waiting: abi::Slice::new(&[]),
+            ..self.raw
+        };
+        Self { raw, ..self }
+    }
+
     pub fn now(&self) -> Time {
         self.raw.now
     }
@@ -46,6 +58,10 @@ impl Cluster {
             name_order: self.name_order.as_ptr(),
             labels: self.label_views.as_ptr(),
             residents: self.resident_views.slices(),
+            taints: self.taint_views.slices(),
+            annotations: self.annotation_views.as_ptr(),
+            total: self.present_capacity_view.as_ptr(),
+            waiting: self.waiting.view(),
         };
         ClusterView { raw, cluster: self }
     }

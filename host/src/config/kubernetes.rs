@@ -26,6 +26,8 @@ pub struct KubernetesConfig {
     /// The first that a node has holds its GPU model.
     pub gpu_model_labels: Vec<String>,
     pub partition_label: Option<String>,
+    /// The keys of the node annotations that plugins see, and that a recording keeps.
+    pub node_annotations: Vec<String>,
     pub soft_preferences: SoftPreferences,
     pub booking_timeout: Time,
     /// In bytes.
@@ -64,6 +66,7 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
             .get("gpu_model_label")
             .map_or(GPU_MODEL_LABELS.map(String::from).into(), |label| vec![label]),
         partition_label: section.get("partition_label"),
+        node_annotations: section.get("node_annotations").unwrap_or_default(),
         soft_preferences: section
             .choice("soft_preferences", &SoftPreferences::NAMES)
             .unwrap_or_default(),

@@ -20,7 +20,7 @@ pub use document::{ConfigFile, Document, Pointer, resolve_path};
 pub use inputs::{ColumnMapping, Mode, TableFile, Workload};
 pub use kubernetes::{KubernetesConfig, LiveMode};
 pub use plugins::{InterceptorConfig, OnFailure, PluginConfig};
-pub use policies::{PolicyConfig, Sorting};
+pub use policies::{PolicyConfig, Roles, Sorting};
 pub use routing::{Route, Routing};
 use section::Section;
 pub use section::unknown_key;
@@ -44,6 +44,8 @@ pub struct Config {
     pub recording: Option<PathBuf>,
     pub policies: Vec<PolicyConfig>,
     pub default_policy: Option<PolicyId>,
+    pub queue_policy: Option<PolicyId>,
+    pub preemption: bool,
     /// They hold for every request, whichever policy decides.
     pub filters: Vec<PolicyId>,
     pub routing: Routing,
@@ -90,6 +92,13 @@ impl Config {
         let (policies, filters) = policies::read(&mut root, policy_tables, &names);
         let default_policy = root
             .checked("default_policy", |name: String| policies::find_deciding(&policies, &name));
+        let queue_policy = root.checked("queue_policy", |name: String| {
+            needs_a_queue(workload.mode).and_then(|()| policies::find_deciding(&policies, &name))
+        });
+        let preemption = root.checked("preemption", |is_on: bool| match is_on {
+            true => needs_a_queue(workload.mode).map(|()| true),
+            false => Ok(false),
+        });
         let routing = Routing::read(root.section("queues"), &policies);
         let host = host(host_section);
         let extended_metrics = root.section("metrics").get("extended").unwrap_or(false);
@@ -106,6 +115,8 @@ impl Config {
             recording,
             policies,
             default_policy,
+            queue_policy,
+            preemption: preemption.unwrap_or(false),
             filters,
             routing,
             interceptors,
@@ -115,6 +126,22 @@ impl Config {
             last_resort: None,
         };
         Ok((config, problems.into_inner()))
+    }
+
+    /// Takes note of what each policy's plugin can do, which only a worker can find out.
+    pub fn set_roles(&mut self, roles: &[Roles]) {
+        self.policies.iter_mut().zip(roles).for_each(|(policy, roles)| policy.roles = *roles);
+        if !self.document.has(&Pointer::default().child("default_policy")) {
+            self.default_policy = only_policy(&self.policies);
+        }
+    }
+
+    /// A policy that `--queue-policy` names. `none` stands for none, unless a policy is called so.
+    pub fn queue_policy_named(&self, name: &str) -> Result<Option<PolicyId>, Problem> {
+        match policies::find_deciding(&self.policies, name) {
+            Err(_) if name == "none" => Ok(None),
+            found => needs_a_queue(self.workload.mode).and(found.map(Some)),
+        }
     }
 
     /// Makes sure that something decides, whichever policies fail.
@@ -172,7 +199,9 @@ impl Config {
 
     /// What `compare` puts in charge: every policy that is not only there to forbid.
     pub fn candidates(&self) -> Vec<PolicyId> {
-        let mut candidates = self.policies_where(|policy| !policy.is_filter);
+        let mut candidates = self.policies_where(|policy| {
+            !policy.is_filter && (policy.roles.places || self.workload.mode == Mode::Timed)
+        });
         candidates.retain(|id| !is_filters_fallback(&self.policies, *id) || self.is_routed_to(*id));
         candidates
     }
@@ -197,6 +226,21 @@ impl Config {
                 filter.name()
             ))
         })
+    }
+
+    /// The problem of a config that an extender could follow only in part.
+    pub fn beyond_an_extender(&self) -> Option<Problem> {
+        let keys = [("queue_policy", self.queue_policy.is_some()), ("preemption", self.preemption)];
+        let (key, _) = keys
+            .into_iter()
+            .find(|(_, is_set)| *is_set && self.kubernetes.mode == LiveMode::Extender)?;
+        let problem = Problem::new(format!(
+            "`{key}` has no effect behind kube-scheduler, which keeps the queue and shows an extender one pod at a time"
+        ));
+        Some(self.document.at_key(
+            &Pointer::default().child(key),
+            problem.help("remove it; a replay can take --queue-policy"),
+        ))
     }
 
     /// What `berth serve` lacks. An observer needs no policy.
@@ -241,6 +285,16 @@ impl Config {
     pub fn plugins(&self) -> impl Iterator<Item = &PluginConfig> {
         let policies = self.policies.iter().map(|policy| &policy.plugin);
         policies.chain(self.interceptors.iter().map(|interceptor| &interceptor.plugin))
+    }
+}
+
+fn needs_a_queue(mode: Mode) -> Result<(), Problem> {
+    match mode {
+        Mode::Timed => Ok(()),
+        Mode::Fill => {
+            Err(Problem::new("nothing waits or leaves in fill mode, so there is no queue")
+                .help("use mode = \"timed\""))
+        }
     }
 }
 

@@ -26,6 +26,21 @@ pub struct PolicyConfig {
     pub selectable: bool,
     /// Some `filters` names it, so it only forbids and is never in charge.
     pub is_filter: bool,
+    /// Until a worker has looked, each is taken to place.
+    pub roles: Roles,
+}
+
+/// What a policy can be in charge of.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Roles {
+    pub places: bool,
+    pub orders: bool,
+}
+
+impl Default for Roles {
+    fn default() -> Self {
+        Self { places: true, orders: false }
+    }
 }
 
 impl PolicyConfig {
@@ -38,6 +53,7 @@ impl PolicyConfig {
             shadow: false,
             selectable: false,
             is_filter: false,
+            roles: Roles::default(),
         }
     }
 
@@ -47,7 +63,7 @@ impl PolicyConfig {
 
     /// Whether it can be in charge of a request.
     pub fn decides(&self) -> bool {
-        !self.shadow && !self.is_filter
+        self.roles.places && !self.shadow && !self.is_filter
     }
 
     pub fn is_required(&self) -> bool {

@@ -20,19 +20,22 @@ use crate::report::format::{count, nanos};
 use scenario::Scenario;
 use trial::{Ending, Record};
 
+const NOT_REPEATABLE: &str = "two runs with one seed differ, so it reads a clock, an unseeded generator or a hash map's order";
+
 pub struct Check {
     pub name: &'static str,
     /// Gives a remark on what passed.
     pub run: fn(&PluginUnderTest) -> Result<String>,
 }
 
-pub const CHECKS: [Check; 10] = [
+pub const CHECKS: [Check; 11] = [
     Check { name: "empty", run: |subject| subject.survives(Scenario::Empty) },
     Check { name: "tiny", run: |subject| subject.survives(Scenario::Tiny) },
     Check { name: "zero-capacity", run: |subject| subject.survives(Scenario::ZeroCapacity) },
     Check { name: "finite-scores", run: |subject| subject.survives(Scenario::Extreme) },
     Check { name: "huge", run: huge },
     Check { name: "hook-order", run: hook_order },
+    Check { name: "gangs", run: gangs },
     Check { name: "determinism", run: determinism },
     Check { name: "declaration", run: declaration },
     Check { name: "instances", run: instances },
@@ -46,7 +49,7 @@ pub struct PluginUnderTest<'a> {
     description: &'a Description,
     config: Table,
     seed: u64,
-    /// The policy that an interceptor watches.
+    /// The policy that an interceptor watches, or that places beside a queue policy.
     observed_policy: Option<Extracted>,
     /// An interceptor's outputs go here, and not over the user's files.
     config_dir: PathBuf,
@@ -68,7 +71,7 @@ impl<'a> PluginUnderTest<'a> {
         })?;
         let config_dir = supervisor
             .temporary_dir
-            .filter(|_| observed_policy.is_some())
+            .filter(|_| description.kind == Kind::Interceptor)
             .unwrap_or(Path::new(""))
             .to_owned();
         let subject =
@@ -102,7 +105,29 @@ impl<'a> PluginUnderTest<'a> {
         let instance = |config: &Table| toml::toml! { plugin = (self.plugin.source.as_str()) config = (config.clone()) };
         let mut root = toml::toml! { [host] system_interceptors = [] };
         let mut extracted = vec![Some(self.plugin.clone()); configs.len()];
+        if self.description.orders {
+            root.insert("queue_policy".into(), "subject".into());
+        }
+        root.insert("preemption".into(), (scenario == Scenario::Gangs).into());
         match &self.observed_policy {
+            Some(placing) if self.description.kind == Kind::QueuePolicy => {
+                let mut policies = toml::toml! { [observed] plugin = "spread" };
+                policies.extend(
+                    ["subject", "twin"]
+                        .into_iter()
+                        .zip(configs)
+                        .map(|(name, config)| (name.to_owned(), instance(config).into())),
+                );
+                // A fallback hears of every job too.
+                if let (2, Some(toml::Value::Table(subject))) =
+                    (configs.len(), policies.get_mut("subject"))
+                {
+                    subject.insert("fallback".into(), "twin".into());
+                }
+                root.insert("default_policy".into(), "observed".into());
+                root.insert("policies".into(), policies.into());
+                extracted.insert(0, Some(placing.clone()));
+            }
             None => {
                 let named = ["subject", "twin"].into_iter().zip(configs).map(|(name, config)| {
                     let mut table = instance(config);
@@ -157,7 +182,7 @@ fn huge(subject: &PluginUnderTest) -> Result<String> {
             "{nodes} nodes; {} a node scored",
             nanos(Some(record.scoring_ns / (record.nodes * record.requests) as f64))
         ),
-        Kind::Interceptor => format!("{nodes} nodes"),
+        Kind::Interceptor | Kind::QueuePolicy => format!("{nodes} nodes"),
     })
 }
 
@@ -166,6 +191,18 @@ fn hook_order(subject: &PluginUnderTest) -> Result<String> {
         subject.run(Trial { ending, ..subject.usual(Scenario::Busy)? })?;
     }
     Ok("work already there, nodes that change, and every way to end".into())
+}
+
+fn gangs(subject: &PluginUnderTest) -> Result<String> {
+    let [first, second] = [(); 2].map(|()| subject.run(subject.usual(Scenario::Gangs)?));
+    let first = first?;
+    compare(&first, &second?, NOT_REPEATABLE)?;
+    Ok(format!(
+        "{}; placed {} of {}",
+        Scenario::Gangs.description(),
+        first.placed(),
+        first.requests
+    ))
 }
 
 /// Fails, blaming `cause`, unless the two applications decided alike.
@@ -178,16 +215,12 @@ fn compare(first: &Record, second: &Record, cause: &str) -> Result<String> {
 
 fn determinism(subject: &PluginUnderTest) -> Result<String> {
     let [first, second] = [(); 2].map(|()| subject.run(subject.usual(Scenario::Busy)?));
-    compare(
-        &first?,
-        &second?,
-        "two runs with one seed differ, so it reads a clock, an unseeded generator or a hash map's order",
-    )
+    compare(&first?, &second?, NOT_REPEATABLE)
 }
 
 fn declaration(subject: &PluginUnderTest) -> Result<String> {
     let kept = subject.run(subject.usual(Scenario::Busy)?)?;
-    if kept.dependence == Dependence::Anything || subject.description.kind == Kind::Interceptor {
+    if kept.dependence == Dependence::Anything || subject.description.kind != Kind::Policy {
         return Ok("it has no score kept".into());
     }
     let afresh =

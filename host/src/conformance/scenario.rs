@@ -6,7 +6,8 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{
-    Amounts, Catalog, Labels, NodeAction, NodeSpec, Request, SECOND, Shape, Tags, Timeout,
+    Amounts, Catalog, GangSpec, Labels, Layout, NEVER, NodeAction, NodeSpec, Request, SECOND,
+    Shape, Tags, Timeout,
 };
 use crate::input::{Inputs, NodeEvent, NodeHappening};
 use crate::units::MAX_AMOUNT;
@@ -22,6 +23,8 @@ pub enum Scenario {
     Huge,
     /// Loaded enough that requests wait, with node events and pinned work.
     Busy,
+    /// The same with gangs, every kind of estimate, teams, and preemption.
+    Gangs,
 }
 
 /// CPU, memory and GPU.
@@ -47,6 +50,7 @@ impl Scenario {
             Self::ZeroCapacity => "nodes and requests with nothing of a resource",
             Self::Extreme => "the least and the most that can be counted",
             Self::Huge | Self::Busy => "many nodes",
+            Self::Gangs => "gangs, estimates, teams and preemption",
         }
     }
 
@@ -68,7 +72,7 @@ impl Scenario {
                 &[[1, 1, 1], [MAX_AMOUNT, MAX_AMOUNT, 1_024_000], [1000, GIB, 0], [0, 0, 999]],
             ),
             Self::Huge => (100_000, &USUAL_NODES[1..], 5, &USUAL_REQUESTS[..5]),
-            Self::Busy => (40, USUAL_NODES, 800, USUAL_REQUESTS),
+            Self::Busy | Self::Gangs => (40, USUAL_NODES, 800, USUAL_REQUESTS),
         }
     }
 
@@ -76,7 +80,8 @@ impl Scenario {
     /// of `label_keys`.
     pub fn generate(self, seed: u64, label_keys: &[String], catalog: &mut Catalog) -> Inputs {
         let (node_count, node_sizes, request_count, request_sizes) = self.recipe();
-        let (random, is_busy) = (&mut Rng::with_seed(seed), self == Self::Busy);
+        let (random, is_busy) =
+            (&mut Rng::with_seed(seed), matches!(self, Self::Busy | Self::Gangs));
         let amounts = |[cpu, memory, gpu]: Size| Amounts::new(cpu, memory, gpu);
         let models = ["small", "large"].map(|name| catalog.models.intern(name));
 
@@ -92,7 +97,7 @@ impl Scenario {
                 model,
                 partition: 0,
                 labels,
-                taints: Vec::new(),
+                ..NodeSpec::default()
             }
         });
         let nodes: Vec<_> = nodes.collect();
@@ -121,7 +126,15 @@ impl Scenario {
                 ..Request::default()
             }
         });
-        let requests: Vec<_> = requests.collect();
+        let mut requests: Vec<_> = requests.collect();
+        if self != Self::Huge {
+            requests.iter_mut().for_each(describe_job);
+        }
+        if self == Self::Gangs {
+            requests
+                .chunks_mut(10)
+                .for_each(|some| make_gang(&mut some[..random.usize(1..5)], random));
+        }
 
         let actions = [
             NodeAction::Drain(Some(Timeout::After(600 * SECOND))),
@@ -140,4 +153,24 @@ impl Scenario {
 
 fn labels<'a>(keys: impl Iterator<Item = &'a str>, random: &mut Rng) -> Labels {
     keys.map(|key| (key, ["a", "b", "c", "d"][random.usize(..4)])).collect()
+}
+
+/// Gives a request a team, a user, and an estimate that is right, wrong, missing or never.
+fn describe_job(request: &mut Request) {
+    let (duration, id) = (request.duration.unwrap_or(0), request.id as usize);
+    request.estimate =
+        [duration + 1, 3 * duration + 1, duration / 2 + 1, 0, 24 * 3600 * SECOND, 0, NEVER][id % 7];
+    let tags = Rc::make_mut(&mut request.tags);
+    (tags.namespace, tags.user) =
+        (["", "red", "blue"][id % 3].into(), ["a", "b", "c", "d", ""][id % 5].into());
+}
+
+fn make_gang(members: &mut [Request], random: &mut Rng) {
+    let Request { id, arrival, priority, .. } = members[members.len() - 1];
+    members.iter_mut().for_each(|member| (member.arrival, member.priority) = (arrival, priority));
+    let layout = Layout {
+        within: ["", "", "zone"][random.usize(..3)].into(),
+        has_distinct_nodes: random.bool(),
+    };
+    GangSpec::join(format!("gang-{id}"), layout, &mut Vec::from_iter(members));
 }

@@ -69,7 +69,7 @@ impl Task for Trial {
         let policy = &plugins.members[0].policy;
         let (mut catalog, score) =
             (Catalog::default(), format!("{}.score", policy.instance.name()));
-        let inputs = self.scenario.generate(self.seed, &policy.label_keys, &mut catalog);
+        let inputs = self.scenario.generate(self.seed, &policy.fields.label_keys, &mut catalog);
         let (nodes, dependence) = (inputs.nodes.len(), policy.dependence);
         let mut record = Record {
             nodes,

@@ -13,20 +13,24 @@ mod node_affinity;
 mod obstacle;
 mod partition;
 mod resources;
+mod room;
 mod selector;
 mod supply;
 mod taints;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::rc::Rc;
 
-pub use across::{AcrossNodes, Narrowing, SoftPreferences, may_unblock};
+pub use across::{AcrossNodes, Narrowing, SoftPreferences, Topology, may_unblock};
 pub use need::Need;
+pub use room::Spare;
 use supply::Supply;
 pub use supply::unsatisfiable;
+pub use trial::Trial;
 
-use crate::cluster::{Catalog, Cluster, NodeId, Nodes, Shape};
+use crate::cluster::{Catalog, Cluster, NodeId, NodeSet, Nodes, Shape};
 use class::{NodeClass, NodeClasses};
 
 /// The distance of a node from fitting where no finishing work can bring it nearer.
@@ -131,12 +135,26 @@ impl Feasibility<'_> {
         self.need.is_met_by(Need::room_on(cluster, node)) && self.allows_beyond_need(cluster, node)
     }
 
+    /// Whether it would allow the node if that had room.
+    pub fn allows_with_room(&self, cluster: &Cluster, node: NodeId) -> bool {
+        self.need.is_in_the_partition_of(Need::room_on(cluster, node))
+            && self.class.as_ref().is_none_or(|class| class.contains(cluster, self.shape, node))
+    }
+
     pub fn allows_any(&self, cluster: &Cluster, nodes: Nodes) -> bool {
+        self.allows_any_but(cluster, nodes, &NodeSet::default())
+    }
+
+    pub fn allows_any_but(&self, cluster: &Cluster, nodes: Nodes, excluded: &NodeSet) -> bool {
         let mut mask = [0; 256];
         nodes.chunks(mask.len()).any(|some| {
             let mask = &mut mask[..some.len()];
             self.mask(cluster, some, mask);
             mask.contains(&1)
+                && mask
+                    .iter()
+                    .zip(some.ids())
+                    .any(|(fits, node)| *fits != 0 && !excluded.contains(*node))
         })
     }
 

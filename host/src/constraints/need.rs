@@ -27,6 +27,13 @@ impl Need {
         Self { cpu, memory, gpu, partition: shape.partition & compared_bits, compared_bits }
     }
 
+    /// For [`Self::is_within`] alone.
+    #[inline]
+    pub fn of_amounts(cpu: i64, memory: i64, gpu: i64) -> Self {
+        let [cpu, memory, gpu] = [cpu, memory, gpu].map(least_room);
+        Self { cpu, memory, gpu, partition: 0, compared_bits: 0 }
+    }
+
     #[inline]
     pub fn room_on(cluster: &Cluster, node: NodeId) -> Self {
         let [cpu, memory, gpu] =
@@ -43,7 +50,12 @@ impl Need {
     /// It has no branch, so that it vectorises.
     #[inline(always)]
     pub fn is_met_by(self, room: Self) -> bool {
-        self.is_within(room) & (room.partition & self.compared_bits == self.partition)
+        self.is_within(room) & self.is_in_the_partition_of(room)
+    }
+
+    #[inline(always)]
+    pub fn is_in_the_partition_of(self, room: Self) -> bool {
+        room.partition & self.compared_bits == self.partition
     }
 
     /// Compares the amounts alone.

@@ -39,7 +39,11 @@ impl<'a> Supply<'a> {
     fn lacking_key(&self, rules: &PodRules) -> Option<String> {
         let terms =
             rules.affinity.iter().chain(&rules.anti_affinity).map(|term| &term.rule.topology_key);
-        let mut keys = terms.chain(rules.spread.iter().map(|spread| &spread.rule.topology_key));
+        let keys = terms.chain(rules.spread.iter().map(|spread| &spread.rule.topology_key));
+        self.lacking_among(keys)
+    }
+
+    fn lacking_among<'k>(&self, mut keys: impl Iterator<Item = &'k String>) -> Option<String> {
         let all = || {
             self.nodes
                 .iter()
@@ -66,6 +70,15 @@ pub fn unsatisfiable(catalog: &Catalog, nodes: &[NodeSpec], requests: &[Request]
         if let Some(lack) = super::rules()
             .find_map(|rule| rule.lack(&supply, catalog, &request.shape))
             .or_else(|| supply.lacking_key(request.tags.rules.as_ref()?))
+            .or_else(|| {
+                supply.lacking_among(
+                    request
+                        .gang
+                        .iter()
+                        .map(|gang| &gang.layout.within)
+                        .filter(|key| !key.is_empty()),
+                )
+            })
         {
             lacks.entry(lack).or_insert((&request.name, 0)).1 += 1;
         }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::policy::{Part, Refusal, Result};
-use super::{Candidates, Choice, Engine};
+use super::{Candidates, Choice, Engine, Wait, WaitCause};
 use crate::cluster::{Job, NodeId, Time};
 use crate::constraints::{Violation, violations};
 use crate::plugin::Dependence;
@@ -23,9 +23,28 @@ pub struct Explainer {
     /// Its job, once it has arrived.
     job: Option<Rc<Job>>,
     moments: Vec<Moment>,
+    waits: Vec<Wait>,
 }
 
 impl Explainer {
+    pub fn job_id(&self) -> Option<u64> {
+        self.job.as_ref().map(|job| job.job_id())
+    }
+
+    pub fn note_wait(&mut self, time_micros: Time, cause: WaitCause) {
+        if self.waits.last().is_none_or(|last| last.cause != cause) {
+            self.waits.push(Wait { time_micros, cause });
+        }
+    }
+
+    pub fn moment_count(&self) -> usize {
+        self.moments.len()
+    }
+
+    pub fn forget_moments_from(&mut self, count: usize) {
+        self.moments.truncate(count);
+    }
+
     pub fn note_arrival(&mut self, job: &Rc<Job>) {
         if self.request == Some(job.id) {
             self.job = Some(Rc::clone(job));
@@ -57,6 +76,8 @@ pub struct Moment {
     pub ruled_out_nodes: IndexMap<String, Vec<String>>,
     /// The nodes that nothing rules out or refuses, and that others beat on the request's preferences.
     pub less_preferred: Vec<String>,
+    /// Whether a job can have to wait though the request fits.
+    pub has_job_queue: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -86,18 +107,24 @@ impl Engine {
         self.explainer.request = Some(request);
     }
 
-    pub fn take_moments(&mut self) -> Vec<Moment> {
-        std::mem::take(&mut self.explainer.moments)
+    pub fn take_explanation(&mut self) -> (Vec<Moment>, Vec<Wait>) {
+        (std::mem::take(&mut self.explainer.moments), std::mem::take(&mut self.explainer.waits))
     }
 
     /// Call it before the cluster shows the outcome.
     #[inline]
-    pub(super) fn explain(&mut self, job: &Job, choice: Choice, devices: &[u32]) -> Result {
+    pub(super) fn explain(
+        &mut self,
+        job: &Job,
+        choice: Choice,
+        devices: &[u32],
+        candidates: Candidates,
+    ) -> Result {
         match choice {
             _ if self.explainer.request != Some(job.id) => Ok(()),
             Choice::Node(node) => self.record_moment(
                 job,
-                Some(node),
+                Some((node, candidates)),
                 Outcome::Placed { node: self.cluster.name(node).into(), devices: devices.into() },
             ),
             Choice::Refused | Choice::Barred | Choice::NoFit => self.explain_waiting(),
@@ -126,7 +153,12 @@ impl Engine {
     }
 
     #[cold]
-    fn record_moment(&mut self, job: &Job, chosen: Option<NodeId>, outcome: Outcome) -> Result {
+    fn record_moment(
+        &mut self,
+        job: &Job,
+        chosen: Option<(NodeId, Candidates)>,
+        outcome: Outcome,
+    ) -> Result {
         let (time_micros, iteration, nodes) = (self.now, self.iteration, self.cluster.len());
         let mut moment = Moment {
             time_micros,
@@ -142,6 +174,7 @@ impl Engine {
             parts: Vec::new(),
             ruled_out_nodes: IndexMap::new(),
             less_preferred: Vec::new(),
+            has_job_queue: self.jobs.is_in_use,
         };
         if job.pinned_to.is_none() {
             self.fill_in(job, chosen, &mut moment)?;
@@ -152,8 +185,17 @@ impl Engine {
         Ok(())
     }
 
-    fn fill_in(&mut self, job: &Job, chosen: Option<NodeId>, moment: &mut Moment) -> Result {
-        let survey = self.survey(job, Candidates::Feasible, chosen, SHOWN_NODES)?;
+    fn fill_in(
+        &mut self,
+        job: &Job,
+        chosen: Option<(NodeId, Candidates)>,
+        moment: &mut Moment,
+    ) -> Result {
+        let (chosen, candidates) = chosen.unzip();
+        let candidates =
+            candidates.filter(|candidates| matches!(candidates, Candidates::Except(_)));
+        let survey =
+            self.survey(job, candidates.unwrap_or(Candidates::Feasible), chosen, SHOWN_NODES)?;
         let narrowing = self.constraints.across.narrowing(&self.cluster, job, true);
         let (cluster, names, policy) =
             (&self.cluster, &self.policies.table.names, self.policy_choice(job));
@@ -162,6 +204,15 @@ impl Engine {
         for &node in &survey.unfit {
             let mut broken = violations(cluster, &job.shape, node);
             broken.extend(narrowing.iter().flat_map(|narrowing| narrowing.violations(node)));
+            if broken.is_empty() {
+                let cause = "reserved, or of no use to its gang".to_owned();
+                broken.push(Violation {
+                    detail: format!("it is {cause}"),
+                    cause,
+                    distance: 0.0,
+                    order: (usize::MAX, usize::MAX),
+                });
+            }
             causes
                 .entry((broken[0].order, broken[0].cause.clone()))
                 .or_default()

@@ -150,8 +150,11 @@ fn events<'a>(journal: &'a [Entry], policies: &'a PolicyTable, now: Time) -> Eve
                 );
             }
             Entry::Released(placement, reason) => events.add_release(placement, *reason as u32),
-            // The ABI has no such event. The cluster shows the new amounts.
-            Entry::Resized(_) => {}
+            Entry::Refused(job, cause, policy) => {
+                events.add_refusal(job, *cause as u32, &policies.names[*policy])
+            }
+            // The ABI has no such events. The cluster shows the new amounts, and a release the eviction.
+            Entry::Resized(_) | Entry::Preempted(..) => {}
             Entry::NodeChanged(change) => events.add_node_change(change.view(now)),
         }
     }

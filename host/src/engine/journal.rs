@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use berth_plugin_api::abi;
 
-use crate::cluster::{Devices, Job, NodeId, NodeState, Placement, PolicyId, Time};
+use super::Choice;
+use crate::cluster::{Devices, Gang, Job, NodeId, NodeState, Placement, PolicyId, Time};
 
 pub enum Entry {
     Decided(Decision),
@@ -12,6 +13,10 @@ pub enum Entry {
     /// A running job now holds other amounts.
     Resized(Rc<Placement>),
     NodeChanged(NodeChange),
+    /// A request had its turn, and got no node from this policy.
+    Refused(Rc<Job>, RefusalCause, PolicyId),
+    /// Work that has just been released made room for this job.
+    Preempted(Rc<Placement>, Rc<Gang>),
 }
 
 #[derive(Clone)]
@@ -46,6 +51,26 @@ pub enum ReleaseReason {
     Finished = abi::RELEASE_FINISHED,
     Evicted = abi::RELEASE_EVICTED,
     Withdrawn = abi::RELEASE_WITHDRAWN,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
+pub enum RefusalCause {
+    NoFit = abi::REFUSED_NO_FIT,
+    Rule = abi::REFUSED_BY_RULE,
+    Policy = abi::REFUSED_BY_POLICY,
+    Hold = abi::REFUSED_BY_HOLD,
+}
+
+impl RefusalCause {
+    /// For a choice that is no node.
+    pub(super) fn of(choice: Choice) -> Self {
+        match choice {
+            Choice::Refused => Self::Policy,
+            Choice::Barred => Self::Rule,
+            Choice::NoFit | Choice::Node(_) => Self::NoFit,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::policy::Result;
 use super::{Engine, Entry, NodeChange, ReleaseReason};
 use crate::cluster::NodeState::{self, Absent, Decommissioned, Decommissioning, Lost, Running};
+use crate::cluster::rules::Taint;
 use crate::cluster::{Catalog, Job, Mobility, NodeAction, NodeId, NodeSpec, SECOND, Time, Timeout};
 
 const DEFAULT_TIMEOUT: Timeout = Timeout::After(3600 * SECOND);
@@ -83,21 +84,32 @@ impl Engine {
         result
     }
 
-    /// Changes a node's capacity, model, partition, labels or taints.
+    /// Changes a node's capacity, model, partition, labels, taints or annotations.
     pub fn update_node(&mut self, node: NodeId, spec: NodeSpec) -> Result {
         self.timed_node_update(|engine| {
-            let as_plugins_see_it =
-                NodeSpec { taints: engine.cluster.taints(node).to_vec(), ..spec.clone() };
-            let is_unseen = engine.cluster.matches(node, &as_plugins_see_it);
+            let (cluster, state) = (&engine.cluster, engine.cluster.state(node));
+            let is_news_to_all = !cluster.matches_in_abi_1_0(node, &spec);
+            // Plugins hear of a cordon once, as a change of state.
+            let others = |taints: &[Taint]| {
+                Vec::from_iter(taints.iter().filter(|taint| !taint.closes_its_node()).cloned())
+            };
+            let is_news = others(cluster.taints(node)) != others(&spec.taints)
+                || *cluster.annotations(node) != spec.annotations;
             engine.cluster.update_node(node, spec);
             engine.queue.node_gained_room(node);
-            // Plugins see no taints, and hear of a cordon once, as a change of state.
-            if is_unseen {
-                engine.queue.wake_all_barred();
-                return Ok(());
+            let change = NodeChange { node, from: state, to: state };
+            if is_news_to_all {
+                return engine.announce(change);
             }
-            let state = engine.cluster.state(node);
-            engine.announce(NodeChange { node, from: state, to: state })
+            engine.queue.wake_all_barred();
+            engine.jobs.node_changed();
+            let view = change.view(engine.now);
+            engine.policies.tell_all(&mut engine.cluster, engine.now, |policy, cluster| {
+                match is_news && policy.instance.library.knows_minor(1) {
+                    true => policy.node_changed(cluster, &view),
+                    false => Ok(()),
+                }
+            })
         })
     }
 
@@ -147,13 +159,19 @@ impl Engine {
         }
     }
 
-    /// Evicts all that is on a node, and leaves it in `state`.
+    /// Evicts all that is on a node with the rest of its gangs, and leaves it in `state`.
     fn empty(&mut self, node: NodeId, state: NodeState) -> Result {
         self.lifecycle.end_drain(node);
         let mut residents = self.cluster.residents(node).to_vec();
         residents.sort_unstable_by_key(|placement| (placement.since(), placement.job.id));
+        let mut gangs = HashSet::default();
+        let peers = residents.iter().filter(|resident| gangs.insert(resident.job.job_id()));
+        let peers: Vec<_> = peers
+            .flat_map(|resident| self.jobs.peers_of(&resident.job))
+            .filter(|peer| peer.node != node)
+            .collect();
         self.plan(|engine, plan| {
-            for placement in &residents {
+            for placement in residents.iter().chain(&peers) {
                 let is_daemon = placement.job.mobility == Mobility::Daemon;
                 if is_daemon {
                     engine.lifecycle.hold_for(node, Rc::clone(&placement.job));
@@ -164,7 +182,8 @@ impl Engine {
             }
             Ok(Some(()))
         })?;
-        self.change_state(node, state)
+        self.change_state(node, state)?;
+        peers.iter().try_for_each(|peer| self.decommission_if_empty(peer.node))
     }
 
     fn bring_into_service(&mut self, node: NodeId) -> Result {
@@ -193,6 +212,7 @@ impl Engine {
             change.to
         );
         self.queue.wake_all_barred();
+        self.jobs.node_changed();
         self.journal.push(Entry::NodeChanged(change));
         let view = change.view(self.now);
         self.policies.tell_all(&mut self.cluster, self.now, |policy, cluster| {

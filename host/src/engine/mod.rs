@@ -1,11 +1,12 @@
 //! The one engine. A driver feeds it events inside [`Engine::iterate`], and reads its journal.
 //!
-//! A request goes from the `queue` through the constraints to its `policy`, whose choice becomes a
+//! A request goes from the `queue`, or that of `jobs`, through the constraints to its `policy`, whose choice becomes a
 //! `plan`, whose commit reaches the `journal`. The engine loads no library, does no I/O, reads no
 //! clock but to time itself, and does not know which driver it serves.
 
 mod explain;
 mod interceptors;
+mod jobs;
 mod journal;
 mod lifecycle;
 mod offer;
@@ -22,7 +23,10 @@ use serde::{Deserialize, Serialize};
 
 pub use explain::{Moment, Outcome};
 pub use interceptors::Interceptors;
-pub use journal::{Decider, Decision, DecisionKind, Entry, NodeChange, ReleaseReason};
+pub use jobs::{Wait, WaitCause};
+pub use journal::{
+    Decider, Decision, DecisionKind, Entry, NodeChange, RefusalCause, ReleaseReason,
+};
 pub use policy::{Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal};
 
 use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
@@ -32,6 +36,7 @@ use crate::metrics::{Durations, Operation};
 use crate::plugin::{Instance, InterceptorContext, MetricReading, StatusPage};
 use explain::Explainer;
 use interceptors::Span;
+use jobs::JobQueue;
 use lifecycle::Lifecycle;
 use policy::Policies;
 use queue::Queue;
@@ -44,11 +49,13 @@ pub struct Plugins {
     pub status_page: &'static StatusPage,
     pub extended_metrics: bool,
     pub soft_preferences: SoftPreferences,
+    pub preempts: bool,
 }
 
 pub struct Engine {
     cluster: Cluster,
     queue: Queue,
+    jobs: JobQueue,
     constraints: Constraints,
     policies: Policies,
     journal: Vec<Entry>,
@@ -101,6 +108,7 @@ impl Engine {
         Self {
             cluster,
             queue: Queue::default(),
+            jobs: JobQueue::new(plugins.table.queue_policy.is_some(), plugins.preempts),
             constraints: Constraints::new(plugins.soft_preferences),
             policies: Policies::new(plugins.table, plugins.members, plugins.extended_metrics),
             journal: Vec::new(),
@@ -219,7 +227,28 @@ impl Engine {
 
     /// The first time after the present at which a policy has asked to be woken.
     pub fn next_wake(&self) -> Option<Time> {
-        self.policies.next_wake(self.now)
+        self.policies.next_wake(self.now, 0)
+    }
+
+    /// Whether a policy's own thread has asked for a wake-up.
+    pub fn wants_wake(&self) -> bool {
+        self.policies
+            .members
+            .iter()
+            .any(|(id, member)| self.policies.members.is_working(id) && member.policy.wants_wake())
+    }
+
+    /// The first wake-up that may let refused or held work start. Policies of ABI 1.0 were promised
+    /// that theirs keep no replay from ending.
+    pub fn awaited_wake(&self) -> Option<Time> {
+        self.policies
+            .next_wake(self.now, 1)
+            .filter(|_| self.jobs.has_refused || self.queue.has_refused())
+    }
+
+    /// The queue policy that is in charge at present.
+    pub fn queue_policy(&self) -> Option<&str> {
+        self.policies.queue_policy.map(|id| self.policy_name(id))
     }
 
     /// Takes the failures that the application has outlived since the last call.

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use super::plan::Plan;
 use super::policy::{Members, Offer, Result, Selector, Survey};
 use super::queue::RefusalKey;
-use super::{Candidates, Choice, Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason};
+use super::{
+    Candidates, Choice, Decider, Decision, DecisionKind, Engine, Entry, RefusalCause, ReleaseReason,
+};
 use crate::cluster::{Devices, Job, Mobility, NodeId, Placement, PolicyId, Request};
 
 impl Engine {
@@ -31,10 +33,13 @@ impl Engine {
     pub(super) fn enqueue(&mut self, job: Rc<Job>) {
         match job.pinned_to {
             Some(_) if job.mobility == Mobility::Movable => {
-                self.queue.add(Job::new(Request { pinned_to: None, ..Request::clone(&job) }))
+                self.enqueue(Job::new(Request { pinned_to: None, ..Request::clone(&job) }))
             }
             Some(node) => self.lifecycle.hold_for(node, job),
-            None => self.queue.add(job),
+            None => {
+                self.cluster.waiting.add(&job);
+                if self.jobs.is_in_use { self.jobs.add(job) } else { self.queue.add(job) }
+            }
         }
     }
 
@@ -43,17 +48,18 @@ impl Engine {
         self.lifecycle.hold_for(NodeId::MAX, job);
     }
 
-    /// Declares a job unplaced if it is waiting.
+    /// Declares a job unplaced if it is waiting, and with it the rest of its gang.
     pub fn withdraw(&mut self, job: &Job) -> Result {
+        let members = if self.jobs.is_in_use { self.withdraw_job(job)? } else { Vec::new() };
         let waiting = self.queue.remove(job).or_else(|| self.lifecycle.take_back(job));
-        waiting.map_or(Ok(()), |job| self.give_up(job))
+        members.into_iter().chain(waiting).try_for_each(|job| self.give_up(job))
     }
 
     /// Lands a job with no policy and no constraints.
     pub fn pin(&mut self, job: Rc<Job>, node: NodeId) -> Result<Rc<Placement>> {
         self.status_page.set_request(&job.name);
         let devices = self.cluster.default_devices(&job.shape, node);
-        self.explain(&job, Choice::Node(node), &devices)?;
+        self.explain(&job, Choice::Node(node), &devices, Candidates::Feasible)?;
         let placed = self
             .plan(|engine, plan| engine.plan_placement(plan, job, (node, devices), None).map(Some));
         placed.map(|placement| placement.expect("the plan was committed"))
@@ -70,6 +76,9 @@ impl Engine {
     /// Offers each waiting job that may fit, in turn, for as long as `go_on` agrees. What is
     /// enqueued meanwhile waits for the next call.
     pub fn offer_waiting(&mut self, go_on: impl Fn() -> bool) -> Result {
+        if self.jobs.is_in_use {
+            return self.start_jobs(go_on).and_then(|()| self.explain_waiting());
+        }
         self.offer_round(&go_on)?;
         // A placement can be what an earlier job's affinity or spread was waiting for.
         while self.queue.has_woken() && go_on() {
@@ -93,9 +102,8 @@ impl Engine {
                 Choice::Node(_) => self.queue.placed(&queued),
                 Choice::NoFit => self.queue.unfit(queued),
                 Choice::Barred => {
-                    let narrowing =
-                        self.constraints.across.narrowing(&self.cluster, &queued.job, true);
-                    self.queue.barred(queued, narrowing.map(|it| it.barred).unwrap_or_default());
+                    let barred = self.constraints.across.barred(&self.cluster, &queued.job);
+                    self.queue.barred(queued, barred);
                 }
                 Choice::Refused => {
                     let key = self.refusal_key(&queued.job);
@@ -108,40 +116,54 @@ impl Engine {
     }
 
     /// What the job's policy can see of it, unless a member sees the job itself.
-    fn refusal_key(&self, job: &Job) -> Option<RefusalKey> {
-        let labels = job.tags.labels.select(self.policies.selector_for(job).label_keys.as_ref()?);
+    pub(super) fn refusal_key(&self, job: &Job) -> Option<RefusalKey> {
+        let fields = self.policies.selector_for(job).fields.as_ref()?.of(job);
         Some(RefusalKey {
             shape: Rc::clone(&job.shape),
             policy: self.policies.assigned(job),
-            labels,
+            fields,
             tags: self.constraints.across.is_in_use().then(|| Rc::clone(&job.tags)),
         })
     }
 
     /// Asks the policy in charge, and places the job on the node that it chooses.
     pub fn offer(&mut self, job: &Rc<Job>, candidates: Candidates) -> Result<Choice> {
-        let choice = self.plan(|engine, plan| engine.plan_offer(plan, job, candidates).map(Some));
-        choice.map(|choice| choice.expect("the plan was committed"))
+        let choice =
+            self.plan(|engine, plan| engine.plan_offer(plan, job, candidates, true).map(Some))?;
+        let (choice, _) = choice.expect("the plan was committed");
+        if choice.node().is_none() {
+            self.journal.push(Entry::Refused(
+                Rc::clone(job),
+                RefusalCause::of(choice),
+                self.policy_in_charge(job),
+            ));
+        }
+        Ok(choice)
     }
 
-    /// The same, as one step of a plan.
+    /// The same, as one step of a plan. Unless the policy `chooses_devices`, the host does.
+    #[inline]
     pub fn plan_offer(
         &mut self,
         plan: &mut Plan,
         job: &Rc<Job>,
         candidates: Candidates,
-    ) -> Result<Choice> {
-        let (choice, devices) = self.ask_assigned(job, candidates, true, Selector::choose)?;
+        chooses_devices: bool,
+    ) -> Result<(Choice, Option<Rc<Placement>>)> {
+        let (choice, mut devices) = self.ask_assigned(job, candidates, true, Selector::choose)?;
         let by = self.policies.in_charge(job);
         self.policies.count(by.policy, choice, choice);
         if !matches!(choice, Choice::NoFit | Choice::Barred) {
             self.ask_shadows_in_this_offer(job, candidates, choice)?;
         }
-        self.explain(job, choice, &devices)?;
-        if let Choice::Node(node) = choice {
-            self.plan_placement(plan, Rc::clone(job), (node, devices), Some(by))?;
+        if let (Choice::Node(node), false) = (choice, chooses_devices) {
+            devices = self.cluster.default_devices(&job.shape, node);
         }
-        Ok(choice)
+        self.explain(job, choice, &devices, candidates)?;
+        let placement = choice
+            .node()
+            .map(|node| self.plan_placement(plan, Rc::clone(job), (node, devices), Some(by)));
+        Ok((choice, placement.transpose()?))
     }
 
     /// Starts a new offer, and puts a question to the policy that the job is assigned to.
@@ -175,7 +197,10 @@ impl Engine {
     ) -> Result<Option<T>> {
         let (number, now) = (self.offers, self.now);
         let has_bars = !matches!(candidates, Candidates::Given(_));
-        let narrowing = self.constraints.across.narrowing(&self.cluster, job, has_bars);
+        let mut narrowing = self.constraints.across.narrowing(&self.cluster, job, has_bars);
+        if let Candidates::Except(nodes) = candidates {
+            narrowing.get_or_insert_default().barred.add(nodes);
+        }
         let narrowing = narrowing.as_ref();
         let feasibility = &self.constraints.of(&self.cluster, &job.shape);
         self.policies.ask(policy, &mut self.cluster, is_decision, |selector, members, cluster| {
@@ -190,12 +215,7 @@ impl Engine {
     /// The nodes that meet the constraints of a job.
     pub fn feasible_nodes(&mut self, job: &Job) -> Vec<NodeId> {
         let feasibility = self.constraints.of(&self.cluster, &job.shape);
-        let barred = self
-            .constraints
-            .across
-            .narrowing(&self.cluster, job, true)
-            .map(|it| it.barred)
-            .unwrap_or_default();
+        let barred = self.constraints.across.barred(&self.cluster, job);
         let nodes = self.cluster.ids().iter().copied();
         nodes
             .filter(|node| feasibility.allows(&self.cluster, *node) && !barred.contains(*node))
@@ -270,6 +290,7 @@ impl Engine {
 
     /// Declares a job unplaced.
     pub fn give_up(&mut self, job: Rc<Job>) -> Result {
+        self.cluster.waiting.remove(&job);
         self.explain_giving_up(&job)?;
         let by = job.pinned_to.is_none().then(|| self.policies.in_charge(&job));
         let (kind, devices) = (DecisionKind::Unplaced, Devices::new());
@@ -278,9 +299,9 @@ impl Engine {
     }
 
     pub fn give_up_on_waiting(&mut self) -> Result {
-        let jobs = self
-            .queue
-            .drain(self.lifecycle.take_held().filter(|job| job.mobility != Mobility::Daemon));
+        let members = if self.jobs.is_in_use { self.withdraw_all_jobs()? } else { Vec::new() };
+        let held = self.lifecycle.take_held().filter(|job| job.mobility != Mobility::Daemon);
+        let jobs = self.queue.drain(held.chain(members));
         jobs.into_iter().try_for_each(|job| self.give_up(job))
     }
 

@@ -16,8 +16,17 @@ pub struct Plan {
     steps: SmallVec<[Step; 1]>,
 }
 
+/// How far a plan had got, with the journal and the explanation.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    steps: usize,
+    entries: usize,
+    moments: usize,
+}
+
 enum Step {
-    Place(Rc<Placement>, Option<Decider>),
+    /// With whether the request had been waiting.
+    Place(Rc<Placement>, Option<Decider>, bool),
     Release(Rc<Placement>, ReleaseReason),
     /// The first gave way to the second.
     Revise(Rc<Placement>, Rc<Placement>),
@@ -32,9 +41,10 @@ impl Engine {
         build: impl FnOnce(&mut Self, &mut Plan) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let mut plan = Plan::default();
+        let mark = self.mark(&plan);
         let outcome = build(self, &mut plan);
         match outcome {
-            Ok(None) => self.roll_back(plan)?,
+            Ok(None) => self.roll_back_to(&mut plan, mark)?,
             _ => self.commit(plan),
         }
         outcome
@@ -48,7 +58,7 @@ impl Engine {
         by: Option<Decider>,
     ) -> Result<Rc<Placement>> {
         let placement = Placement::new(job, node, devices, by.map(|by| by.policy), self.now);
-        plan.steps.push(Step::Place(Rc::clone(&placement), by));
+        plan.steps.push(Step::Place(Rc::clone(&placement), by, placement.job.is_waiting()));
         self.occupy(&placement).map(|()| placement)
     }
 
@@ -88,16 +98,22 @@ impl Engine {
     fn commit(&mut self, plan: Plan) {
         for step in plan.steps {
             match step {
-                Step::Place(placement, by) => {
+                Step::Place(placement, by, _) => {
                     let (job, devices) = (Rc::clone(&placement.job), placement.devices.clone());
                     let (kind, node) = (DecisionKind::Placed, Some(placement.node));
                     self.journal.push(Entry::Decided(Decision { kind, job, node, devices, by }));
-                    self.queue.wake_barred_by(&placement);
+                    match self.jobs.is_in_use {
+                        true => self.jobs.placed(&placement),
+                        false => self.queue.wake_barred_by(&placement),
+                    }
                     self.placed.push(placement);
                 }
                 Step::Release(placement, reason) => {
                     self.queue.node_gained_room(placement.node);
                     self.queue.wake_barred_by(&placement);
+                    if self.jobs.is_in_use {
+                        self.jobs.released(&placement, reason);
+                    }
                     if reason == ReleaseReason::Evicted {
                         self.enqueue(Rc::clone(&placement.job));
                     }
@@ -106,6 +122,9 @@ impl Engine {
                 Step::Revise(before, after) => {
                     self.queue.node_gained_room(after.node);
                     [&before, &after].into_iter().for_each(|each| self.queue.wake_barred_by(each));
+                    if self.jobs.is_in_use {
+                        self.jobs.revised(&before, &after);
+                    }
                     if before.job.shape.demand != after.job.shape.demand {
                         self.journal.push(Entry::Resized(after));
                     }
@@ -114,10 +133,28 @@ impl Engine {
         }
     }
 
-    /// Policies are promised every change, so they hear each step undone, the last one first.
-    fn roll_back(&mut self, plan: Plan) -> Result {
-        plan.steps.into_iter().rev().try_for_each(|step| match step {
-            Step::Place(placement, _) => self.vacate(&placement, ReleaseReason::Withdrawn),
+    #[inline]
+    pub(super) fn mark(&self, plan: &Plan) -> Mark {
+        Mark {
+            steps: plan.steps.len(),
+            entries: self.journal.len(),
+            moments: self.explainer.moment_count(),
+        }
+    }
+
+    /// Policies are promised every change, so they hear each step undone, the last one first. What
+    /// shadows said meanwhile is forgotten.
+    pub(super) fn roll_back_to(&mut self, plan: &mut Plan, mark: Mark) -> Result {
+        self.journal.truncate(mark.entries);
+        self.explainer.forget_moments_from(mark.moments);
+        plan.steps.drain(mark.steps..).rev().try_for_each(|step| match step {
+            Step::Place(placement, by, was_waiting) => {
+                by.into_iter().for_each(|by| self.policies.uncount_placement(by.policy));
+                if was_waiting {
+                    self.cluster.waiting.add(&placement.job);
+                }
+                self.vacate(&placement, ReleaseReason::Withdrawn)
+            }
             Step::Release(placement, _) => self.occupy(&placement),
             Step::Revise(before, after) => self.swap(&after, &before),
         })

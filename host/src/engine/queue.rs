@@ -1,4 +1,4 @@
-//! Who is next. A job that cannot start is parked under its cause, and woken only by the events that
+//! Who is next, where whatever fits starts and no request is in a gang. A job that cannot start is parked under its cause, and woken only by the events that
 //! can lift that, so an event costs little however many jobs wait.
 //!
 //! Jobs that fit nowhere are parked by shape, and woken when a node that gained room can take it.
@@ -15,7 +15,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::cluster::{
-    Cluster, Job, Labels, NodeId, NodeSet, Placement, PolicyId, Shape, Tags, Time,
+    Cluster, FieldValues, Job, NodeId, NodeSet, Placement, PolicyId, Shape, Tags, Time,
 };
 use crate::constraints::{Constraints, Need, may_unblock};
 
@@ -32,7 +32,7 @@ fn turn_of(job: &Job) -> Turn {
 pub struct RefusalKey {
     pub shape: Rc<Shape>,
     pub policy: PolicyId,
-    pub labels: Labels,
+    pub fields: FieldValues,
     /// Where rules read them, they decide which nodes the policy is offered.
     pub tags: Option<Rc<Tags>>,
 }
@@ -112,6 +112,11 @@ impl Queue {
     /// Whether a bar may have been lifted since the last round began.
     pub fn has_woken(&self) -> bool {
         self.barred.values().any(|group| group.is_woken)
+    }
+
+    /// Between rounds: whether a job waits that a policy has refused.
+    pub fn has_refused(&self) -> bool {
+        !(self.refused.is_empty() && self.active.is_empty())
     }
 
     /// Takes a job out, between rounds.

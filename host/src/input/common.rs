@@ -68,6 +68,18 @@ pub fn name(row: &Row, field: Option<&Field>) -> Box<str> {
     name.into()
 }
 
+/// A cell that says yes or no. An empty one says no.
+pub fn switch(row: &Row, field: Option<&Field>) -> bool {
+    match &*row.text(field).to_lowercase() {
+        "" | "false" | "no" | "0" => false,
+        "true" | "yes" | "1" => true,
+        _ => {
+            row.complain(field, "is neither true nor false");
+            false
+        }
+    }
+}
+
 /// The parts of a cell between `|`.
 pub fn parts(cell: &str) -> impl Iterator<Item = &str> {
     cell.split('|').map(str::trim).filter(|part| !part.is_empty())
@@ -103,6 +115,16 @@ pub fn labels(row: &Row, field: Option<&Field>) -> Labels {
         break;
     }
     pairs.into_iter().collect()
+}
+
+/// Unlike a label's, an annotation's value can be any text without `|`.
+pub fn annotations(row: &Row, field: Option<&Field>) -> Labels {
+    let pairs = parts(row.text(field))
+        .map(|part| part.split_once('=').map(|(key, value)| (key.trim(), value.trim())));
+    pairs.collect::<Option<_>>().unwrap_or_else(|| {
+        row.complain(field, "is not key=value pairs joined by |");
+        Labels::default()
+    })
 }
 
 /// Reports each name that an earlier row has, and a last row of totals. `offsets` holds where each

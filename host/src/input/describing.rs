@@ -89,15 +89,15 @@ impl<'a> Shapes<'a> {
 
 pub struct TagReader<'a> {
     config: &'a Config,
-    fields: [Option<&'a Field>; 5],
+    fields: [Option<&'a Field>; 6],
     rules: PodRuleReader<'a>,
     read_before: Memo<'a, Rc<Tags>>,
 }
 
 impl<'a> TagReader<'a> {
     pub fn of(table: &'a Table, config: &'a Config) -> Self {
-        let fields =
-            ["labels", "queue", "policy", "namespace", "owner"].map(|column| table.field(column));
+        let fields = ["labels", "queue", "policy", "namespace", "owner", "user"]
+            .map(|column| table.field(column));
         let rules = PodRuleReader::of(table);
         Self {
             config,
@@ -115,7 +115,7 @@ impl<'a> TagReader<'a> {
     }
 
     fn parse(&self, row: &Row) -> Rc<Tags> {
-        let [labels, queue_field, policy_field, namespace, owner] = self.fields;
+        let [labels, queue_field, policy_field, namespace, owner, user] = self.fields;
         let (queue, queues) = (row.text(queue_field), &self.config.routing.queues);
         if !queue.is_empty() && !queues.contains_key(queue) {
             let add = format!("add [queues.{queue}] to the config");
@@ -143,6 +143,7 @@ impl<'a> TagReader<'a> {
             queue: queue.into(),
             namespace: row.text(namespace).into(),
             owner: row.text(owner).into(),
+            user: row.text(user).into(),
             policy: own.or(self.config.routing.policy_of(queue)),
             names_policy: own.is_some(),
             rules: self.rules.read(row),

@@ -26,6 +26,7 @@ const COLUMNS: &[Column] = &[
     common::PARTITION,
     common::LABELS,
     Column::text("taints"),
+    Column::text("annotations"),
 ];
 
 static SCHEMA: Schema = Schema {

@@ -26,16 +26,18 @@ impl<'a> HistoryReader<'a> {
             .filter(|reader| reader.0.iter().any(Option::is_some))
     }
 
+    /// For one member of the `count` that the row stands for.
     pub fn read(
         &self,
         row: &Row,
         nodes: &NodeIndex,
         request: &mut Request,
+        (member, count): (usize, usize),
         coverage: &mut Coverage,
     ) {
         let [kind, running_on, not_modelled, cut_short, leaves_after, recorded_on, recorded_wait] =
             self.0;
-        match nodes.named_in(row, running_on) {
+        match nodes.of_member(row, running_on, member, count) {
             Some(_) if request.pinned_to.is_some() => {
                 row.complain(running_on, "cannot stand beside `pinned_to`")
             }
@@ -48,7 +50,7 @@ impl<'a> HistoryReader<'a> {
             None => {}
         }
         let history = History {
-            ran_on: nodes.named_in(row, recorded_on),
+            ran_on: nodes.of_member(row, recorded_on, member, count),
             waited: row.parse(recorded_wait, units::duration).unwrap_or(0),
             leaves_after: row.parse(leaves_after, units::duration),
             revisions: Vec::new(),

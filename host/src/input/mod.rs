@@ -4,6 +4,7 @@ mod clock;
 mod common;
 mod describing;
 mod events;
+mod gangs;
 mod header;
 mod history;
 mod manifest;
@@ -19,6 +20,7 @@ use crate::problem::Problem;
 
 use clock::Clock;
 pub use events::{NodeEvent, NodeHappening};
+pub use gangs::MAX_MEMBERS;
 pub use manifest::{Coverage, Manifest};
 use nodes::NodeIndex;
 pub use requests::MAX_REQUESTS;

@@ -1,6 +1,6 @@
 //! The node table.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
@@ -25,6 +25,7 @@ static SCHEMA: Schema = Schema {
         common::PARTITION,
         common::LABELS,
         Column::text("taints"),
+        Column::text("annotations"),
     ],
     required: &["name"],
     resources: ResourceColumns::Required,
@@ -33,18 +34,18 @@ static SCHEMA: Schema = Schema {
 /// Reads the columns that describe a node.
 pub struct SpecReader<'a> {
     resources: Resources<'a>,
-    fields: [Option<&'a Field>; 5],
+    fields: [Option<&'a Field>; 6],
 }
 
 impl<'a> SpecReader<'a> {
     pub fn of(table: &'a Table, catalog: &mut Catalog) -> Self {
-        let fields =
-            ["gpu", "gpu_model", "partition", "labels", "taints"].map(|column| table.field(column));
+        let fields = ["gpu", "gpu_model", "partition", "labels", "taints", "annotations"]
+            .map(|column| table.field(column));
         Self { resources: Resources::of(table, catalog), fields }
     }
 
     pub fn read(&self, row: &Row, name: Box<str>, catalog: &mut Catalog) -> NodeSpec {
-        let ([gpu, model, partition, labels, taints], capacity) =
+        let ([gpu, model, partition, labels, taints, annotations], capacity) =
             (self.fields, self.resources.read(row));
         if capacity.of(GPU) % WHOLE_DEVICE != 0 {
             row.complain(gpu, "is not a whole number of devices");
@@ -58,6 +59,7 @@ impl<'a> SpecReader<'a> {
             partition: catalog.partitions.intern(row.text(partition)),
             labels: common::labels(row, labels),
             taints: common::rules(row, taints),
+            annotations: common::annotations(row, annotations),
         }
     }
 }
@@ -83,11 +85,15 @@ pub struct NodeIndex<'a> {
     nodes: &'a [NodeSpec],
     is_whole: bool,
     ids: OnceCell<HashMap<&'a str, NodeId>>,
+    /// By column: the last row that listed a node for each of its members, and those nodes.
+    listed: RefCell<HashMap<String, ListedNodes>>,
 }
+
+type ListedNodes = (usize, Vec<Option<NodeId>>);
 
 impl<'a> NodeIndex<'a> {
     pub fn of(nodes: &'a [NodeSpec], is_whole: bool) -> Self {
-        Self { nodes, is_whole, ids: OnceCell::new() }
+        Self { nodes, is_whole, ids: OnceCell::new(), listed: RefCell::default() }
     }
 
     pub fn name(&self, node: NodeId) -> &str {
@@ -99,6 +105,30 @@ impl<'a> NodeIndex<'a> {
         Some(row.text(field))
             .filter(|name| !name.is_empty())
             .and_then(|name| self.find(row, field, name))
+    }
+
+    /// The same for a row of `count` members, whose cell has one node for all, or one for each.
+    pub fn of_member(
+        &self,
+        row: &Row,
+        field: Option<&Field>,
+        member: usize,
+        count: usize,
+    ) -> Option<NodeId> {
+        if count == 1 {
+            return self.named_in(row, field);
+        }
+        let mut listed = self.listed.borrow_mut();
+        let (offset, nodes) =
+            listed.entry(field?.column.to_string()).or_insert((usize::MAX, Vec::new()));
+        if std::mem::replace(offset, row.offset) != row.offset {
+            *nodes =
+                common::parts(row.text(field)).map(|name| self.find(row, field, name)).collect();
+            if nodes.len() > 1 && nodes.len() != count {
+                row.complain(field, &format!("names {} nodes for {count} members", nodes.len()));
+            }
+        }
+        *nodes.get(member).or(nodes.first())?
     }
 
     pub fn find(&self, row: &Row, field: Option<&Field>, name: &str) -> Option<NodeId> {

@@ -7,14 +7,15 @@ use foldhash::HashMap;
 use super::clock::{Clock, look_like_spreadsheet_dates};
 use super::common;
 use super::describing::{Shapes, TagReader};
+use super::gangs::GangReader;
 use super::header::{Column, Field, ResourceColumns, Schema};
 use super::history::HistoryReader;
 use super::table::{Row, Table};
 use super::{NodeIndex, Reader};
-use crate::cluster::{Amounts, NodeId, Request, Revision, Tags, Time};
+use crate::cluster::{Amounts, NEVER, NodeId, Request, Revision, Tags, Time};
 use crate::config::TableFile;
 use crate::problem::{Problem, suggest};
-use crate::units::{self, Measure};
+use crate::units::{self, DecimalMark, Measure};
 
 pub const MAX_REQUESTS: usize = 10_000_000;
 
@@ -34,6 +35,7 @@ const COLUMNS: &[Column] = &[
     Column::text("policy"),
     Column::text("namespace"),
     Column::text("owner"),
+    Column::text("user"),
     Column::text("pod_kind"),
     Column::text("tolerations"),
     Column::text("node_affinity"),
@@ -57,8 +59,14 @@ const COLUMNS: &[Column] = &[
     Column::measured("leaves_after", Measure::Duration),
     Column::text("recorded_on"),
     Column::measured("recorded_wait", Measure::Duration),
+    Column::measured("estimate", Measure::Duration),
+    Column::text("count"),
+    Column::text("gang"),
+    Column::text("gang_size"),
+    Column::text("within"),
+    Column::text("distinct_nodes"),
 ];
-const ONLY_FOR_REQUESTS: usize = 11;
+const ONLY_FOR_REQUESTS: usize = 17;
 
 static SCHEMA: Schema = Schema {
     rows: "requests",
@@ -87,8 +95,8 @@ pub fn read(
     let mut shapes = Shapes::of(&table, &mut reader.catalog);
     let mut tags = TagReader::of(&table, reader.config);
     let (history, mut pinned) = (HistoryReader::of(&table), PinnedLoad::default());
-    let [name, arrival, duration, deletion, priority, pinned_to] =
-        ["name", "arrival", "duration", "deletion_time", "priority", "pinned_to"]
+    let [name, arrival, duration, deletion, priority, pinned_to, estimate] =
+        ["name", "arrival", "duration", "deletion_time", "priority", "pinned_to", "estimate"]
             .map(|column| table.field(column));
     if duration.is_some() && deletion.is_some() {
         table.refuse_header(
@@ -98,39 +106,54 @@ pub fn read(
     }
 
     let (mut requests, mut offsets) = (Vec::new(), Vec::new());
-    let no_tags = Rc::<Tags>::default();
+    let (no_tags, mut gangs) = (Rc::<Tags>::default(), GangReader::of(&table));
     table.for_each_row(|row| {
+        let (first, count) = (requests.len(), gangs.count(row));
+        if first + count > MAX_REQUESTS {
+            return row.refuse(name, Problem::new(format!("with each row's `count`, there are over {MAX_REQUESTS} requests, which is the limit")));
+        }
         let mut request = Request {
-            id: requests.len() as u64,
+            id: first as u64,
             name: common::name(row, name),
             shape: shapes.read(row),
             tags: Rc::clone(&no_tags),
             priority: 0,
             arrival: 0,
             duration: None,
+            estimate: 0,
+            gang: None,
             pinned_to: None,
             mobility: Default::default(),
             history: None,
         };
-        if let Some(nodes) = nodes {
+        if nodes.is_some() {
             tags.read(row, &mut request.tags);
             request.priority = row.parse(priority, |text, _, _| parse_priority(text)).unwrap_or(0);
             request.arrival = clock.read_or_zero(row, arrival);
-            request.duration = row
-                .parse(duration, units::duration)
-                .or_else(|| lifetime(row, deletion, clock, request.arrival));
-            request.pinned_to = nodes.named_in(row, pinned_to);
-            history
-                .iter()
-                .for_each(|history| history.read(row, nodes, &mut request, &mut reader.coverage));
+            request.duration = row.parse(duration, units::duration).or_else(|| lifetime(row, deletion, clock, request.arrival));
+            request.estimate = row.parse(estimate, parse_estimate).unwrap_or(if request.tags.is_service() { NEVER } else { 0 });
+            gangs.add(row, &request.name, first..first + count);
+        }
+        match count {
+            1 => requests.push(request),
+            _ => requests.extend((0..count).map(|member| Request {
+                id: (first + member) as u64,
+                name: format!("{}/{member}", request.name).into(),
+                ..request.clone()
+            })),
+        }
+        offsets.resize(requests.len(), row.offset);
+        let Some(nodes) = nodes else { return };
+        for (member, request) in requests[first..].iter_mut().enumerate() {
+            request.pinned_to = nodes.of_member(row, pinned_to, member, count);
+            history.iter().for_each(|history| history.read(row, nodes, request, (member, count), &mut reader.coverage));
             let node = request.pinned_to.or_else(|| request.history.as_ref()?.ran_on);
             if node.is_some_and(|node| !pinned.add(node, &request.shape.demand)) {
-                row.complain(pinned_to, "has more pinned to it than can be counted");
+                return row.complain(pinned_to, "has more pinned to it than can be counted");
             }
         }
-        offsets.push(row.offset);
-        requests.push(request);
     });
+    gangs.join_all(&table, &mut requests);
     if arrival.is_some_and(|field| field.scale.is_none()) && look_like_spreadsheet_dates(&requests)
     {
         let help = "say which with columns = { arrival = { unit = \"d\" } }, or \"s\" for seconds";
@@ -182,6 +205,16 @@ fn parse_priority(text: &str) -> Result<i32, String> {
         .replace('\u{2212}', "-")
         .parse()
         .map_err(|_| "is not a whole number within 32 bits".into())
+}
+
+/// Slurm's words for no limit say nothing of when a job ends. One of zero becomes the least there is.
+fn parse_estimate(text: &str, bare: Option<f64>, mark: DecimalMark) -> Result<Time, String> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    match () {
+        _ if is("never") => Ok(NEVER),
+        _ if is("unlimited") || is("partition_limit") => Ok(0),
+        _ => units::duration(text, bare, mark).map(|estimate| estimate.max(1)),
+    }
 }
 
 fn lifetime(row: &Row, deletion: Option<&Field>, clock: &mut Clock, arrival: Time) -> Option<Time> {

@@ -118,14 +118,7 @@ impl<'a> PodRuleReader<'a> {
     pub fn read(&self, row: &Row) -> Option<Rc<PodRules>> {
         let [affinity, anti_affinity, spread, host_ports, service, namespace_labels, terminating] =
             self.fields;
-        let is_terminating = match &*row.text(terminating).to_lowercase() {
-            "" | "false" | "no" | "0" => false,
-            "true" | "yes" | "1" => true,
-            _ => {
-                row.complain(terminating, "is neither true nor false");
-                false
-            }
-        };
+        let is_terminating = super::common::switch(row, terminating);
         let read = PodRules {
             affinity: rules(row, affinity),
             anti_affinity: rules(row, anti_affinity),

@@ -211,7 +211,7 @@ impl<'a> LiveWorker<'a> {
 
         let due = [self.model.next_expiry(), engine.next_wake()];
         let is_due = due.into_iter().flatten().any(|due| due <= wall_clock());
-        if is_due || self.shadows.has_decisions() {
+        if is_due || engine.wants_wake() || self.shadows.has_decisions() {
             self.iterate(engine, |live, engine| {
                 live.shadows.send(engine.now(), || Event::Expire)?;
                 live.model.expire(engine)?;

@@ -6,9 +6,11 @@ use berth_plugin_api::abi::{self, Ptr, Str};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use super::Kind;
 use super::library::copy_text;
+use super::queue_policy::GroupRank;
 use crate::cluster::{NodeId, Time};
 
 const MAX_METRICS: usize = 256;
@@ -28,6 +30,8 @@ pub(super) struct Callbacks {
     requests: Mutex<CallbackRequests>,
     /// Spares the lock after the many calls that ask for nothing.
     has_requests: AtomicBool,
+    /// Any thread can set it.
+    pub wants_wake: AtomicBool,
     pub metrics: Mutex<Vec<MetricReading>>,
 }
 
@@ -45,6 +49,9 @@ pub struct CallbackRequests {
     pub wake_at: Option<Time>,
     pub drop_nodes: Vec<NodeId>,
     pub drop_all: bool,
+    pub rerank: Vec<u64>,
+    pub rerank_all: bool,
+    pub group_ranks: SmallVec<[(u64, GroupRank); 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,8 +88,12 @@ impl Callbacks {
             wake_at: Some(wake_at),
             drop_scores: Some(drop_scores),
             drop_all_scores: Some(drop_all_scores),
+            wake_soon: Some(wake_soon),
+            rerank: Some(rerank),
+            rerank_all: Some(rerank_all),
+            rank_group: Some(rank_group),
         };
-        let (failure_report, has_failure_report, requests, has_requests, metrics) =
+        let (failure_report, has_failure_report, requests, has_requests, wants_wake, metrics) =
             Default::default();
         Box::leak(Box::new(Self {
             table,
@@ -93,6 +104,7 @@ impl Callbacks {
             has_failure_report,
             requests,
             has_requests,
+            wants_wake,
             metrics,
         }))
     }
@@ -111,7 +123,7 @@ impl Callbacks {
 
     /// Nothing takes what an interceptor asks for, so that is not kept.
     fn request(&self, request: impl FnOnce(&mut CallbackRequests)) {
-        if self.kind == Kind::Policy {
+        if self.kind != Kind::Interceptor {
             request(&mut self.requests.lock());
             self.has_requests.store(true, Ordering::Relaxed);
         }
@@ -300,4 +312,28 @@ unsafe extern "C" fn drop_scores(host: Ptr<abi::Host>, nodes: abi::Slice<u32>) {
 unsafe extern "C" fn drop_all_scores(host: Ptr<abi::Host>) {
     // SAFETY: the plugin passes its table.
     unsafe { Callbacks::of(host) }.request(|requests| requests.drop_all = true);
+}
+
+unsafe extern "C" fn wake_soon(host: Ptr<abi::Host>) {
+    // SAFETY: the plugin passes its table.
+    unsafe { Callbacks::of(host) }.wants_wake.store(true, Ordering::Release);
+}
+
+unsafe extern "C" fn rerank(host: Ptr<abi::Host>, jobs: abi::Slice<u64>) {
+    // SAFETY: the plugin passes its table, and ids that last for the call.
+    let (callbacks, jobs) = unsafe { (Callbacks::of(host), jobs.as_slice()) };
+    callbacks.request(|requests| requests.rerank.extend(jobs));
+}
+
+unsafe extern "C" fn rerank_all(host: Ptr<abi::Host>) {
+    // SAFETY: the plugin passes its table.
+    unsafe { Callbacks::of(host) }.request(|requests| requests.rerank_all = true);
+}
+
+unsafe extern "C" fn rank_group(host: Ptr<abi::Host>, rank: Ptr<abi::GroupRank>) {
+    // SAFETY: the plugin passes its table, and a struct that has every field of 1.1.
+    let (callbacks, abi::GroupRank { group, rank, backfill_rank, guess, .. }) =
+        unsafe { (Callbacks::of(host), rank.0.read()) };
+    let rank = GroupRank { ranks: [rank, backfill_rank], guess };
+    callbacks.request(|requests| requests.group_ranks.push((group, rank)));
 }

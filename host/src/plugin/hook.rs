@@ -14,6 +14,11 @@ pub enum Hook {
     NodeChanged,
     MixChanged,
     Wake,
+    Rank,
+    Review,
+    EvictionCost,
+    JobChanged,
+    QueueWake,
     PreApplication,
     PreIteration,
     PostIteration,
@@ -23,7 +28,7 @@ pub enum Hook {
 
 impl Hook {
     /// By discriminant.
-    pub const NAMES: [&str; 16] = [
+    pub const NAMES: [&str; 21] = [
         "load",
         "create",
         "declare",
@@ -35,6 +40,11 @@ impl Hook {
         "node_changed",
         "mix_changed",
         "wake",
+        "rank",
+        "review",
+        "eviction_cost",
+        "job_changed",
+        "queue_wake",
         "pre_application",
         "pre_iteration",
         "post_iteration",

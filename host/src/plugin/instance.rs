@@ -79,11 +79,11 @@ impl Instance {
             .during(slot, Hook::Load, || (environment.open)(extracted, slot))
             .map_err(refused)?;
         match (kind, library.description.kind) {
-            (Kind::Policy, Kind::Interceptor) => {
+            (Kind::Policy | Kind::QueuePolicy, Kind::Interceptor) => {
                 Err(Problem::new("it is an interceptor, not a policy")
                     .help("list it under [[interceptors]]"))
             }
-            (Kind::Interceptor, Kind::Policy) => {
+            (Kind::Interceptor, Kind::Policy | Kind::QueuePolicy) => {
                 Err(Problem::new("it is a policy, not an interceptor")
                     .help("list it under [policies.NAME]"))
             }

@@ -35,6 +35,7 @@ pub struct Events<'a> {
     decisions: Vec<abi::Decision>,
     releases: Vec<abi::Release>,
     node_changes: Vec<abi::NodeChange>,
+    refusals: Vec<abi::Refusal>,
     borrowed: PhantomData<&'a Job>,
 }
 
@@ -63,6 +64,13 @@ impl<'a> Events<'a> {
 
     pub fn add_release(&mut self, placement: &'a Placement, reason: u32) {
         self.releases.push(release_view(placement, reason));
+    }
+
+    /// `cause` is a `REFUSED_` constant of the ABI.
+    pub fn add_refusal(&mut self, job: &'a Job, cause: u32, policy: &'a str) {
+        let (struct_size, request, policy) =
+            (size_of::<abi::Refusal>(), job.view().raw(), Str::new(policy));
+        self.refusals.push(abi::Refusal { struct_size, cause, request, policy });
     }
 
     pub fn add_node_change(&mut self, change: abi::NodeChange) {
@@ -99,10 +107,11 @@ impl InterceptorInstance {
         let Some(function) = self.function(hook) else { return Ok(()) };
         let no_events = Events::default();
         let events = aftermath.events.unwrap_or(&no_events);
-        let (decisions, releases, node_changes) = (
+        let (decisions, releases, node_changes, refusals) = (
             pointers(&events.decisions),
             pointers(&events.releases),
             pointers(&events.node_changes),
+            pointers(&events.refusals),
         );
         let context = abi::Context {
             struct_size: size_of::<abi::Context>(),
@@ -114,6 +123,7 @@ impl InterceptorInstance {
             node_changes: Slice::new(&node_changes),
             outcome: aftermath.outcome,
             error: Str::new(aftermath.error),
+            refusals: Slice::new(&refusals),
         };
         // SAFETY: the instance is the plugin's own, and all that the context points to is borrowed.
         self.0.call(hook, |instance| unsafe { function(instance, Ptr(&context)) }).map(drop)

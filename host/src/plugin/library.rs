@@ -5,6 +5,8 @@ use std::mem::{MaybeUninit, offset_of};
 use std::path::Path;
 
 use berth_plugin_api::abi;
+#[cfg(test)]
+use berth_plugin_api::export::{Identity, Table};
 use libloading::os::unix::{RTLD_LOCAL, RTLD_NOW};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,23 +14,27 @@ use serde_json::Value;
 use super::binary::ENTRY;
 use super::layout;
 use super::store::Extracted;
+use crate::config::Roles;
 use crate::problem::Problem;
 
 /// A longer message, reason or key from a plugin is cut here.
 const MAX_TEXT_BYTES: usize = 64 << 10;
 const MAX_SCHEMA_BYTES: usize = 4 << 20;
 
-/// The sizes of the tables in ABI 1.0, below which none is valid.
+/// The sizes of the tables in the ABI that brought them, below which none is valid.
 const FIRST_PLUGIN_SIZE: usize = offset_of!(abi::Plugin, interceptor) + size_of::<usize>();
 const FIRST_POLICY_SIZE: usize = offset_of!(abi::Policy, wake) + size_of::<usize>();
 const FIRST_INTERCEPTOR_SIZE: usize =
     offset_of!(abi::Interceptor, post_application) + size_of::<usize>();
+const FIRST_QUEUE_POLICY_SIZE: usize = offset_of!(abi::QueuePolicy, wake) + size_of::<usize>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Policy,
     Interceptor,
+    #[value(alias = "queue")]
+    QueuePolicy,
 }
 
 impl Kind {
@@ -36,6 +42,7 @@ impl Kind {
         match self {
             Self::Policy => "policy",
             Self::Interceptor => "interceptor",
+            Self::QueuePolicy => "queue policy",
         }
     }
 }
@@ -49,6 +56,22 @@ pub struct Description {
     pub description: String,
     pub abi: String,
     pub config_schema: Value,
+    /// Whether it has the hooks of a queue policy, as a policy can too.
+    #[serde(default)]
+    pub orders: bool,
+}
+
+impl Description {
+    pub fn roles(&self) -> Roles {
+        Roles { places: self.kind == Kind::Policy, orders: self.orders }
+    }
+
+    pub fn kinds(&self) -> &'static str {
+        match self.kind {
+            Kind::Policy if self.orders => "policy and queue policy",
+            kind => kind.name(),
+        }
+    }
 }
 
 /// Our own copies of a library's tables, in which a hook that it is too old for is null.
@@ -59,6 +82,7 @@ pub struct Library {
     pub(super) plugin: abi::Plugin,
     pub(super) policy: abi::Policy,
     pub(super) interceptor: abi::Interceptor,
+    pub(super) queue_policy: abi::QueuePolicy,
 }
 
 impl Library {
@@ -76,7 +100,7 @@ impl Library {
         // SAFETY: the ABI gives the entry this type.
         let entry = unsafe { library.get::<unsafe extern "C-unwind" fn() -> *const abi::Plugin>(ENTRY) }.map_err(|_| {
             Problem::new(format!("it is a library, but not a Berth plugin: it does not export `{ENTRY}`"))
-                .help("in Rust, add export_policy! or export_interceptor!; in C, define it as berth.h declares it")
+                .help("in Rust, add export_policy!, export_queue_policy! or export_interceptor!; in C, define it as berth.h declares it")
         })?;
         // SAFETY: the symbol, which every Go library exports, is only looked for.
         let has_go_runtime = unsafe { library.get::<*const ()>("crosscall2") }.is_ok();
@@ -116,14 +140,17 @@ impl Library {
         }
     }
 
-    /// A policy that is linked in.
+    /// A plugin that is linked in.
     #[cfg(test)]
-    pub fn linked<P: berth_plugin_api::Policy>() -> Self {
-        use berth_plugin_api::export::{Identity, policy_table};
-        let table =
-            policy_table::<P>(Identity { name: "linked", version: "1.0.0", min_host_minor: 0 });
+    pub fn linked(table: fn(Identity) -> Table) -> Self {
+        let table = table(Identity { name: "linked", version: "1.0.0", min_host_minor: 0 });
         // SAFETY: our own SDK has built the table.
         unsafe { Self::from_table(table.leak(), true) }.expect("the table is valid")
+    }
+
+    /// Whether it was built for this minor version of the ABI, or a later one.
+    pub fn knows_minor(&self, minor: u32) -> bool {
+        self.plugin.abi_minor >= minor
     }
 
     /// # Safety
@@ -155,6 +182,9 @@ impl Library {
                     std::mem::zeroed(),
                     copy_table(plugin.interceptor.0, FIRST_INTERCEPTOR_SIZE, "interceptor")?,
                 ),
+                abi::KIND_QUEUE_POLICY => {
+                    (Kind::QueuePolicy, std::mem::zeroed(), std::mem::zeroed())
+                }
                 other => {
                     return Err(Problem::new(format!(
                         "it is a plugin of kind {other}, which this Berth does not know"
@@ -163,6 +193,18 @@ impl Library {
                 }
             }
         };
+        let orders =
+            kind == Kind::QueuePolicy || (kind == Kind::Policy && !plugin.queue_policy.0.is_null());
+        // SAFETY: as above.
+        let queue_policy = unsafe {
+            match orders {
+                true => copy_table(plugin.queue_policy.0, FIRST_QUEUE_POLICY_SIZE, "queue policy")?,
+                false => std::mem::zeroed(),
+            }
+        };
+        if orders && queue_policy.rank.is_none() {
+            return Err(broken("its `rank` hook is null".into()));
+        }
         if kind == Kind::Policy && policy.score.is_none() {
             return Err(broken("its `score` hook is null".into()));
         }
@@ -190,8 +232,9 @@ impl Library {
             description,
             abi: format!("{}.{}", plugin.abi_major, plugin.abi_minor),
             config_schema: super::schema::parse(&schema).map_err(broken)?,
+            orders,
         };
-        Ok(Self { description, is_rust, plugin, policy, interceptor })
+        Ok(Self { description, is_rust, plugin, policy, interceptor, queue_policy })
     }
 }
 
@@ -211,7 +254,7 @@ unsafe fn copy_table<T>(table: *const T, least: usize, what: &str) -> Result<T, 
     let size = unsafe { table.cast::<usize>().read() };
     if size < least || size % size_of::<usize>() != 0 {
         let message = format!(
-            "its layout differs from the ABI: its {what} table has {size} bytes, and that of ABI 1.0 has {least}"
+            "its layout differs from the ABI: its {what} table has {size} bytes, and must have at least {least}"
         );
         return Err(Problem::new(message)
             .help("set `struct_size` with sizeof, and rebuild it with an unchanged header"));

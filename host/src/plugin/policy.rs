@@ -3,12 +3,16 @@
 //! Each `unsafe` call here is sound for the same reason: the instance is the plugin's own, and every
 //! pointer comes from a borrow that outlasts the call.
 
+use std::sync::atomic::Ordering;
+
 use berth_plugin_api::abi::{self, Out, Ptr, Slice};
 
 use super::library::copy_text;
 use super::unwinding::MayUnwind;
-use super::{CallbackRequests, Hook, Instance};
-use crate::cluster::{ClusterView, Devices, Job, Mix, NodeId, Nodes, Placement, RequestView};
+use super::{CallbackRequests, Hook, Instance, Library};
+use crate::cluster::{
+    ClusterView, Devices, Job, Mix, NodeId, Nodes, Placement, RequestView, ShapeFields,
+};
 use crate::failure::Fault;
 
 type Result<T = ()> = std::result::Result<T, Box<Fault>>;
@@ -24,12 +28,12 @@ pub enum Dependence {
     Node,
 }
 
+/// An instance that places, orders, or does both. The hooks of the table that it lacks are null.
 pub struct PolicyInstance {
     pub instance: Instance,
     pub dependence: Dependence,
     pub key_count: usize,
-    /// The request labels that belong to its shapes.
-    pub label_keys: Vec<String>,
+    pub fields: ShapeFields,
 }
 
 /// Where `score` writes: `key_count` keys and one refusal for each node.
@@ -45,6 +49,7 @@ impl PolicyInstance {
             depends_on: abi::DEPENDS_ON_ANYTHING,
             key_count: 1,
             label_keys: Slice::new(&[]),
+            shape_fields: 0,
         };
         let (mut declared, mut label_keys) = (defaults(), Vec::new());
         if let Some(declare) = instance.wanted(Hook::Declare, instance.library.policy.declare) {
@@ -77,11 +82,13 @@ impl PolicyInstance {
             return Err(instance.fault(Hook::Declare, message));
         }
         let dependence = match declared.depends_on {
+            _ if declared.shape_fields & !ShapeFields::KNOWN_BITS != 0 => Dependence::Anything,
             abi::DEPENDS_ON_SHAPE_AND_NODE => Dependence::ShapeAndNode,
             abi::DEPENDS_ON_NODE => Dependence::Node,
             _ => Dependence::Anything,
         };
-        Ok(Self { instance, dependence, key_count: declared.key_count as usize, label_keys })
+        let fields = ShapeFields { label_keys, bits: declared.shape_fields };
+        Ok(Self { instance, dependence, key_count: declared.key_count as usize, fields })
     }
 
     #[inline]
@@ -124,7 +131,8 @@ impl PolicyInstance {
             (true, None) => Ok(()),
             (true, Some(_)) => Err(self.instance.fault(
                 Hook::Score,
-                "asked for a wake-up or dropped scores, which `score` may not".into(),
+                "asked for a wake-up, dropped scores or changed ranks, which `score` may not"
+                    .into(),
             )),
             (false, _) => Err(self
                 .instance
@@ -227,11 +235,26 @@ impl PolicyInstance {
     }
 
     pub fn wake(&mut self, cluster: &ClusterView) -> Result {
-        let Some(wake) = self.instance.wanted(Hook::Wake, self.instance.library.policy.wake) else {
-            return Ok(());
-        };
-        // SAFETY: see the module's comment.
-        self.instance.call(Hook::Wake, |state| unsafe { wake(state, cluster.raw()) }).map(drop)
+        let Library { policy, queue_policy, .. } = &self.instance.library;
+        for (hook, wake) in [(Hook::Wake, policy.wake), (Hook::QueueWake, queue_policy.wake)] {
+            if let Some(wake) = self.instance.wanted(hook, wake) {
+                // SAFETY: see the module's comment.
+                self.instance.call(hook, |state| unsafe { wake(state, cluster.raw()) })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether one of its threads has asked for a wake-up.
+    #[inline]
+    pub fn wants_wake(&self) -> bool {
+        self.instance.callbacks.wants_wake.load(Ordering::Relaxed)
+    }
+
+    /// The same, for a caller that is about to wake it.
+    #[inline]
+    pub fn take_wish_to_wake(&self) -> bool {
+        self.wants_wake() && self.instance.callbacks.wants_wake.swap(false, Ordering::Acquire)
     }
 
     /// Only the functions above call it, each with a pointer to what it has borrowed.

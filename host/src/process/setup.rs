@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, ConfigFile};
+use crate::config::{Config, ConfigFile, Roles};
 use crate::failure::Result;
 use crate::plugin::store::{Extracted, Package, Store};
 use crate::problem::Problem;
@@ -33,6 +33,26 @@ impl Session {
     pub fn open(path: &Path) -> Result<Self> {
         let (config, problems) = Config::parse(ConfigFile::read(path)?)?;
         Self::of(config, problems, &[])
+    }
+
+    /// Call it before anything else holds the config.
+    pub fn with_roles(self, roles: &[Roles]) -> Self {
+        let Self {
+            config,
+            setup: Setup { config: shared, extracted, needs_default },
+            store,
+            problems,
+        } = self;
+        drop(shared);
+        let mut config = Rc::into_inner(config).expect("only the session holds it");
+        config.set_roles(roles);
+        let config = Rc::new(config);
+        Self {
+            setup: Setup { config: Rc::clone(&config), extracted, needs_default },
+            config,
+            store,
+            problems,
+        }
     }
 
     /// What is wrong with the file of a policy that is `dispensable` is only logged.

@@ -4,10 +4,11 @@
 use std::rc::Rc;
 
 use fastrand::Rng;
+use foldhash::HashMap;
 
 use crate::cluster::{
-    CPU, Catalog, Cluster, GPU, Mobility, NodeAction, NodeId, NodeOrder, NodeSpec, NodeState,
-    Request, SECOND, Time,
+    CPU, Catalog, Cluster, GPU, GangSpec, Mobility, NodeAction, NodeId, NodeOrder, NodeSpec,
+    NodeState, Request, SECOND, Time,
 };
 use crate::config::{Config, Mode, Pointer};
 use crate::input::{Inputs, MAX_REQUESTS, NodeEvent};
@@ -35,6 +36,7 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
             }
         }
         Mode::Fill => {
+            let followers = take_followers(&mut inputs.requests);
             if workload.shuffle {
                 random.shuffle(&mut inputs.requests);
             }
@@ -48,13 +50,52 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
                 })?;
             }
             inputs.origin = 0;
-            for (position, request) in (0..).zip(&mut inputs.requests) {
-                (request.id, request.arrival, request.duration) =
-                    (position as u64, position * SECOND, None);
-            }
+            put_followers_back(&mut inputs.requests, &followers);
         }
     }
     Ok(())
+}
+
+/// Leaves one member of each gang, so that it is shuffled and drawn whole. Returns the others by the
+/// gang's id.
+fn take_followers(requests: &mut Vec<Request>) -> HashMap<u64, Vec<Request>> {
+    let mut followers: HashMap<_, Vec<_>> = HashMap::default();
+    for follower in requests.extract_if(.., |request| request.id != request.job_id()) {
+        followers.entry(follower.job_id()).or_default().push(follower);
+    }
+    followers
+}
+
+/// Also numbers the requests, and has the jobs arrive a second apart and never leave.
+fn put_followers_back(requests: &mut Vec<Request>, followers: &HashMap<u64, Vec<Request>>) {
+    let number = |request: &mut Request, id: usize, job: usize| {
+        (request.id, request.arrival, request.duration) = (id as u64, job as Time * SECOND, None);
+    };
+    if requests.iter().all(|request| request.gang.is_none()) {
+        return requests
+            .iter_mut()
+            .enumerate()
+            .for_each(|(position, request)| number(request, position, position));
+    }
+    let mut names = HashMap::default();
+    for (job, last) in std::mem::take(requests).into_iter().enumerate() {
+        // A drawn copy has the ending of its name in common with its followers and its gang.
+        let (first, gang) = (requests.len(), last.gang.clone());
+        let ending = &last.name
+            [(*names.entry(last.id).or_insert(last.name.len())).min(last.name.len())..]
+            .to_owned();
+        let others = followers.get(&last.id).into_iter().flatten();
+        requests.extend(others.map(|other| Request {
+            name: format!("{}{ending}", other.name).into(),
+            ..other.clone()
+        }));
+        requests.push(last);
+        let mut members = Vec::from_iter(&mut requests[first..]);
+        members.iter_mut().zip(first..).for_each(|(member, id)| number(member, id, job));
+        gang.into_iter().for_each(|gang| {
+            GangSpec::join(format!("{}{ending}", gang.name), gang.layout.clone(), &mut members)
+        });
+    }
 }
 
 /// Pins each request where it really ran. It starts when it really did, so they go in that order.
@@ -114,14 +155,14 @@ fn resample(inputs: &mut Inputs, ratio: f64, random: &mut Rng) -> Result<(), Str
     let asks_for = |resource| {
         requests
             .iter()
-            .any(|request| request.pinned_to.is_none() && request.shape.demand.of(resource) > 0)
+            .any(|request| request.pinned_to.is_none() && request.job_demand().of(resource) > 0)
     };
     let resource =
         [GPU, CPU].into_iter().find(|resource| capacity(*resource) > 0.0 && asks_for(*resource));
     let resource =
         resource.ok_or("it needs nodes that have GPU or CPU, and requests that ask for it")?;
 
-    let demand_of = |request: &Request| request.shape.demand.of(resource) as f64;
+    let demand_of = |request: &Request| request.job_demand().of(resource) as f64;
     let (target, mut demand) =
         (ratio * capacity(resource), requests.iter().map(demand_of).sum::<f64>());
     let drawable = requests.partition_point(|request| request.pinned_to.is_some())..requests.len();
@@ -144,7 +185,8 @@ fn resample(inputs: &mut Inputs, ratio: f64, random: &mut Rng) -> Result<(), Str
 
     let mean =
         requests[drawable.clone()].iter().map(demand_of).sum::<f64>() / drawable.len() as f64;
-    if requests.len() as f64 + (target - demand) / mean > MAX_REQUESTS as f64 {
+    let members = requests.iter().map(Request::job_size).sum::<usize>() as f64;
+    if members + (target - demand) / mean * members / requests.len() as f64 > MAX_REQUESTS as f64 {
         return Err(format!("that takes more than {MAX_REQUESTS} requests"));
     }
     let taken: foldhash::HashSet<Box<str>> = requests

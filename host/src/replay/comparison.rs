@@ -40,6 +40,7 @@ pub struct Figures {
     pub by_size: Vec<SizeFigures>,
     /// In the first seed.
     pub displaced: Displaced,
+    pub jobs: JobFigures,
     /// The replay of the first seed.
     #[serde(skip)]
     pub first: Summary,
@@ -51,6 +52,17 @@ pub struct WaitFigures {
     pub mean: OverSeeds,
     pub p50: OverSeeds,
     pub p99: OverSeeds,
+    pub max: OverSeeds,
+}
+
+#[derive(Serialize)]
+pub struct JobFigures {
+    pub count: OverSeeds,
+    pub never_started: OverSeeds,
+    /// Absent unless a job finished in every seed.
+    pub bounded_slowdown: Option<OverSeeds>,
+    pub widest_wait_seconds: OverSeeds,
+    pub preemptions: OverSeeds,
 }
 
 #[derive(Serialize)]
@@ -59,6 +71,7 @@ pub struct SizeFigures {
     pub requests: OverSeeds,
     pub unplaced: OverSeeds,
     pub wait_seconds: WaitFigures,
+    pub jobs: OverSeeds,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -86,6 +99,7 @@ impl WaitFigures {
             mean: figure(|waits| waits.mean),
             p50: figure(|waits| waits.p50),
             p99: figure(|waits| waits.p99),
+            max: figure(|waits| waits.max),
         }
     }
 }
@@ -118,6 +132,7 @@ impl Figures {
                 requests: OverSeeds::of(&sizes, |size| size.requests as f64),
                 unplaced: OverSeeds::of(&sizes, |size| size.unplaced as f64),
                 wait_seconds: WaitFigures::of(&sizes, |size| &size.wait_seconds),
+                jobs: OverSeeds::of(&sizes, |size| size.jobs as f64),
             }
         });
         let decision = |run: &Summary| {
@@ -140,6 +155,16 @@ impl Figures {
             decision_ns: over(&|run| decision(run).unwrap_or(0.0)),
             by_size: by_size.collect(),
             displaced: runs[0].displaced.clone(),
+            jobs: JobFigures {
+                count: over(&|run| run.jobs.count as f64),
+                never_started: over(&|run| run.jobs.never_started as f64),
+                bounded_slowdown: runs
+                    .iter()
+                    .all(|run| run.jobs.bounded_slowdown.is_some())
+                    .then(|| over(&|run| run.jobs.bounded_slowdown.unwrap_or_default())),
+                widest_wait_seconds: over(&|run| run.jobs.widest_wait_seconds),
+                preemptions: over(&|run| run.jobs.preemptions as f64),
+            },
             first: runs.swap_remove(0),
         }
     }

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use std::vec::IntoIter;
 
 use dary_heap::QuaternaryHeap;
+use smallvec::{SmallVec, smallvec};
 
 use super::arrange::recorded_start;
 use crate::cluster::{Job, Placement, Request, Revision, Time};
-use crate::engine::{Candidates, Choice, Engine, ReleaseReason};
+use crate::engine::{Candidates, Engine, ReleaseReason};
 use crate::failure::{Failure, Result};
 use crate::input::{NodeEvent, NodeHappening};
 use crate::process::is_stopping;
@@ -29,36 +30,55 @@ impl Starts {
     }
 }
 
-/// Called after each iteration, with how many requests have arrived.
-pub trait Observer: FnMut(&Engine, u64) -> Result {}
-impl<F: FnMut(&Engine, u64) -> Result> Observer for F {}
+/// After the last event, a replay waits for so many wake-ups in a row at which nothing starts.
+const MOST_IDLE_WAKES: u32 = 10_000;
+
+#[derive(Clone, Copy)]
+pub struct Progress {
+    /// How many requests have arrived.
+    pub arrived: u64,
+    /// No event was left, and a wake-up has led to nothing. Its time is no part of the replay.
+    pub is_idle: bool,
+}
+
+/// Called after each iteration.
+pub trait Observer: FnMut(&Engine, Progress) -> Result {}
+impl<F: FnMut(&Engine, Progress) -> Result> Observer for F {}
 
 fn check_interrupt() -> Result {
     if is_stopping() { Err(Failure::Interrupted) } else { Ok(()) }
 }
 
-/// One request an iteration. Nothing leaves, and nothing is offered twice.
+/// One job an iteration, whose members must stand together. Nothing leaves, and nothing is offered twice.
 pub fn fill(
     engine: &mut Engine,
     requests: Vec<Request>,
     starts: Starts,
     mut observe: impl Observer,
 ) -> Result {
-    for (arrived, request) in (1..).zip(requests) {
+    let (total, mut requests) = (requests.len(), requests.into_iter().peekable());
+    while let Some(request) = requests.next() {
         check_interrupt()?;
         engine.iterate(request.arrival, |engine| {
-            let job = engine.arrive(request);
+            let mut members: SmallVec<[_; 1]> = smallvec![engine.arrive(request)];
+            while let Some(member) = requests.next_if(|next| next.is_in_the_gang_of(&members[0])) {
+                members.push(engine.arrive(member));
+            }
             engine.prepare_offers()?;
-            if let Some(node) = job.pinned_to {
-                engine.pin(job, node)?;
-            } else if starts == Starts::AsRecorded
-                || !matches!(engine.offer(&job, Candidates::Feasible)?, Choice::Node(_))
-            {
-                engine.give_up(job)?;
+            let is_placed = match &members[0] {
+                first if first.pinned_to.is_some() || starts == Starts::AsRecorded => false,
+                first if first.gang.is_some() => engine.offer_gang(&members)?,
+                only => engine.offer(only, Candidates::Feasible)?.node().is_some(),
+            };
+            for job in members.into_iter().filter(|_| !is_placed) {
+                match job.pinned_to {
+                    Some(node) => drop(engine.pin(job, node)?),
+                    None => engine.give_up(job)?,
+                }
             }
             Ok(())
         })?;
-        observe(engine, arrived)?;
+        observe(engine, Progress { arrived: (total - requests.len()) as u64, is_idle: false })?;
     }
     Ok(())
 }
@@ -71,6 +91,9 @@ pub fn timed(
     starts: Starts,
     mut observe: impl Observer,
 ) -> Result {
+    if starts == Starts::ByPolicy && requests.iter().any(|request| request.gang.is_some()) {
+        engine.expect_gangs();
+    }
     let total = requests.len();
     let mut events_ahead = EventQueue {
         arrivals: requests.into_iter().peekable(),
@@ -80,23 +103,36 @@ pub fn timed(
         departures: BTreeMap::new(),
         starts,
     };
-    let mut next = events_ahead.next_event(engine);
+    let (mut next, mut idle_wakes) = (events_ahead.next_event(engine), 0);
     while let Some(event) = next {
         check_interrupt()?;
-        let now = engine.next_wake().map_or(event, |wake| wake.min(event));
+        let (now, mut is_idle) =
+            (engine.next_wake().map_or(event, |wake| wake.min(event)), idle_wakes > 0);
         engine.iterate(now, |engine| {
             events_ahead.apply_due(engine)?;
             engine.prepare_offers()?;
             engine.offer_waiting(|| !is_stopping())?;
             check_interrupt()?;
             events_ahead.schedule_finishes(engine);
+            is_idle &= engine.placed().is_empty();
             next = events_ahead.next_event(engine);
+            idle_wakes = if next.is_some() {
+                0
+            } else if is_idle {
+                idle_wakes + 1
+            } else {
+                1
+            };
+            next = next.or_else(|| engine.awaited_wake().filter(|_| idle_wakes <= MOST_IDLE_WAKES));
             if next.is_none() {
                 engine.give_up_on_waiting()?;
             }
             Ok(())
         })?;
-        observe(engine, (total - events_ahead.arrivals.len()) as u64)?;
+        observe(
+            engine,
+            Progress { arrived: (total - events_ahead.arrivals.len()) as u64, is_idle },
+        )?;
     }
     Ok(())
 }

@@ -54,7 +54,10 @@ impl PlacementLog {
                 self.write_of(engine, "left", placement)
             }
             Entry::Resized(placement) => self.write_of(engine, "resized", placement),
-            Entry::Decided(_) | Entry::NodeChanged(_) => Ok(()),
+            Entry::Decided(_)
+            | Entry::NodeChanged(_)
+            | Entry::Refused(..)
+            | Entry::Preempted(..) => Ok(()),
         })
     }
 

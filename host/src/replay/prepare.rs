@@ -36,7 +36,7 @@ pub fn prepare(
         problems.push(problem);
     }
     let placed_by_policy = || inputs.requests.iter().filter(|request| request.pinned_to.is_none());
-    if let Lineup::Named(named) = &mut lineup {
+    if let Lineup::Named { policies: named, .. } = &mut lineup {
         let mut is_named = vec![false; config.policies.len()];
         placed_by_policy()
             .filter_map(|request| request.tags.policy)

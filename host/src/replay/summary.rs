@@ -1,13 +1,12 @@
 //! Sums a replay up, one iteration at a time.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::ChartData;
-use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time, WHOLE_DEVICE};
+use super::jobs::{JobSummary, JobTally, SizeSummary, Waits};
+use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Time};
 use crate::config::Mode;
 use crate::engine::{DecisionKind, Engine, Entry, Readings, ReleaseReason};
 use crate::input::Coverage;
@@ -42,6 +41,9 @@ pub struct Summary {
     pub readings: Readings,
     pub coverage: Coverage,
     pub displaced: Displaced,
+    /// The one that was in charge at the end.
+    pub queue_policy: Option<String>,
+    pub jobs: JobSummary,
     /// For the report only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_data: Option<ChartData>,
@@ -65,72 +67,6 @@ pub struct LostWork {
     pub gpu_seconds: f64,
 }
 
-/// From arrival to first placement, over the requests that were ever placed.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Waits {
-    /// How many waited at all.
-    pub waited: u64,
-    pub mean: f64,
-    pub p50: f64,
-    pub p99: f64,
-    pub max: f64,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct SizeSummary {
-    pub size: String,
-    pub requests: u64,
-    pub unplaced: u64,
-    pub wait_seconds: Waits,
-}
-
-/// Requests of about one size. Counts are rounded up to a power of two.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Size {
-    Cores(u64),
-    GpuShare,
-    Gpus(u64),
-}
-
-impl Size {
-    fn of(shape: &Shape) -> Self {
-        match shape.demand.of(GPU) {
-            // Powers of four, since CPU requests vary more.
-            0 => Self::Cores(
-                4u64.pow(
-                    (shape.demand.of(CPU) as u64)
-                        .div_ceil(1000)
-                        .next_power_of_two()
-                        .ilog2()
-                        .div_ceil(2),
-                ),
-            ),
-            1..WHOLE_DEVICE => Self::GpuShare,
-            _ => Self::Gpus((shape.device_count() as u64).next_power_of_two()),
-        }
-    }
-
-    fn name(self) -> String {
-        match self {
-            Self::Cores(1) => "no GPU, up to 1 core".into(),
-            Self::Cores(cores) => format!("no GPU, {} to {cores} cores", cores / 4 + 1),
-            Self::GpuShare => "part of a GPU".into(),
-            Self::Gpus(1) => "1 GPU".into(),
-            Self::Gpus(2) => "2 GPUs".into(),
-            Self::Gpus(gpus) => format!("{} to {gpus} GPUs", gpus / 2 + 1),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Outcomes {
-    requests: u64,
-    unplaced: u64,
-    ever_placed: u64,
-    /// Only those above zero.
-    waits: Vec<Time>,
-}
-
 pub struct SummaryBuilder {
     mode: Mode,
     first_arrival: Time,
@@ -142,7 +78,7 @@ pub struct SummaryBuilder {
     capacity: Vec<i128>,
     /// Each level times how long it lasted.
     areas: Vec<f64>,
-    sizes: BTreeMap<Size, Outcomes>,
+    jobs: JobTally,
     /// The ids of evicted requests that wait again, and so have been counted.
     evicted: HashSet<u64>,
     evictions: u64,
@@ -161,7 +97,7 @@ impl SummaryBuilder {
             peaks: zeros.clone(),
             capacity: cluster.total_capacity().to_vec(),
             areas: zeros,
-            sizes: BTreeMap::new(),
+            jobs: JobTally::default(),
             evicted: HashSet::default(),
             evictions: 0,
             lost_work: LostWork::default(),
@@ -169,8 +105,9 @@ impl SummaryBuilder {
         }
     }
 
-    pub fn add_iteration(&mut self, engine: &Engine) {
-        let (now, cluster) = (engine.now(), engine.cluster());
+    pub fn add_iteration(&mut self, engine: &Engine, is_idle: bool) {
+        let (now, cluster) =
+            (if is_idle { self.last_time } else { engine.now() }, engine.cluster());
         let lasted = (now - self.last_time).max(0) as f64;
         self.last_time = self.last_time.max(now);
         let levels = cluster
@@ -182,6 +119,7 @@ impl SummaryBuilder {
             self.areas[index] += std::mem::replace(&mut self.levels[index], level) * lasted;
             self.peaks[index] = self.peaks[index].max(level);
         }
+        let mut last_victim = None;
         for entry in engine.journal() {
             match entry {
                 Entry::Decided(decision) if !decision.is_shadow() => {
@@ -199,6 +137,14 @@ impl SummaryBuilder {
                 Entry::Released(placement, ReleaseReason::Withdrawn) => {
                     _ = self.evicted.insert(placement.job.id)
                 }
+                Entry::Released(placement, ReleaseReason::Finished) => {
+                    self.jobs.finish(placement, now)
+                }
+                Entry::Preempted(victim, by) => {
+                    let pair = Some((victim.job.job_id(), by.id));
+                    self.jobs.preemptions +=
+                        u64::from(std::mem::replace(&mut last_victim, pair) != pair);
+                }
                 Entry::NodeChanged(_) => {
                     let capacities = self.capacity.iter_mut().zip(cluster.total_capacity());
                     capacities.for_each(|(most, present)| *most = (*most).max(*present));
@@ -209,41 +155,23 @@ impl SummaryBuilder {
     }
 
     fn count(&mut self, job: &Job, kind: DecisionKind, now: Time) {
-        let outcomes = self.sizes.entry(Size::of(&job.shape)).or_default();
         let is_first = self.evicted.is_empty() || !self.evicted.remove(&job.id);
-        outcomes.requests += u64::from(is_first);
-        if kind == DecisionKind::Unplaced {
-            outcomes.unplaced += 1;
-            if job.history.as_ref().is_some_and(|history| history.ran_on.is_some()) {
-                let Displaced { requests, names } = &mut self.displaced;
-                *requests += 1;
-                names.extend((names.len() < NAMED_DISPLACED).then(|| job.name.to_string()));
-            }
-        } else if is_first {
-            outcomes.ever_placed += 1;
-            outcomes.waits.extend((now > job.arrival).then_some(now - job.arrival));
-        }
-    }
-
-    fn all_sizes(&self) -> Outcomes {
-        let total = |count: fn(&Outcomes) -> u64| self.sizes.values().map(count).sum();
-        let waits = self.sizes.values().flat_map(|size| &size.waits).copied().collect();
-        Outcomes {
-            requests: total(|size| size.requests),
-            unplaced: total(|size| size.unplaced),
-            ever_placed: total(|size| size.ever_placed),
-            waits,
+        self.jobs.count(job, kind != DecisionKind::Unplaced, is_first, now);
+        if kind == DecisionKind::Unplaced
+            && job.history.as_ref().is_some_and(|history| history.ran_on.is_some())
+        {
+            let Displaced { requests, names } = &mut self.displaced;
+            *requests += 1;
+            names.extend((names.len() < NAMED_DISPLACED).then(|| job.name.to_string()));
         }
     }
 
     pub fn wait_percentiles(&self) -> Vec<f64> {
-        let mut all = self.all_sizes();
-        all.waits.sort_unstable();
-        (0..=100).map(|percent| all.wait_at(percent)).collect()
+        self.jobs.wait_percentiles()
     }
 
-    pub fn summary(mut self, engine: &Engine, policy: String, seed: u64) -> Summary {
-        let (cluster, mut all) = (engine.cluster(), self.all_sizes());
+    pub fn summary(self, engine: &Engine, policy: String, seed: u64) -> Summary {
+        let (cluster, (jobs, all, by_size)) = (engine.cluster(), self.jobs.sum_up());
         let span = self.last_time - self.first_arrival;
         let typical = match self.mode {
             Mode::Timed if span > 0 => self.areas.iter().map(|area| area / span as f64).collect(),
@@ -261,12 +189,6 @@ impl SummaryBuilder {
             })
         };
 
-        let by_size = self.sizes.iter_mut().map(|(size, outcomes)| SizeSummary {
-            size: size.name(),
-            requests: outcomes.requests,
-            unplaced: outcomes.unplaced,
-            wait_seconds: outcomes.waits(),
-        });
         Summary {
             policy,
             mode: self.mode,
@@ -286,8 +208,10 @@ impl SummaryBuilder {
             allocation: shares(&typical),
             peak_allocation: shares(&self.peaks),
             nodes_in_use: typical[typical.len() - 1],
-            wait_seconds: all.waits(),
-            by_size: by_size.collect(),
+            wait_seconds: all.wait_seconds,
+            by_size,
+            queue_policy: engine.queue_policy().map(str::to_owned),
+            jobs,
             readings: engine.readings(),
             coverage: Coverage::default(),
             chart_data: None,
@@ -295,31 +219,7 @@ impl SummaryBuilder {
     }
 }
 
-impl Outcomes {
-    /// The waits must be sorted.
-    fn wait_at(&self, percent: u64) -> f64 {
-        let zeros = self.ever_placed - self.waits.len() as u64;
-        (percent * self.ever_placed)
-            .div_ceil(100)
-            .checked_sub(zeros + 1)
-            .map_or(0.0, |index| seconds(self.waits[index as usize]))
-    }
-
-    fn waits(&mut self) -> Waits {
-        self.waits.sort_unstable();
-        let mean = self.waits.iter().fold(0.0, |total, wait| total + seconds(*wait))
-            / self.ever_placed.max(1) as f64;
-        Waits {
-            waited: self.waits.len() as u64,
-            mean,
-            p50: self.wait_at(50),
-            p99: self.wait_at(99),
-            max: self.wait_at(100),
-        }
-    }
-}
-
-fn seconds(time: Time) -> f64 {
+pub(super) fn seconds(time: Time) -> f64 {
     time as f64 / SECOND as f64
 }
 

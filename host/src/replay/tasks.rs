@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::arrange::{as_recorded, build_cluster};
 use super::chart_data::ChartRecorder;
-use super::modes::{self, Observer, Starts};
+use super::modes::{self, Observer, Progress, Starts};
 use super::placements::PlacementLog;
 use super::prepare::{Prepared, prepare};
 use super::summary::{Summary, SummaryBuilder};
 use crate::cluster::{PolicyId, Request, Time};
-use crate::config::Mode;
+use crate::config::{Mode, Roles};
 use crate::engine::Engine;
 use crate::failure::{Doing, Result};
 use crate::input::{Coverage, Inputs, NodeEvent};
-use crate::plugin::{Dependence, Description, StatusPage};
+use crate::plugin::store::Extracted;
+use crate::plugin::{Dependence, Description, Library, StatusPage};
 use crate::problem::Problem;
 use crate::process::{Setup, Task, Worker};
 use crate::setup::{Caching, Lineup, load_for_live};
@@ -95,6 +96,23 @@ impl Task for Check {
     }
 }
 
+/// Finds out what each policy can do, and makes no instance.
+#[derive(Serialize, Deserialize)]
+pub struct FindRoles(pub Vec<Option<Extracted>>);
+
+impl Task for FindRoles {
+    const NAME: &str = "roles";
+    type Output = Vec<Roles>;
+
+    fn perform(self, worker: &mut Worker) -> Result<Vec<Roles>> {
+        // What is wrong with a library is reported when its instance is made.
+        let roles = |file: &Option<Extracted>| {
+            Some(Library::load(file.as_ref()?, worker.status_page).ok()?.description.roles())
+        };
+        Ok(self.0.iter().map(|file| roles(file).unwrap_or_default()).collect())
+    }
+}
+
 /// One application. With a file from the supervisor, it writes the placements there.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Replay {
@@ -102,6 +120,7 @@ pub struct Replay {
     pub seed: u64,
     /// Is in charge of every request.
     pub policy: Option<PolicyId>,
+    pub queue_policy: Option<PolicyId>,
     /// Each request starts where and when it really did, and `policy` only scores for explanations.
     pub is_as_recorded: bool,
     pub exhaustive: bool,
@@ -132,6 +151,7 @@ impl Replay {
             setup: setup.clone(),
             seed,
             policy: None,
+            queue_policy: setup.config.queue_policy,
             is_as_recorded: false,
             exhaustive: false,
             is_compared: false,
@@ -141,9 +161,12 @@ impl Replay {
 
     pub(super) fn prepare(&self, worker: &Worker) -> Result<PreparedReplay> {
         let config = &self.setup.config;
+        let queue_policy = self.queue_policy.filter(|_| !self.is_as_recorded);
         let lineup = match self.policy {
-            Some(policy) => Lineup::Forced { policy, has_fallbacks: !self.is_compared },
-            None => Lineup::Named(Vec::new()),
+            Some(policy) => {
+                Lineup::Forced { policy, queue_policy, has_fallbacks: !self.is_compared }
+            }
+            None => Lineup::Named { policies: Vec::new(), queue_policy },
         };
         let caching = if self.exhaustive { Caching::Exhaustive } else { Caching::AsDeclared };
         let Prepared { inputs, catalog, plugins } =
@@ -157,9 +180,11 @@ impl Replay {
         }
 
         let policy = config.policies[plugins.table.default].name().to_owned();
+        let queue_policy = queue_policy.map(|id| format!("-{}", config.policies[id].name()));
         let id = format!(
             "replay-{}-{}",
-            policy.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"),
+            (policy.clone() + &queue_policy.unwrap_or_default())
+                .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"),
             self.seed
         );
         let engine = Engine::new(build_cluster(catalog, nodes, &events), plugins, id);
@@ -198,9 +223,9 @@ impl PreparedReplay {
             .fold(self.first_arrival, |start, event| start.min(event.time));
         let Self { mut engine, requests, events, mode, starts, status_page, .. } = self;
         let total = requests.len() as u64;
-        let observe = |engine: &Engine, arrived| {
-            status_page.set_progress(arrived, total);
-            observe(engine, arrived)
+        let observe = |engine: &Engine, progress: Progress| {
+            status_page.set_progress(progress.arrived, total);
+            observe(engine, progress)
         };
         engine.run(start, |engine| match mode {
             Mode::Fill => modes::fill(engine, requests, starts, observe),
@@ -230,9 +255,12 @@ impl Task for Replay {
             .transpose()
             .doing(WRITING)?;
 
-        let engine = replay.play(|engine: &Engine, arrived| {
-            builder.add_iteration(engine);
-            recorder.iter_mut().for_each(|recorder| recorder.add_iteration(engine, arrived));
+        let engine = replay.play(|engine: &Engine, Progress { arrived, is_idle }| {
+            builder.add_iteration(engine, is_idle);
+            recorder
+                .iter_mut()
+                .filter(|_| !is_idle)
+                .for_each(|recorder| recorder.add_iteration(engine, arrived));
             log.as_mut().map_or(Ok(()), |log| log.write_iteration(engine).doing(WRITING))
         })?;
         log.map(PlacementLog::finish).transpose().doing(WRITING)?;

@@ -7,11 +7,12 @@ use super::format::{counted, figure, seconds, time_unit};
 use super::summary::{NOTHING_WAITED, scenario};
 use crate::config::Mode;
 use crate::problem::printable;
-use crate::replay::{AS_RECORDED, Comparison, OverSeeds};
+use crate::replay::{AS_RECORDED, Comparison, Figures, OverSeeds};
 
 impl Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n\n{}", headline(self), overview(self))?;
+        by_job(self).iter().try_for_each(|table| writeln!(f, "{table}"))?;
         write!(f, "{}", by_size(self))?;
         against_baseline(self).iter().try_for_each(|table| write!(f, "\n{table}"))?;
         super::coverage::remarks(self).iter().try_for_each(|caveat| writeln!(f, "\n{caveat}"))?;
@@ -108,6 +109,44 @@ pub fn overview(comparison: &Comparison) -> Table {
     table
 }
 
+/// Slowdown alone rewards starving large jobs, so the longest wait and theirs stand beside it.
+pub fn by_job(comparison: &Comparison) -> Option<Table> {
+    let has_queue = |figures: &Figures| {
+        figures.first.queue_policy.is_some() || figures.jobs.count.mean != figures.requests.mean
+    };
+    let has_waits =
+        |figures: &Figures| figures.wait_seconds.waited.mean > 0.0 || has_queue(figures);
+    comparison
+        .finishers()
+        .find(|(_, figures)| comparison.mode == Mode::Timed && has_waits(figures))?;
+    let mut table = Table::new(
+        [
+            "by job",
+            "queue policy",
+            "slowdown",
+            "longest wait",
+            "widest 1% wait",
+            "never started",
+            "preempted",
+        ],
+        2,
+    );
+    for (name, Figures { jobs, wait_seconds, first, .. }) in comparison.finishers() {
+        table.row([
+            name.to_owned(),
+            first.queue_policy.clone().unwrap_or("-".into()),
+            jobs.bounded_slowdown.map_or("-".into(), |value| {
+                with_spread(value, 1.0, format!("{:.2}", value.mean), "")
+            }),
+            duration(wait_seconds.max, 1.0),
+            duration(jobs.widest_wait_seconds, 1.0),
+            plain(jobs.never_started),
+            plain(jobs.preemptions),
+        ]);
+    }
+    Some(table)
+}
+
 /// How each policy differs from what really happened.
 pub fn against_baseline(comparison: &Comparison) -> Option<Table> {
     let mut finishers = comparison.finishers().peekable();
@@ -138,8 +177,12 @@ pub fn against_baseline(comparison: &Comparison) -> Option<Table> {
 pub fn by_size(comparison: &Comparison) -> Table {
     let has_waits = comparison.mode == Mode::Timed && !comparison.nothing_waited();
     let corner = if has_waits { "wait mean / p99, by size" } else { "unplaced, by size" };
+    let has_gangs =
+        comparison.finishers().any(|(_, figures)| figures.jobs.count.mean != figures.requests.mean);
     let mut table = Table::new(
-        [corner, "requests"].into_iter().chain(comparison.finishers().map(|(name, _)| name)),
+        [corner, if has_gangs && has_waits { "jobs" } else { "requests" }]
+            .into_iter()
+            .chain(comparison.finishers().map(|(name, _)| name)),
         1,
     );
     for (index, size) in
@@ -160,7 +203,14 @@ pub fn by_size(comparison: &Comparison) -> Table {
                     unplaced => format!("{waits}, {} unplaced", figure(unplaced)),
                 }
             });
-        table.row([size.size.clone(), figure(size.requests.mean)].into_iter().chain(cells));
+        table.row(
+            [
+                size.size.clone(),
+                figure(if has_waits { size.jobs.mean } else { size.requests.mean }),
+            ]
+            .into_iter()
+            .chain(cells),
+        );
     }
     table
 }

@@ -4,32 +4,102 @@ use std::fmt::{self, Display};
 
 use super::Table;
 use super::format::{count, counted, digits_to_tell_apart, significant};
-use crate::engine::{Moment, Outcome, Refusal};
+use crate::cluster::Time;
+use crate::engine::{Moment, Outcome, Refusal, Wait, WaitCause};
 use crate::problem::printable;
 use crate::replay::Explanation;
 use crate::units::seconds_text;
 
 /// So many nodes are named beside each rule. The JSON has them all.
 const NAMED_NODES: usize = 3;
+/// So many causes of a wait are shown from its start, and as many from its end.
+const SHOWN_WAITS: usize = 8;
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} asks for {}", printable(&self.request), printable(&self.asks_for))?;
+        self.gang
+            .iter()
+            .try_for_each(|gang| writeln!(f, "It is a member of {}.", printable(gang)))?;
         if self.is_as_recorded {
             writeln!(
                 f,
                 "This is as recorded: all work is where it really ran, and a policy only scores. --policy NAME has one place it."
             )?;
         }
+        if !self.waits.is_empty() {
+            writeln!(f, "\nWhy its job waited:")?;
+        }
+        let hidden = SHOWN_WAITS..self.waits.len().saturating_sub(SHOWN_WAITS);
+        for (position, wait) in self.waits.iter().enumerate() {
+            match position {
+                _ if !hidden.contains(&position) => {
+                    writeln!(f, "  {}", printable(&wait.to_string()))?
+                }
+                SHOWN_WAITS => {
+                    writeln!(f, "  ... {} more, which --json has", count(hidden.len() as u64))?
+                }
+                _ => {}
+            }
+        }
         self.moments.iter().try_for_each(|moment| write!(f, "\n{moment}"))
     }
+}
+
+fn instant(micros: Time) -> String {
+    let mut text = String::new();
+    seconds_text(micros, &mut text);
+    text + " s"
+}
+
+impl Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let when = |start: &Option<Time>| {
+            start.map_or("until work of unknown length ends".into(), |start| {
+                format!("for {}", instant(start))
+            })
+        };
+        write!(f, "At {}: ", instant(self.time_micros))?;
+        match &self.cause {
+            WaitCause::Held { policy, reason } if reason.is_empty() => {
+                write!(f, "held by `{policy}`")
+            }
+            WaitCause::Held { policy, reason } => write!(f, "held by `{policy}`: {reason}"),
+            WaitCause::Reserved { start_micros, nodes } => {
+                write!(f, "it has reserved {} {}", some_names(nodes), when(start_micros))
+            }
+            WaitCause::Behind { job, start_micros, fits, is_strict } => {
+                let why = match (fits, is_strict) {
+                    (false, _) => "there is no room for it either",
+                    (true, true) => "it fits, but the order is strict",
+                    (true, false) => "it fits, but would delay a reservation",
+                };
+                write!(f, "behind `{job}`, which has reserved {}; {why}", when(start_micros))
+            }
+            WaitCause::NoRoom => {
+                write!(f, "there is no room for all of it, and nothing is reserved")
+            }
+            WaitCause::NeverFits => {
+                write!(f, "it would not fit if all work ended that can, so it reserves nothing")
+            }
+            WaitCause::Refused => {
+                write!(f, "its policy or a filter refused the nodes that have room")
+            }
+            WaitCause::Preempted { by } => write!(f, "preempted by `{by}`"),
+            WaitCause::Evicted { node } => write!(f, "evicted, since {node} left service"),
+        }
+    }
+}
+
+fn some_names(nodes: &[String]) -> String {
+    nodes[..nodes.len().min(NAMED_NODES)].join(", ")
+        + if nodes.len() > NAMED_NODES { ", ..." } else { "" }
 }
 
 impl Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |text: String| writeln!(f, "{}", printable(&text));
-        let mut time = String::new();
-        seconds_text(self.time_micros, &mut time);
+        let time = instant(self.time_micros);
         let outcome = match &self.outcome {
             Outcome::Placed { node, devices } if devices.is_empty() => format!("placed on {node}"),
             Outcome::Placed { node, devices } => {
@@ -38,7 +108,7 @@ impl Display for Moment {
             Outcome::Waits => "got no node, and waits".into(),
             Outcome::Unplaced => "unplaced".into(),
         };
-        line(format!("At {time} s, iteration {}: {outcome}", self.iteration))?;
+        line(format!("At {time}, iteration {}: {outcome}", self.iteration))?;
         let Some(policy) = &self.policy else {
             return line("It is pinned to its node, so there is no policy and no fit check. It waits only while that node is away.".into());
         };
@@ -59,9 +129,7 @@ impl Display for Moment {
             .filter(|(_, nodes)| !nodes.is_empty());
         let ruled_out = self.ruled_out_nodes.iter().map(|(cause, nodes)| (&**cause, nodes));
         for (cause, nodes) in ruled_out.chain(less_preferred) {
-            let more = if nodes.len() > NAMED_NODES { ", ..." } else { "" };
-            let names = nodes[..nodes.len().min(NAMED_NODES)].join(", ") + more;
-            census.row([cause, &count(nodes.len() as u64), &names]);
+            census.row([cause, &count(nodes.len() as u64), &some_names(nodes)]);
         }
         for refusal in &self.refusals {
             let who =
@@ -92,7 +160,10 @@ impl Display for Moment {
         }
         if !self.best.is_empty() {
             write!(f, "\n{}", self.scores())?;
-            if !matches!(self.outcome, Outcome::Placed { .. }) && !policy.is_sorted {
+            if !matches!(self.outcome, Outcome::Placed { .. })
+                && !policy.is_sorted
+                && !self.has_job_queue
+            {
                 writeln!(
                     f,
                     "\nIt fits on {}, so no rule that Berth models holds it back.",

@@ -6,7 +6,7 @@ use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use super::charts::{self, COLOURS, css, heat_colour};
-use super::comparison::{by_size, headline, overview};
+use super::comparison::{by_job, by_size, headline, overview};
 use super::format::{percent, seconds, time_unit};
 use super::summary::{NOTHING_WAITED, operations};
 use crate::config::Mode;
@@ -49,6 +49,7 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         "nothing_waited": comparison.nothing_waited().then_some(NOTHING_WAITED),
         "caveats": super::coverage::remarks(comparison),
         "overview": overview(comparison),
+        "by_job": by_job(comparison),
         "by_size": by_size(comparison),
         "main_resource": all_chart_data.first().map(|chart_data| chart_data.main_resource.to_uppercase()),
         "allocation_charts": drawn.first().map(|(_, summary, _)| allocation_charts(summary, &all_chart_data)).transpose()?,
@@ -142,7 +143,7 @@ fn wait_charts(comparison: &Comparison, all_chart_data: &[&ChartData]) -> Drawn<
         };
         let svg = charts::lines(
             &all_chart_data.iter().map(line).collect::<Vec<_>>(),
-            "percentile of requests",
+            "percentile of jobs",
             &format!("wait, {unit}"),
             1.0,
         )?;

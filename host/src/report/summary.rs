@@ -14,9 +14,12 @@ pub const NOTHING_WAITED: &str = "No request waited before it was placed, so thi
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}: {}\n", printable(&deciders(self)), scenario(self))?;
+        let under =
+            self.queue_policy.as_ref().map(|name| format!(" under {name}")).unwrap_or_default();
+        writeln!(f, "{}: {}\n", printable(&(deciders(self) + &under)), scenario(self))?;
         writeln!(f, "{}", outcomes(self))?;
         writeln!(f, "{}", allocation(self))?;
+        waits_by_size(self).iter().try_for_each(|table| writeln!(f, "{table}"))?;
         super::coverage::displaced(self)
             .into_iter()
             .chain(super::caveats(&self.coverage))
@@ -72,6 +75,29 @@ fn outcomes(summary: &Summary) -> Table {
             String::new()
         };
         table.row(["placed late", &format!("{}{detail}", count(waits.waited))]);
+        let jobs = &summary.jobs;
+        if jobs.count != summary.requests {
+            table.row([
+                "jobs",
+                &format!("{} ({} never started)", count(jobs.count), count(jobs.never_started)),
+            ]);
+        }
+        if waits.waited > 0 {
+            table.row([
+                "longest wait",
+                &format!(
+                    "{} (mean of the widest 1% of jobs: {})",
+                    seconds(waits.max),
+                    seconds(jobs.widest_wait_seconds)
+                ),
+            ]);
+            jobs.bounded_slowdown
+                .into_iter()
+                .for_each(|slowdown| table.row(["bounded slowdown", &format!("{slowdown:.4}")]));
+        }
+        if jobs.preemptions > 0 {
+            table.row(["jobs preempted", &count(jobs.preemptions)]);
+        }
         let lost = &summary.lost_work;
         let [time, cores, gpus] = [
             seconds(lost.seconds),
@@ -101,6 +127,16 @@ fn outcomes(summary: &Summary) -> Table {
         }
     }
     table
+}
+
+fn waits_by_size(summary: &Summary) -> Option<Table> {
+    let mut table = Table::new(["job size", "jobs", "wait mean", "wait p99", "longest wait"], 1);
+    for size in &summary.by_size {
+        let waits =
+            [size.wait_seconds.mean, size.wait_seconds.p99, size.wait_seconds.max].map(seconds);
+        table.row([size.size.clone(), count(size.jobs)].into_iter().chain(waits));
+    }
+    (summary.wait_seconds.waited > 0).then_some(table)
 }
 
 fn allocation(summary: &Summary) -> Table {

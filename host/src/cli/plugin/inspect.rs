@@ -57,7 +57,7 @@ impl Display for Inspection {
         let (plugin, mut facts) = (&self.plugin, Table::new([""; 0], 2));
         facts.row(["name", &plugin.name]);
         facts.row(["version", &plugin.version.to_string()]);
-        facts.row(["kind", plugin.kind.name()]);
+        facts.row(["kind", plugin.kinds()]);
         facts.row(["description", &plugin.description]);
         facts.row(["ABI", &plugin.abi]);
         facts.row(["target", &self.targets.join(", ")]);

@@ -44,8 +44,11 @@ impl New {
         let name = &*self.name.file_name().unwrap_or_default().to_string_lossy();
         check_name(name)?;
         let crate_name = name.replace('-', "_");
-        let by_kind =
-            |policy, interceptor| if self.kind == Kind::Policy { policy } else { interceptor };
+        let by_kind = |policy, interceptor, queue_policy| match self.kind {
+            Kind::Policy => policy,
+            Kind::Interceptor => interceptor,
+            Kind::QueuePolicy => queue_policy,
+        };
         let (build, directory, mut templates) = match self.lang {
             Language::Rust => (
                 "cargo build --release",
@@ -54,7 +57,11 @@ impl New {
                     ("Cargo.toml", template!("rust/Cargo.toml.in")),
                     (
                         "src/lib.rs",
-                        by_kind(template!("rust/policy.rs"), template!("rust/interceptor.rs")),
+                        by_kind(
+                            template!("rust/policy.rs"),
+                            template!("rust/interceptor.rs"),
+                            template!("rust/queue-policy.rs"),
+                        ),
                     ),
                     (".gitignore", "/target\n*.berth\n"),
                 ],
@@ -64,17 +71,34 @@ impl New {
                 ".",
                 vec![
                     ("Makefile", template!("c/Makefile")),
-                    ("plugin.c", by_kind(template!("c/policy.c"), template!("c/interceptor.c"))),
+                    (
+                        "plugin.c",
+                        by_kind(
+                            template!("c/policy.c"),
+                            template!("c/interceptor.c"),
+                            template!("c/queue-policy.c"),
+                        ),
+                    ),
                     (
                         "test.c",
-                        by_kind(template!("c/policy-test.c"), template!("c/interceptor-test.c")),
+                        by_kind(
+                            template!("c/policy-test.c"),
+                            template!("c/interceptor-test.c"),
+                            template!("c/queue-policy-test.c"),
+                        ),
                     ),
                     (".gitignore", "/lib{{crate}}.*\n/run-tests\n*.berth\n"),
                 ],
             ),
         };
-        templates
-            .push(("berth.toml", by_kind(template!("policy.toml"), template!("interceptor.toml"))));
+        templates.push((
+            "berth.toml",
+            by_kind(
+                template!("policy.toml"),
+                template!("interceptor.toml"),
+                template!("queue-policy.toml"),
+            ),
+        ));
 
         let library = format!("{directory}/lib{crate_name}{DLL_SUFFIX}");
         let words = name
@@ -82,7 +106,7 @@ impl New {
             .filter(|word| !word.is_empty())
             .map(|word| word[..1].to_uppercase() + &word[1..]);
         // The kind is appended so that the type cannot clash with a name in the SDK's prelude.
-        let type_name = words.collect::<String>() + by_kind("Policy", "Interceptor");
+        let type_name = words.collect::<String>() + by_kind("Policy", "Interceptor", "Order");
         let blanks = [
             ("{{name}}", name),
             ("{{crate}}", &crate_name),
@@ -96,7 +120,14 @@ impl New {
 
         let mut files: Vec<(String, String)> =
             templates.into_iter().map(|(path, text)| (path.into(), fill_in(text))).collect();
-        files.extend([init::NODES, init::REQUESTS].map(|(path, text)| (path.into(), text.into())));
+        let tables = match self.kind {
+            Kind::QueuePolicy => [
+                ("nodes.csv", template!("queue-nodes.csv")),
+                ("jobs.csv", template!("queue-jobs.csv")),
+            ],
+            _ => [init::NODES, init::REQUESTS],
+        };
+        files.extend(tables.map(|(path, text)| (path.into(), text.into())));
         match self.lang {
             Language::Rust => {
                 files.push(("Cargo.lock".into(), LOCK_FILE.into()));

@@ -35,7 +35,9 @@ impl Test {
         let mut loaded = context.load(&context.find(&self.plugin)?)?;
         let observed_policy = match loaded.description.kind {
             Kind::Policy => None,
-            Kind::Interceptor => Some(loaded.store.extract(&context.find("spread")?)??),
+            Kind::Interceptor | Kind::QueuePolicy => {
+                Some(loaded.store.extract(&context.find("spread")?)??)
+            }
         };
         let supervisor = context.global.supervisor(&context.host, &loaded.store);
         let supervisor =
@@ -52,7 +54,7 @@ impl Test {
         let plugin = &loaded.description;
         print(format_args!(
             "{} {}@{}, seed {}\n",
-            plugin.kind.name(),
+            plugin.kinds(),
             plugin.name,
             plugin.version,
             self.seed

@@ -1,5 +1,6 @@
 //! Taints, and the tolerations that let work past them.
 
+use berth_plugin_api::abi;
 use serde::{Deserialize, Serialize};
 
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -22,6 +23,16 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// It points into the taint.
+    pub(in crate::cluster) fn view(&self) -> abi::Taint {
+        let effect = match self.effect {
+            Effect::NoSchedule => abi::TAINT_NO_SCHEDULE,
+            Effect::PreferNoSchedule => abi::TAINT_PREFER_NO_SCHEDULE,
+            Effect::NoExecute => abi::TAINT_NO_EXECUTE,
+        };
+        abi::Taint { key: abi::Str::new(&self.key), value: abi::Str::new(&self.value), effect }
+    }
+
     pub fn is_soft(&self) -> bool {
         self.effect == Effect::PreferNoSchedule
     }

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::cluster::rules::{NAMESPACE_NAME, PodTerm, Selector};
-use crate::cluster::{Cluster, NodeId, Placement, Tags};
+use crate::cluster::{Cluster, Job, NodeId, Tags};
 
 /// The address of the tags that the residents of a kind share.
 type KindId = *const Tags;
@@ -83,12 +83,12 @@ impl Census {
     pub fn of(cluster: &Cluster) -> Self {
         let mut census = Self::default();
         let residents = cluster.ids().iter().flat_map(|node| cluster.residents(*node));
-        residents.for_each(|resident| census.count(resident, true));
+        residents.for_each(|resident| census.count(&resident.job, resident.node, true));
         census
     }
 
-    pub fn count(&mut self, placement: &Placement, is_added: bool) {
-        let (Placement { job, node, .. }, step) = (placement, if is_added { 1 } else { -1 });
+    pub fn count(&mut self, job: &Job, node: NodeId, is_added: bool) {
+        let (node, step) = (&node, if is_added { 1 } else { -1 });
         if super::replicas::requests_nothing(&job.shape) {
             self.requestless.resize(self.requestless.len().max(*node as usize + 1), 0);
             self.requestless[*node as usize] =

@@ -11,6 +11,8 @@ mod replicas;
 mod spread;
 mod topology;
 
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{LASTING, Violation};
@@ -20,6 +22,7 @@ use census::Census;
 use grades::Grades;
 use preferences::Preferences;
 use topology::Topologies;
+pub use topology::Topology;
 
 /// Which of a request's preferences count.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +46,8 @@ pub struct AcrossNodes {
     census: Option<Census>,
     topologies: Topologies,
     grades: Grades,
+    /// Whether work with a required anti-affinity has ever been placed.
+    has_repellers: bool,
 }
 
 /// What the rules have to work with for one request.
@@ -64,6 +69,7 @@ struct Bar {
 }
 
 /// What narrows the nodes for one request, beyond its shape.
+#[derive(Default)]
 pub struct Narrowing {
     bars: Vec<Bar>,
     pub barred: NodeSet,
@@ -82,11 +88,45 @@ impl AcrossNodes {
     /// Call it once the cluster shows that the placement has been made, or released.
     #[inline]
     pub fn note(&mut self, cluster: &Cluster, placement: &Placement) {
+        let rules = placement.job.tags.rules.as_ref();
+        self.has_repellers |=
+            rules.is_some_and(|rules| required(&rules.anti_affinity).next().is_some());
         match &mut self.census {
-            Some(census) => census.count(placement, placement.is_resident()),
+            Some(census) => census.count(&placement.job, placement.node, placement.is_resident()),
             None if has_rules(&placement.job) => self.census = Some(Census::of(cluster)),
             None => {}
         }
+    }
+
+    /// Counts work as if it had come to a node, or left it. The caller must undo that.
+    pub(super) fn pretend(&mut self, cluster: &Cluster, job: &Job, node: NodeId, has_come: bool) {
+        self.census.get_or_insert_with(|| Census::of(cluster)).count(job, node, has_come);
+    }
+
+    pub fn has_repellers(&self) -> bool {
+        self.has_repellers
+    }
+
+    /// Whether a rule about other requests can bar a node for the job.
+    pub fn can_bar(&self, job: &Job) -> bool {
+        self.has_repellers
+            || job.tags.rules.as_ref().is_some_and(|rules| {
+                let mut terms = required(&rules.affinity).chain(required(&rules.anti_affinity));
+                terms.next().is_some()
+                    || required(&rules.spread).next().is_some()
+                    || !rules.host_ports.is_empty()
+            })
+    }
+
+    /// The nodes that those rules bar.
+    pub fn barred(&mut self, cluster: &Cluster, job: &Job) -> NodeSet {
+        let narrowing =
+            self.can_bar(job).then(|| self.work_out(cluster, job, true, SoftPreferences::Ignore));
+        narrowing.flatten().map(|narrowing| narrowing.barred).unwrap_or_default()
+    }
+
+    pub fn topology(&mut self, cluster: &Cluster, key: &str) -> Rc<Topology> {
+        self.topologies.of(cluster, key)
     }
 
     /// Whether two jobs of one shape can differ in where they may go.
@@ -98,12 +138,17 @@ impl AcrossNodes {
     #[inline]
     pub fn narrowing(&mut self, cluster: &Cluster, job: &Job, has_bars: bool) -> Option<Narrowing> {
         let may_narrow = self.census.is_some() || has_rules(job) || cluster.has_soft_taints();
-        may_narrow.then(|| self.work_out(cluster, job, has_bars))?
+        may_narrow.then(|| self.work_out(cluster, job, has_bars, self.preferences))?
     }
 
-    fn work_out(&mut self, cluster: &Cluster, job: &Job, has_bars: bool) -> Option<Narrowing> {
-        let (no_rules, Self { census, topologies, grades, preferences }) =
-            (PodRules::default(), self);
+    fn work_out(
+        &mut self,
+        cluster: &Cluster,
+        job: &Job,
+        has_bars: bool,
+        preferences: SoftPreferences,
+    ) -> Option<Narrowing> {
+        let (no_rules, Self { census, topologies, grades, .. }) = (PodRules::default(), self);
         let census = census.get_or_insert_with(|| Census::of(cluster));
         let rules = job.tags.rules.as_deref().unwrap_or(&no_rules);
         let context = &mut Context { cluster, job, rules, census, topologies, grades };
@@ -114,7 +159,7 @@ impl AcrossNodes {
             }
         }
         bars.iter().for_each(|bar| barred.add(&bar.nodes));
-        let preferences = Preferences::of(context, *preferences);
+        let preferences = Preferences::of(context, preferences);
         (!barred.is_empty() || !preferences.is_empty()).then_some(Narrowing {
             bars,
             barred,

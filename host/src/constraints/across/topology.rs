@@ -70,6 +70,19 @@ impl Topology {
         topology
     }
 
+    /// Domains are numbered from 0.
+    pub fn domain_of(&self, node: NodeId) -> Option<usize> {
+        self.domain_of[node as usize].map(|domain| domain as usize)
+    }
+
+    pub fn domain_count(&self) -> usize {
+        self.domains.len()
+    }
+
+    pub fn nodes_of(&self, domain: usize) -> &[NodeId] {
+        &self.domains[domain].0
+    }
+
     fn value_of(&self, node: NodeId) -> Option<&str> {
         Some(self.domains.get_index(self.domain_of[node as usize]? as usize)?.0)
     }

@@ -11,12 +11,12 @@ use super::combination::{Combination, Term};
 use super::member::Members;
 use super::rank::{REFUSED, Rank};
 use super::{Offer, Result};
-use crate::cluster::{NodeId, PolicyId};
+use crate::cluster::{NodeId, PolicyId, ShapeFields};
 
 pub struct BlendedScores {
     cache: ScoreCache<Columns>,
-    /// The request labels that the tables depend on.
-    label_keys: Vec<String>,
+    /// What the tables depend on, beyond the shape.
+    fields: ShapeFields,
     /// The scorers, then the filters.
     members: Vec<PolicyId>,
     /// By scorer.
@@ -40,10 +40,10 @@ impl BlendedScores {
         let mut ids: Vec<_> = scorers.collect::<Option<_>>()?;
         ids.extend(&combination.filters);
         let each = || ids.iter().map(|id| &members[*id]);
-        let label_keys = each().flat_map(|member| member.policy.label_keys.clone()).collect();
+        let fields = each().map(|member| &member.policy.fields).collect();
         each().all(|member| member.is_cacheable() && member.width() == 1).then(|| Self {
             cache: ScoreCache::default(),
-            label_keys,
+            fields,
             members: ids,
             weights: terms.iter().map(|(_, weight)| *weight).collect(),
             version: 0,
@@ -56,7 +56,7 @@ impl BlendedScores {
         if std::mem::replace(&mut self.version, version) != version {
             self.cache.drop_scores();
         }
-        let key = (Rc::clone(&offer.job.shape), offer.job.tags.labels.select(&self.label_keys));
+        let key = (Rc::clone(&offer.job.shape), self.fields.of(offer.job));
         let table =
             self.cache.table(offer.cluster, key, self.members.len(), |_, nodes, rows| {
                 let mut columns = self.members.iter().zip(rows.chunks_mut(nodes.len().max(1)));

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::Result;
 use super::rank::Rank;
 use super::tree::RankTree;
-use crate::cluster::{Cluster, Cursor, Labels, NodeId, Nodes, Shape};
+use crate::cluster::{Cluster, Cursor, FieldValues, NodeId, Nodes, Shape};
 
 /// All the tables of one policy stay within this.
 const MAX_BYTES: usize = 384 << 20;
@@ -17,7 +17,7 @@ const MAX_SEEN: usize = 4 * MAX_TABLES;
 /// Scoring a listed node costs about as much as scanning this many.
 const SCAN_ADVANTAGE: usize = 2;
 
-type Key = (Rc<Shape>, Labels);
+type Key = (Rc<Shape>, FieldValues);
 
 /// How a table holds the ranks of all nodes, `width` for each.
 pub trait Rows {

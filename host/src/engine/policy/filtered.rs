@@ -13,7 +13,7 @@ use super::rank::{REFUSED, Rank, choice};
 use super::scorer::Fit;
 use super::tree::RankTree;
 use super::{Choice, Offer, Result};
-use crate::cluster::{NodeId, Nodes, PolicyId};
+use crate::cluster::{NodeId, Nodes, PolicyId, ShapeFields};
 
 /// After so many winners have been refused, asking about all nodes at once is cheaper.
 const MOST_SINGLE_TRIES: usize = 8;
@@ -22,8 +22,8 @@ const EAGER_OFFERS: u32 = 256;
 
 pub struct FilteredScores {
     cache: ScoreCache<RankTree, Refusals>,
-    /// The request labels that the tables depend on.
-    label_keys: Vec<String>,
+    /// What the tables depend on, beyond the shape.
+    fields: ShapeFields,
     width: usize,
     cacheable_filters: Vec<PolicyId>,
     other_filters: Vec<PolicyId>,
@@ -54,7 +54,7 @@ impl FilteredScores {
         let in_tables = scorers.iter().chain(&cacheable_filters);
         Some(Self {
             cache: ScoreCache::default(),
-            label_keys: in_tables.flat_map(|id| members[*id].policy.label_keys.clone()).collect(),
+            fields: in_tables.map(|id| &members[*id].policy.fields).collect(),
             width: scorers.iter().map(|id| members[*id].width()).sum(),
             cacheable_filters,
             other_filters,
@@ -76,7 +76,7 @@ impl FilteredScores {
         if std::mem::replace(&mut self.scorers_version, scorers_version) != scorers_version {
             cache.drop_scores();
         }
-        let key = (Rc::clone(&offer.job.shape), offer.job.tags.labels.select(&self.label_keys));
+        let key = (Rc::clone(&offer.job.shape), self.fields.of(offer.job));
         let table = cache.table(offer.cluster, key, *width, |refusals, nodes, rows| {
             rank_side_by_side(scorers, members, offer, nodes, rows)?;
             if refusals.eager_offers_left > 0 && refusals.version == filters_version {

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use super::cache::ScoreCache;
+use super::ordering::Ordering;
 use super::rank::{Rank, choice};
 use super::scorer::{Fit, Scorer, Scratch};
 use super::sorted::SortedLists;
@@ -12,7 +13,7 @@ use super::{Candidates, Choice, Offer, Result};
 use crate::cluster::{Cluster, Mix, Nodes, PolicyId, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
-use crate::plugin::{Dependence, PolicyInstance};
+use crate::plugin::{CallbackRequests, Dependence, GroupRank, Hook, PolicyInstance};
 
 pub struct Member {
     pub policy: PolicyInstance,
@@ -26,6 +27,7 @@ pub struct Member {
     pub(super) is_shared: bool,
     /// Its sorted list may be stale or cut short, so its best score need not win.
     pub(super) walks_a_list: bool,
+    pub(super) ordering: Ordering,
     is_exhaustive: bool,
     cache: ScoreCache,
     lists: Option<Box<SortedLists>>,
@@ -76,6 +78,7 @@ impl Member {
             version: 0,
             is_shared: false,
             walks_a_list: is_sorted && sorting != Sorting::default(),
+            ordering: Ordering::default(),
             is_exhaustive,
             cache: ScoreCache::default(),
             lists: is_sorted
@@ -195,8 +198,11 @@ impl Member {
 
     /// Does what it asked for through its callbacks.
     #[inline]
-    pub(super) fn serve_requests(&mut self, cluster: &mut Cluster) {
-        let Some(requests) = self.policy.take_requests() else { return };
+    pub(super) fn serve_requests(&mut self, cluster: &mut Cluster) -> Result {
+        self.policy.take_requests().map_or(Ok(()), |requests| self.serve(requests, cluster))
+    }
+
+    fn serve(&mut self, requests: CallbackRequests, cluster: &mut Cluster) -> Result {
         self.wake_at = requests.wake_at.or(self.wake_at);
         let known = cluster.len();
         let nodes = requests.drop_nodes.iter().filter(|node| (**node as usize) < known);
@@ -204,6 +210,23 @@ impl Member {
         if requests.drop_all {
             self.drop_all_scores();
         }
+        self.ordering.rerank.extend(requests.rerank);
+        self.ordering.rerank_all |= requests.rerank_all;
+        for (group, rank) in requests.group_ranks {
+            if let Some(bad) = rank.ranks.iter().find(|rank| !rank.is_finite()) {
+                let message =
+                    format!("gave group {group} the rank {bad}, where a finite number is needed");
+                return Err(self.policy.instance.fault(Hook::JobChanged, message));
+            }
+            let groups = &mut self.ordering.groups;
+            let before = if rank == GroupRank::default() {
+                groups.remove(&group)
+            } else {
+                groups.insert(group, rank)
+            };
+            self.ordering.have_groups_changed |= before.unwrap_or_default() != rank;
+        }
+        Ok(())
     }
 
     /// Its sorts, if it is a sorted policy.
@@ -220,7 +243,7 @@ fn kept_scores<'a>(
     offer: &Offer,
 ) -> Result<Option<&'a RankTree>> {
     let (key, fit) =
-        ((Rc::clone(&offer.job.shape), scorer.shape_labels.clone()), Fit::Of(offer.feasibility));
+        ((Rc::clone(&offer.job.shape), scorer.fields.clone()), Fit::Of(offer.feasibility));
     let table = cache
         .table(offer.cluster, key, scorer.width, |_, nodes, rows| scorer.rank(nodes, fit, rows))?;
     Ok(table.map(|table| &table.rows))

@@ -9,6 +9,7 @@ mod evaluation;
 mod filtered;
 mod member;
 mod notify;
+mod ordering;
 mod rank;
 mod scorer;
 mod selector;
@@ -20,11 +21,12 @@ use serde::{Deserialize, Serialize};
 
 pub use evaluation::Part;
 pub use member::{Member, Members};
+pub use rank::to_rank;
 pub use selector::Selector;
 pub use survey::{Refusal, Survey};
 
 use super::journal::Decider;
-use crate::cluster::{Cluster, Job, Mix, NodeId, Nodes, PolicyId, Time};
+use crate::cluster::{Cluster, Job, Mix, NodeId, NodeSet, Nodes, PolicyId, Time};
 use crate::config::Composition;
 use crate::constraints::{Feasibility, Narrowing};
 use crate::failure::Fault;
@@ -60,6 +62,8 @@ pub enum Candidates<'a> {
     Feasible,
     /// The same, where the caller knows that no node but these can.
     Among(&'a [NodeId]),
+    /// The same but for these, which the offer's narrowing must bar.
+    Except(&'a NodeSet),
     /// Exactly these. The caller has applied constraints of its own.
     Given(&'a [NodeId]),
 }
@@ -81,7 +85,9 @@ impl<'a> Offer<'a> {
     /// The nodes to look at, and which of them to score.
     pub fn nodes(&self) -> (Nodes<'a>, Fit<'a>) {
         match self.candidates {
-            Candidates::Feasible => (self.cluster.all_nodes(), Fit::Of(self.feasibility)),
+            Candidates::Feasible | Candidates::Except(_) => {
+                (self.cluster.all_nodes(), Fit::Of(self.feasibility))
+            }
             Candidates::Among(nodes) => (Nodes::listed(nodes), Fit::Of(self.feasibility)),
             Candidates::Given(nodes) => (Nodes::listed(nodes), Fit::Given),
         }
@@ -90,7 +96,7 @@ impl<'a> Offer<'a> {
     /// Whether scores that are kept for all nodes can answer it, and are worth bringing up to date.
     fn is_broad(&self) -> bool {
         match self.candidates {
-            Candidates::Feasible => true,
+            Candidates::Feasible | Candidates::Except(_) => true,
             Candidates::Among(nodes) => nodes.len() > FEW_NODES,
             Candidates::Given(_) => false,
         }
@@ -130,6 +136,7 @@ pub struct PolicyTable {
     pub shadows: Vec<PolicyId>,
     /// Without one, a failure that no fallback covers ends the application.
     pub last_resort: Option<PolicyId>,
+    pub queue_policy: Option<PolicyId>,
 }
 
 pub struct Policies {
@@ -139,6 +146,8 @@ pub struct Policies {
     selectors: Vec<Option<Selector>>,
     /// By id.
     pub stats: Vec<Option<PolicyStats>>,
+    /// The one that is in charge at present: that of the table, or a fallback.
+    pub queue_policy: Option<PolicyId>,
     learned_mix: Mix,
     /// No member is called, since the application has yet to start.
     pub(super) is_muted: bool,
@@ -158,8 +167,16 @@ impl Policies {
             }
         }
         let (learned_mix, faults) = Default::default();
-        let mut policies =
-            Self { table, members, selectors, stats, learned_mix, is_muted: false, faults };
+        let mut policies = Self {
+            queue_policy: table.queue_policy,
+            table,
+            members,
+            selectors,
+            stats,
+            learned_mix,
+            is_muted: false,
+            faults,
+        };
         policies.combine_members();
         policies
     }
@@ -220,7 +237,8 @@ impl Policies {
             (is_fatal, resolver.stand_in(id).or(taken_over))
         });
         self.combine_members();
-        if is_fatal {
+        self.queue_policy = self.table.queue_policies().find(|id| self.members.is_working(*id));
+        if is_fatal || self.queue_policy.is_some() != self.table.queue_policy.is_some() {
             return Err(fault);
         }
         let stand_in = stand_in.filter(|_| !self.table.shadows.contains(&id));
@@ -260,13 +278,23 @@ impl Policies {
             let timer = timer.map(|stats| (stats.decisions.start(), stats));
             let result = ask(selector, &mut self.members, cluster);
             timer.into_iter().for_each(|(started, stats)| stats.decisions.stop(started));
-            selector.combination.members().for_each(|id| self.members[id].serve_requests(cluster));
-            match result {
+            let served = selector
+                .combination
+                .members()
+                .try_for_each(|id| self.members[id].serve_requests(cluster));
+            match result.and_then(|answer| served.map(|()| answer)) {
                 Ok(answer) => return Ok(Some(answer)),
                 Err(fault) => self.eject(fault)?,
             }
         }
         Ok(None)
+    }
+
+    /// For a placement that has been taken back.
+    pub fn uncount_placement(&mut self, id: PolicyId) {
+        self.stats[id]
+            .iter_mut()
+            .for_each(|stats| stats.counts.placed = stats.counts.placed.saturating_sub(1));
     }
 
     /// Counts a policy's answer. `decided` is the answer that held.

@@ -8,7 +8,7 @@ use crate::plugin::PolicyInstance;
 impl Policies {
     /// Calls into one member if it is working, and ejects it if that fails.
     #[inline]
-    fn call(
+    pub(super) fn call(
         &mut self,
         id: PolicyId,
         cluster: &mut Cluster,
@@ -17,8 +17,7 @@ impl Policies {
         let working = self.members.0[id].as_mut().filter(|member| !member.has_failed);
         let Some(member) = working.filter(|_| !self.is_muted) else { return Ok(()) };
         let result = call(member, cluster);
-        member.serve_requests(cluster);
-        result.or_else(|fault| self.eject(fault))
+        result.and(member.serve_requests(cluster)).or_else(|fault| self.eject(fault))
     }
 
     /// Calls one hook of every working member.
@@ -69,17 +68,23 @@ impl Policies {
     /// Wakes each member whose time has come.
     pub fn wake(&mut self, cluster: &mut Cluster, now: Time) -> Result {
         for id in 0..self.members.0.len() {
-            let member = self.members.0[id].as_mut();
-            if member.and_then(|member| member.wake_at.take_if(|time| *time <= now)).is_some() {
+            let Some(member) = &mut self.members.0[id] else { continue };
+            if member.wake_at.take_if(|time| *time <= now).is_some()
+                | member.policy.take_wish_to_wake()
+            {
                 self.call(id, cluster, |member, cluster| member.policy.wake(&cluster.view(now)))?;
             }
         }
         Ok(())
     }
 
-    /// The first wake-up after `now`. One that is overdue starts no iteration of its own.
-    pub fn next_wake(&self, now: Time) -> Option<Time> {
-        let times = self.members.0.iter().flatten().filter_map(|member| member.wake_at);
+    /// The first wake-up after `now` of a member that knows this minor version of the ABI. One that
+    /// is overdue starts no iteration of its own.
+    pub fn next_wake(&self, now: Time, minor: u32) -> Option<Time> {
+        let members = self.members.0.iter().flatten();
+        let times = members.filter_map(|member| {
+            member.wake_at.filter(|_| member.policy.instance.library.knows_minor(minor))
+        });
         times.filter(|time| *time > now).min()
     }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::rank::{NO_FIT, NOT_FINITE, REFUSED, Rank, choice, first_position, to_ranks, to_rows};
 use super::{Choice, Offer, Result};
-use crate::cluster::{Cluster, ClusterView, Labels, NodeState, Nodes, RequestView, Shape};
+use crate::cluster::{Cluster, ClusterView, FieldValues, NodeState, Nodes, RequestView, Shape};
 use crate::constraints::Feasibility;
 use crate::plugin::{Dependence, Hook, PolicyInstance, ScoreOutput};
 
@@ -72,8 +72,8 @@ pub struct Scorer<'a> {
     pub cluster: &'a Cluster,
     /// The number of keys in a row.
     pub width: usize,
-    /// The request's labels that the policy declared.
-    pub shape_labels: &'a Labels,
+    /// What the policy declared of the request, beyond its shape.
+    pub fields: &'a FieldValues,
     offer_number: u64,
     policy: &'a mut PolicyInstance,
     view: ClusterView<'a>,
@@ -96,20 +96,23 @@ impl Scorer<'_> {
     ) -> T {
         let Scratch { fits, refused, keys, ranks, no_shape, memo } = scratch;
         let Offer { cluster, job, now, number, .. } = *offer;
-        let shape_labels = &job.tags.labels.select(&policy.label_keys);
+        let (fields, no_fields) = (&policy.fields.of(job), FieldValues::default());
         let shape = match policy.dependence {
             Dependence::Anything => None,
-            Dependence::ShapeAndNode => Some(job.shape.view(shape_labels)),
-            Dependence::Node => Some(no_shape.view(&no_shape.selector)),
+            Dependence::ShapeAndNode => Some(job.shape.view(fields)),
+            Dependence::Node => Some(no_shape.view(&no_fields)),
         };
-        let (request, now) = shape.as_ref().map_or((job.view(), now), |shape| (shape, 0));
+        let (request, view) = match &shape {
+            Some(shape) => (shape, cluster.view(now).for_kept_scores()),
+            None => (job.view(), cluster.view(now)),
+        };
         work(&mut Scorer {
             cluster,
             width: policy.key_count,
-            shape_labels,
+            fields,
             offer_number: number,
             policy,
-            view: cluster.view(now),
+            view,
             request,
             fits,
             refused,

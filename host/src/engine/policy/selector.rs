@@ -6,12 +6,12 @@ use super::evaluation::Evaluation;
 use super::filtered::FilteredScores;
 use super::member::Members;
 use super::{Candidates, Choice, Offer, Result};
-use crate::cluster::{Devices, NodeId, Nodes};
+use crate::cluster::{Devices, NodeId, Nodes, ShapeFields};
 
 pub struct Selector {
     pub combination: Combination,
-    /// The request labels that its members declare, if all of them declare what they depend on.
-    pub label_keys: Option<Vec<String>>,
+    /// What its members read of a request beyond its shape, if all of them declare that.
+    pub fields: Option<ShapeFields>,
     kept: Option<FilteredScores>,
     blended: Option<BlendedScores>,
 }
@@ -19,10 +19,10 @@ pub struct Selector {
 impl Selector {
     pub fn new(combination: Combination, members: &Members) -> Self {
         let each = || combination.members().map(|id| &members[id]);
-        let label_keys = each().flat_map(|member| member.policy.label_keys.clone()).collect();
+        let fields = each().map(|member| &member.policy.fields).collect();
         let is_declared = each().all(|member| member.is_declared());
         Self {
-            label_keys: is_declared.then_some(label_keys),
+            fields: is_declared.then_some(fields),
             kept: FilteredScores::of(&combination, members),
             blended: BlendedScores::of(&combination, members),
             combination,

@@ -141,6 +141,7 @@ impl Dump {
             "ResourceSlice" => reference::<objects::ResourceSlice>(self, json)?,
             "ResourceClaim" => reference::<objects::ResourceClaim>(self, json)?,
             "ResourceClaimTemplate" => reference::<objects::ResourceClaimTemplate>(self, json)?,
+            "PodGroup" => reference::<objects::PodGroup>(self, json)?,
             other => *self.ignored.entry(other.chars().take(64).collect()).or_default() += 1,
         }
         Ok(())

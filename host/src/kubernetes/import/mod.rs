@@ -2,7 +2,7 @@
 
 mod dump;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use super::tables::{Fate, RecordedConfig, Rows, Table};
@@ -58,6 +58,7 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
     });
     let (mut request_table, mut names) = (Table::Requests.header(&catalog), HashSet::new());
     let (mut coverage, mut running, mut pending) = (Coverage::default(), 0, 0);
+    let mut members: HashMap<String, usize> = HashMap::new();
     for (_, pod) in &pods {
         let ran_on = pod.node.as_deref();
         match ran_on {
@@ -84,10 +85,22 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
                 not_modelled.inspect(|reason| coverage.add_unmodelled(reason, &request.shape));
                 // A pod that is on its way out is placed nowhere anew.
                 let was_there = keeps_placed || pod.pod_rules.is_terminating;
+                let gang = translator.gang(pod).filter(|gang| {
+                    let count = members.entry(gang.name.clone()).or_default();
+                    *count += 1;
+                    gang.size.is_none_or(|size| *count <= size)
+                });
                 request_table += &rows.request(
                     &request,
                     "",
-                    &Fate { ran_on, was_there, is_daemon, not_modelled, ..Fate::default() },
+                    &Fate {
+                        ran_on,
+                        was_there,
+                        is_daemon,
+                        not_modelled,
+                        gang: gang.as_ref(),
+                        ..Fate::default()
+                    },
                 );
                 *if ran_on.is_some() { &mut running } else { &mut pending } += 1;
             }

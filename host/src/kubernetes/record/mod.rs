@@ -3,6 +3,7 @@
 //! Each table is replaced whole by a rename, so whenever the process dies, what is on disk can be read.
 
 mod file;
+mod gang;
 mod pod;
 mod timeline;
 

@@ -1,5 +1,8 @@
 //! One pod of a recording, from when it is first seen until it ends.
 
+use std::rc::Rc;
+
+use super::gang::GangRecord;
 use crate::cluster::{Catalog, Request, Time};
 use crate::config::{KubernetesConfig, LiveMode};
 use crate::kubernetes::tables::Fate;
@@ -19,6 +22,7 @@ pub struct PodRecord {
     /// The latest.
     pub facts: PodFacts,
     pub seen_at: Time,
+    pub gang: Option<Rc<GangRecord>>,
     /// Since when it has had no scheduling gate.
     ready_at: Option<Time>,
     had_to_wait: bool,
@@ -52,6 +56,7 @@ impl PodRecord {
             name,
             facts: facts.clone(),
             seen_at: time,
+            gang: None,
             ready_at: None,
             had_to_wait: false,
             was_there,
@@ -94,6 +99,9 @@ impl PodRecord {
         // By its binding, its claims have been bound too.
         let (translated, started) =
             (self.translate(translator, catalog), *self.started.get_or_insert(time));
+        if let Some(gang) = self.gang.as_ref().filter(|_| self.run.is_none()) {
+            gang.last_start.update(|last| last.max(Some(started)));
+        }
         let now = translated.request.clone();
         let (_, present) = self.run.get_or_insert((translated, now.clone()));
         let before = std::mem::replace(present, now.clone());
@@ -108,13 +116,14 @@ impl PodRecord {
         translator: &mut Translator,
         catalog: &Catalog,
     ) -> Option<(Request, Fate<'a>)> {
-        let ready_at = self.ready_at.unwrap_or(self.seen_at);
+        let (ready_at, gang) = (self.ready_at.unwrap_or(self.seen_at), self.gang.as_deref());
         let (Some((at_binding, _)), Some(started)) = (&self.run, self.started) else {
             let Translated { request, not_modelled } = self.translate(translator, catalog);
             let fate = Fate {
                 arrival: Some(ready_at),
                 leaves_after: ended.map(|ended| ended - ready_at),
                 not_modelled,
+                gang: gang.map(|gang| &gang.facts),
                 ..Fate::default()
             };
             return (self.bypass.is_none() && (self.ready_at.is_some() || ended.is_none()))
@@ -124,12 +133,19 @@ impl PodRecord {
             (self.facts.is_daemon(), self.bypass.or(at_binding.not_modelled));
         // A scheduler takes pods in its own order, so only the time of its decision replays the same.
         // But for a pod that found no room at first, the wait is what the recording is for.
-        let arrival = if self.had_to_wait && !is_daemon && not_modelled.is_none() {
-            ready_at.min(started)
-        } else {
-            started
-        };
+        let arrival =
+            if (self.had_to_wait || gang.is_some()) && !is_daemon && not_modelled.is_none() {
+                ready_at.min(started)
+            } else {
+                started
+            };
+        // A gang's work begins when its last member starts.
+        let last_start = gang
+            .filter(|_| not_modelled.is_none() && !self.was_there)
+            .and_then(|gang| gang.last_start.get());
+        let started = last_start.map_or(started, |last| last.max(started));
         let fate = Fate {
+            gang: gang.map(|gang| &gang.facts),
             arrival: Some(arrival),
             duration: ended.map(|ended| ended - started),
             ran_on: self.facts.node.as_deref(),

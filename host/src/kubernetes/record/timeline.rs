@@ -2,7 +2,7 @@
 //! that still exist: a pod's row settles when the pod ends.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -11,6 +11,7 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 
 use super::file::GrowingTable;
+use super::gang::Gangs;
 use super::pod::{PodRecord, Sighting};
 use crate::cluster::{Catalog, Request, SECOND, Time};
 use crate::config::Config;
@@ -33,9 +34,10 @@ pub struct Timeline {
     nodes: BTreeMap<String, NodeRecord>,
     /// By UID.
     pods: HashMap<String, PodRecord>,
+    gangs: Gangs,
     /// The UIDs of pods that ended since the time that is given, and of those before.
     ended: (Time, [HashSet<String>; 2]),
-    /// By the hash of a name: how many pods have had it.
+    /// By the hash of a name: how many pods, or gangs, have had it.
     namesakes: HashMap<u64, u32>,
     has_listed_nodes: bool,
     has_listed_pods: bool,
@@ -53,8 +55,16 @@ struct NodeRecord {
     seen_at: Time,
 }
 
-fn hash(text: &str) -> u64 {
-    FixedState::default().hash_one(text)
+fn hash(value: impl Hash) -> u64 {
+    FixedState::default().hash_one(value)
+}
+
+/// A StatefulSet gives a new pod the name of the old one, and a job that is run again its gang.
+fn unique_name(namesakes: &mut HashMap<u64, u32>, kind: &str, name: String) -> String {
+    match namesakes.entry(hash((kind, &name))).and_modify(|count| *count += 1).or_insert(1) {
+        1 => name,
+        count => format!("{name}#{count}"),
+    }
 }
 
 impl Timeline {
@@ -67,6 +77,7 @@ impl Timeline {
                 .map(GrowingTable::new),
             nodes: BTreeMap::new(),
             pods: HashMap::default(),
+            gangs: Gangs::default(),
             ended: Default::default(),
             namesakes: HashMap::default(),
             has_listed_nodes: false,
@@ -231,7 +242,7 @@ impl Timeline {
             Some(known) => (known, false),
             None => (
                 PodRecord::new(
-                    self.unique_name(facts),
+                    unique_name(&mut self.namesakes, "pod", facts.full_name()),
                     time,
                     facts,
                     sighting,
@@ -240,6 +251,10 @@ impl Timeline {
                 true,
             ),
         };
+        if let Some(gang) = is_new.then(|| self.translator.gang(facts)).flatten() {
+            pod.gang =
+                self.gangs.join(gang, time, |name| unique_name(&mut self.namesakes, "gang", name));
+        }
         let revised = pod.see(time, facts, &mut self.translator, &self.catalog);
         if let Some((after, request)) = revised {
             let policy = self.own_policy(facts, &request);
@@ -252,15 +267,6 @@ impl Timeline {
         };
         if !is_new || has_room() {
             self.pods.insert(facts.uid.clone(), pod);
-        }
-    }
-
-    /// A StatefulSet gives a new pod the name of the old one.
-    fn unique_name(&mut self, facts: &PodFacts) -> String {
-        let name = facts.full_name();
-        match self.namesakes.entry(hash(&name)).and_modify(|count| *count += 1).or_insert(1) {
-            1 => name,
-            count => format!("{name}#{count}"),
         }
     }
 
@@ -290,6 +296,7 @@ impl Timeline {
         if let Some(row) = self.row_of(&pod, Some(time), cause) {
             self.tables[Table::Requests as usize].settle(row, &self.catalog);
         }
+        pod.gang.into_iter().for_each(|gang| self.gangs.leave(gang));
     }
 
     /// The policy that a pod has been granted by name.

@@ -127,7 +127,7 @@ fn open(path: &std::path::Path, changes: &mut Changes) -> Result<Session> {
     changes.watch_config(path);
     let (mut config, mut problems) = Config::parse(ConfigFile::read(path)?)?;
     changes.watch_files_of(&config);
-    problems.extend(config.missing_for_serving());
+    problems.extend(config.missing_for_serving().into_iter().chain(config.beyond_an_extender()));
     config.add_last_resort();
     let loads = Lineup::Live { has_shadows: false }.loads(&config);
     let only_for_shadows: Vec<_> = loads.into_iter().map(|is_loaded| !is_loaded).collect();

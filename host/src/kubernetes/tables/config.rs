@@ -32,6 +32,8 @@ pub struct RecordedConfig {
     policies: IndexMap<String, Table>,
     queues: IndexMap<String, Option<String>>,
     default: Option<String>,
+    queue_policy: Option<String>,
+    preemption: bool,
     filters: Vec<String>,
     seed: u64,
     soft_preferences: SoftPreferences,
@@ -60,6 +62,8 @@ impl RecordedConfig {
         let queues = config.routing.queues.iter();
         self.queues.extend(queues.map(|(name, queue)| (name.clone(), queue.policy.map(name_of))));
         self.filters = config.filters.iter().copied().map(name_of).collect();
+        (self.queue_policy, self.preemption) =
+            (config.queue_policy.map(name_of), config.preemption);
         self.soft_preferences = config.kubernetes.soft_preferences;
         (self.default, self.seed) = (
             config.default_policy.filter(|id| Some(*id) != config.last_resort).map(name_of),
@@ -129,6 +133,9 @@ impl RecordedConfig {
             workload = workload
             policies = (own.chain(bundled).collect::<Table>())
         };
+        let queue_policy = self.queue_policy.as_deref().filter(|name| self.has_policy(name));
+        root.extend(queue_policy.map(|name| ("queue_policy".to_owned(), name.into())));
+        root.extend(self.preemption.then(|| ("preemption".to_owned(), true.into())));
         let stated = SoftPreferences::NAMES[1..]
             .iter()
             .find(|(_, setting)| *setting == self.soft_preferences);

@@ -8,11 +8,12 @@ pub use config::RecordedConfig;
 
 use crate::cluster::rules::{NodeRules, PodRules, Preference};
 use crate::cluster::{
-    Amounts, CPU, Catalog, GPU, Labels, MEMORY, NodeSpec, Request, Time, WHOLE_DEVICE,
+    Amounts, CPU, Catalog, GPU, Labels, MEMORY, NEVER, NodeSpec, Request, Time, WHOLE_DEVICE,
 };
+use crate::kubernetes::translation::gangs::GangFacts;
 use crate::units::seconds_text;
 
-const NODE_SPEC: &str = "gpu_model,partition,labels,taints";
+const NODE_SPEC: &str = "gpu_model,partition,labels,taints,annotations";
 const DESCRIPTION: &str = "queue,policy,namespace,owner,gpu_model,partition,selector,labels,pod_kind,tolerations,node_affinity,\
     volume_affinity,pod_affinity,pod_anti_affinity,topology_spread,host_ports,service_selector,namespace_labels,terminating,never_offered";
 
@@ -35,7 +36,7 @@ impl Table {
             Self::Nodes => format!("name,{NODE_SPEC}"),
             Self::Events => format!("time,node,event,timeout,{NODE_SPEC}"),
             Self::Requests => format!(
-                "name,arrival,duration,pinned_to,priority,running_on,recorded_on,recorded_wait,leaves_after,cut_short,not_modelled,{DESCRIPTION}"
+                "name,arrival,duration,pinned_to,priority,running_on,recorded_on,recorded_wait,leaves_after,cut_short,not_modelled,estimate,gang,gang_size,within,{DESCRIPTION}"
             ),
             Self::Changes => format!("name,after,{DESCRIPTION}"),
         };
@@ -58,6 +59,7 @@ pub struct Fate<'a> {
     pub leaves_after: Option<Time>,
     pub cut_short: Option<&'a str>,
     pub not_modelled: Option<&'a str>,
+    pub gang: Option<&'a GangFacts>,
 }
 
 /// Writes rows with the names of one catalog.
@@ -100,6 +102,11 @@ impl Rows<'_> {
             seconds(fate.leaves_after),
             fate.cut_short.unwrap_or_default().into(),
             fate.not_modelled.unwrap_or_default().into(),
+            // That a service never ends follows from its owner.
+            seconds(Some(request.estimate).filter(|estimate| (1..NEVER).contains(estimate))),
+            fate.gang.map(|gang| gang.name.clone()).unwrap_or_default(),
+            fate.gang.and_then(|gang| gang.size).map(|size| size.to_string()).unwrap_or_default(),
+            fate.gang.map(|gang| gang.within.clone()).unwrap_or_default(),
         ];
         line(own.into_iter().chain(self.description(request, policy, fate.is_daemon)))
     }
@@ -115,9 +122,18 @@ impl Rows<'_> {
     fn node_spec(&self, spec: &NodeSpec) -> impl Iterator<Item = String> {
         let (model, partition) =
             (self.catalog.models.get(spec.model), self.catalog.partitions.get(spec.partition));
-        [model.into(), partition.into(), pairs(&spec.labels), joined(&spec.taints)]
-            .into_iter()
-            .chain(self.amounts(&spec.capacity))
+        // An annotation is free text, and a cell has no way to keep a `|` inside a value.
+        let annotations =
+            spec.annotations.iter().filter(|(_, value)| !value.contains('|')).collect();
+        [
+            model.into(),
+            partition.into(),
+            pairs(&spec.labels),
+            joined(&spec.taints),
+            pairs(&annotations),
+        ]
+        .into_iter()
+        .chain(self.amounts(&spec.capacity))
     }
 
     fn description(

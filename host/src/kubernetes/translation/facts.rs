@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::accounting::{self, Resources};
+use super::gangs::{GangFacts, gang_of, time_limit_of};
 use super::objects::{LabelMap, Node, Pod, Volume};
 use super::references::Reference;
 use super::rules;
@@ -12,6 +13,7 @@ use crate::cluster::Time;
 use crate::cluster::rules::{CORDON, Effect, NodeRules, PodRules, Taint};
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+const MAX_ANNOTATION_BYTES: usize = 1024;
 
 /// What the watch of the cluster reports.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ pub struct NodeFacts {
     pub labels: LabelMap,
     /// With that of a cordon, which a controller adds only a moment later.
     pub taints: Vec<Taint>,
+    /// Only those that the config lists reach a plugin or a file.
+    pub annotations: LabelMap,
     /// Its `resourceVersion`.
     pub version: u64,
 }
@@ -67,6 +71,11 @@ impl From<Node> for NodeFacts {
             allocatable: accounting::allocatable(&status.allocatable),
             labels: metadata.labels,
             taints,
+            annotations: metadata
+                .annotations
+                .into_iter()
+                .filter(|(_, value)| value.len() <= MAX_ANNOTATION_BYTES)
+                .collect(),
             version: metadata.resource_version.parse().unwrap_or(0),
         }
     }
@@ -97,6 +106,8 @@ pub struct Template {
     pub pod_rules: PodRules,
     /// It names a disk itself, and no volume says where that is.
     pub has_inline_disk: bool,
+    pub gang: Option<GangFacts>,
+    pub time_limit: Option<Time>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -139,6 +150,7 @@ fn is_daemon(owner: &str) -> bool {
 impl From<Pod> for PodFacts {
     fn from(pod: Pod) -> Self {
         let (requests, pod_rules) = (accounting::requests(&pod), rules::of_pod_about_pods(&pod));
+        let (gang, time_limit) = (gang_of(&pod.metadata), time_limit_of(&pod));
         let Pod { metadata, spec, status } = pod;
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
         let owner =
@@ -198,12 +210,15 @@ impl From<Pod> for PodFacts {
                 selector: spec.node_selector,
                 requests,
                 priority: spec.priority,
-                queue: metadata.annotations.queue,
-                policy: metadata.annotations.policy,
+                // Any other annotation may hold a secret, and is not kept.
+                queue: metadata.annotations.get("berth/queue").cloned(),
+                policy: metadata.annotations.get("berth/policy").cloned(),
                 scheduler: spec.scheduler_name.unwrap_or_else(|| DEFAULT_SCHEDULER.into()),
                 node_rules,
                 pod_rules,
                 has_inline_disk: spec.volumes.iter().any(is_inline_disk),
+                gang,
+                time_limit,
             }),
             uid: metadata.uid,
             name: metadata.name,

@@ -3,6 +3,7 @@
 
 mod accounting;
 pub mod facts;
+pub mod gangs;
 pub mod objects;
 mod pool;
 mod references;
@@ -17,12 +18,13 @@ use crate::cluster::rules::{
     DRA_LABEL, NAMESPACE_NAME, NodeRules, Operator, PodRules, Requirement, Selector,
 };
 use crate::cluster::{
-    Amounts, CPU, Catalog, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, Names, NodeSpec,
-    Request, Shape, Tags, Time, WHOLE_DEVICE,
+    Amounts, CPU, Catalog, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, NEVER, Names,
+    NodeSpec, Request, Shape, Tags, Time, WHOLE_DEVICE,
 };
 use crate::config::{Config, Route};
 use accounting::Resources;
 use facts::{Change, NodeFacts, PodFacts};
+use gangs::GangFacts;
 use objects::LabelMap;
 use pool::Pool;
 use references::References;
@@ -115,6 +117,11 @@ impl Translator {
                 .intern(settings.partition_label.as_ref().and_then(label).unwrap_or_default()),
             labels: labels(&facts.labels, dra_label),
             taints: facts.taints.clone(),
+            annotations: settings
+                .node_annotations
+                .iter()
+                .filter_map(|key| Some((&**key, &**facts.annotations.get(key)?)))
+                .collect(),
         }
     }
 
@@ -141,12 +148,25 @@ impl Translator {
         self.config.routing.for_pod(&pod.namespace, pod.queue.as_deref(), pod.policy.as_deref())
     }
 
+    /// The gang that a pod declares, under a name that is unique in the cluster. One pod is none.
+    pub fn gang(&self, pod: &PodFacts) -> Option<GangFacts> {
+        let gang = pod.gang.as_ref().filter(|_| !pod.is_daemon())?;
+        let size = gang.size.or_else(|| self.references.size_of_group(&pod.namespace, &gang.name));
+        let gang = GangFacts {
+            name: format!("{}/{}", pod.namespace, gang.name),
+            size,
+            within: gang.within.clone(),
+        };
+        Some(gang).filter(|gang| gang.size != Some(1) || !gang.within.is_empty())
+    }
+
     pub fn request(&mut self, catalog: &Catalog, facts: &PodFacts, now: Time) -> Translated {
         let (shape, tags) = (self.shape(catalog, facts), self.tags(facts));
         self.next_id += 1;
         let request = Request {
             id: self.next_id,
             name: facts.full_name().into(),
+            estimate: facts.time_limit.unwrap_or(if tags.0.is_service() { NEVER } else { 0 }),
             shape: self.shapes.share(shape.0),
             tags: self.tags.share(tags.0),
             priority: facts.priority,
@@ -245,6 +265,7 @@ impl Translator {
             queue: route.queue.unwrap_or_default().into(),
             namespace: facts.namespace.as_str().into(),
             owner: facts.owner.as_str().into(),
+            user: Default::default(),
             policy: route.own_policy.or_else(|| self.config.routing.policy_of(route.queue?)),
             names_policy: route.own_policy.is_some(),
             rules: (rules != PodRules::default()).then(|| Rc::new(rules)),

@@ -41,7 +41,7 @@ objects! {
         creation_timestamp: String,
         deletion_timestamp: String,
         labels: LabelMap,
-        annotations: Annotations,
+        annotations: LabelMap,
         owner_references: Vec<OwnerReference>,
     }
     OwnerReference { kind: String, name: String, controller: bool }
@@ -57,6 +57,7 @@ objects! {
         scheduler_name: Option<String>,
         node_name: String,
         priority: i32,
+        active_deadline_seconds: i64,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
         resources: ResourceRequirements,
@@ -128,15 +129,9 @@ objects! {
     AllocatedDevices { results: Vec<AllocatedDevice> }
     AllocatedDevice { driver: String, admin_access: bool }
     Consumer { name: String }
-}
 
-/// Any other annotation may hold a secret, and is not even kept in memory.
-#[derive(Default, Deserialize)]
-pub struct Annotations {
-    #[serde(rename = "berth/queue")]
-    pub queue: Option<String>,
-    #[serde(rename = "berth/policy")]
-    pub policy: Option<String>,
+    PodGroup { metadata: Metadata, spec: PodGroupSpec }
+    PodGroupSpec { min_member: usize }
 }
 
 #[derive(Default, Deserialize)]
@@ -189,4 +184,5 @@ kinds! {
     ResourceSlice "resourceslices" "resource.k8s.io",
     ResourceClaim "resourceclaims" "resource.k8s.io",
     ResourceClaimTemplate "resourceclaimtemplates" "resource.k8s.io",
+    PodGroup "podgroups" "scheduling.x-k8s.io",
 }

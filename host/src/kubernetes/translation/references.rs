@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::{Change, DeviceClaim, PodFacts};
 use super::objects::{
     ClaimSpec, ClaimStatus, LabelMap, Metadata, Namespace, Object, PersistentVolume,
-    PersistentVolumeClaim, ResourceClaim, ResourceClaimTemplate, ResourceSlice, Service,
+    PersistentVolumeClaim, PodGroup, ResourceClaim, ResourceClaimTemplate, ResourceSlice, Service,
 };
 use super::rules::node_term;
 use crate::cluster::MAX_DEVICES;
@@ -42,6 +42,8 @@ enum Detail {
         is_usual: bool,
         consumers: Vec<String>,
     },
+    /// How many pods of a PodGroup must start together.
+    Group(Option<usize>),
 }
 
 impl Reference {
@@ -60,6 +62,12 @@ impl From<Namespace> for Reference {
         metadata.labels.remove(NAMESPACE_NAME);
         let labels = std::mem::take(&mut metadata.labels);
         Self::of(metadata, Detail::Labels(labels))
+    }
+}
+
+impl From<PodGroup> for Reference {
+    fn from(group: PodGroup) -> Self {
+        Self::of(group.metadata, Detail::Group(super::gangs::checked_size(group.spec.min_member)))
     }
 }
 
@@ -237,6 +245,10 @@ impl References {
         } else {
             None
         }
+    }
+
+    pub fn size_of_group(&self, namespace: &str, name: &str) -> Option<usize> {
+        if let Detail::Group(size) = self.find::<PodGroup>(namespace, name)? { *size } else { None }
     }
 
     /// What all the Services that select a pod ask for.

@@ -1,0 +1,129 @@
+//! What the cluster can be asked.
+
+use std::rc::Rc;
+
+use super::rules::{NODE_NAME, Taint};
+use super::{Cluster, GPU, Labels, NodeId, NodeOrder, NodeSet, NodeState, Placement};
+
+impl Cluster {
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn ids(&self) -> &[NodeId] {
+        &self.ids
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.names.find(name)
+    }
+
+    pub fn name(&self, node: NodeId) -> &str {
+        self.names.get(node)
+    }
+
+    /// Its position when all names are sorted.
+    pub fn name_order(&self, node: NodeId) -> u32 {
+        self.name_order[node as usize]
+    }
+
+    /// Of two nodes with equal scores, the one with the lower precedence wins.
+    pub fn precedence(&self, node: NodeId) -> u32 {
+        match self.order {
+            NodeOrder::AsAdded => node,
+            NodeOrder::ByName => self.name_order(node),
+        }
+    }
+
+    pub fn state(&self, node: NodeId) -> NodeState {
+        self.state[node as usize]
+    }
+
+    pub fn partition(&self, node: NodeId) -> u32 {
+        self.partition[node as usize]
+    }
+
+    pub fn capacity(&self, node: NodeId, resource: usize) -> i64 {
+        self.capacity[resource][node as usize]
+    }
+
+    pub fn free(&self, node: NodeId, resource: usize) -> i64 {
+        self.free[resource][node as usize]
+    }
+
+    pub fn model(&self, node: NodeId) -> u32 {
+        self.model[node as usize]
+    }
+
+    pub fn labels(&self, node: NodeId) -> &Labels {
+        &self.labels[node as usize]
+    }
+
+    /// A label as a rule sees it, for which the node's name is one too.
+    pub fn label(&self, node: NodeId, key: &str) -> Option<&str> {
+        if key == NODE_NAME { Some(self.name(node)) } else { self.labels(node).get(key) }
+    }
+
+    pub fn taints(&self, node: NodeId) -> &[Taint] {
+        &self.taints[node as usize]
+    }
+
+    pub fn annotations(&self, node: NodeId) -> &Labels {
+        &self.annotations[node as usize]
+    }
+
+    pub fn has_hard_taints(&self) -> bool {
+        self.taint_counts[0] > 0
+    }
+
+    pub fn has_soft_taints(&self) -> bool {
+        self.taint_counts[1] > 0
+    }
+
+    /// The nodes that are neither absent nor lost.
+    pub fn present(&self) -> &NodeSet {
+        &self.present
+    }
+
+    /// By node: the largest demand for the resource that it has room for.
+    #[inline]
+    pub fn room(&self, resource: usize) -> &[i64] {
+        if resource == GPU { &self.gpu_room } else { &self.free[resource] }
+    }
+
+    /// By node: its partition while it is running, and else `CLOSED` or `CLOSED_BY_TAINT`.
+    #[inline]
+    pub fn open_partitions(&self) -> &[u32] {
+        &self.open_partition
+    }
+
+    pub fn device_free(&self, node: NodeId) -> &[i64] {
+        &self.device_free[node as usize]
+    }
+
+    pub fn residents(&self, node: NodeId) -> &[Rc<Placement>] {
+        &self.residents[node as usize]
+    }
+
+    /// By resource: the largest capacity among the nodes that are present.
+    pub fn largest(&self) -> &[i64] {
+        &self.largest
+    }
+
+    pub fn closures(&self) -> u64 {
+        self.closures
+    }
+
+    pub fn nodes_in_use(&self) -> usize {
+        self.nodes_in_use
+    }
+
+    /// The capacity of every listed node, by resource.
+    pub fn total_capacity(&self) -> &[i128] {
+        &self.total_capacity
+    }
+
+    pub fn total_used(&self) -> &[i128] {
+        &self.total_used
+    }
+}

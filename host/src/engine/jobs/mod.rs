@@ -1,0 +1,309 @@
+//! The queue of jobs, for a workload with gangs, a queue policy or preemption. The queue policy
+//! judges, and everything here acts.
+//!
+//! A `round` starts jobs from the head, has those that must wait `reserve`, and lets later ones
+//! backfill. Waiting jobs are filed by `class`, so that a round tries few of a long queue.
+
+mod class;
+mod explain;
+mod line;
+mod preempt;
+mod reserve;
+mod round;
+mod running;
+mod start;
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use smallvec::SmallVec;
+
+pub use explain::{Wait, WaitCause};
+
+use super::policy::Result;
+use super::{Engine, ReleaseReason};
+use crate::cluster::{Gang, Job, NEVER, NodeId, Placement, PolicyId, Time};
+use crate::constraints::may_unblock;
+use crate::plugin::{JobEvent, JobRank};
+use class::{Class, ClassKey, Failure, Queued};
+use reserve::Reservation;
+use running::{Placements, Running};
+
+/// So many classes can be empty before they are swept away. They usually fill again.
+const IDLE_CLASSES: usize = 16;
+
+#[derive(Default)]
+pub struct JobQueue {
+    /// Without it, the engine uses its plain queue, and nothing here.
+    pub is_in_use: bool,
+    pub preempts: bool,
+    /// By id.
+    waiting: HashMap<u64, Rc<Queued>>,
+    classes: IndexMap<ClassKey, Class, RandomState>,
+    running: Running,
+    /// Those of the last round, in order. They still hold unless `are_stale`.
+    reservations: Vec<Reservation>,
+    are_stale: bool,
+    /// By id: the nodes that a waiting job last reserved. A search might not find them again.
+    reserved_nodes: HashMap<u64, Vec<NodeId>>,
+
+    // What has happened, and has yet to be filed and told.
+    arrived: Vec<Rc<Job>>,
+    landed: Vec<Rc<Placement>>,
+    ended: Vec<(Rc<Gang>, JobEvent)>,
+    gained: Vec<NodeId>,
+    /// A bar may have been lifted since the round began.
+    has_woken: bool,
+    /// Whether a job was held or refused in the last round.
+    pub has_refused: bool,
+    /// What the waiting jobs were filed under: the queue policy, and whether any work repels others.
+    filed_under: (Option<PolicyId>, bool),
+    ranks: Vec<JobRank>,
+}
+
+impl JobQueue {
+    pub fn new(has_policy: bool, preempts: bool) -> Self {
+        Self { is_in_use: has_policy || preempts, preempts, ..Self::default() }
+    }
+
+    /// All the members of a gang must be added before the next round.
+    pub fn add(&mut self, job: Rc<Job>) {
+        self.arrived.push(job);
+    }
+
+    pub fn placed(&mut self, placement: &Rc<Placement>) {
+        if placement.policy.is_none() {
+            self.landed.push(Rc::clone(placement));
+            self.are_stale = true;
+        }
+        self.wake_barred_by(placement);
+    }
+
+    pub fn released(&mut self, placement: &Rc<Placement>, reason: ReleaseReason) {
+        match self.landed.iter().position(|landed| Rc::ptr_eq(landed, placement)) {
+            Some(position) => drop(self.landed.remove(position)),
+            None => {
+                let event = if reason == ReleaseReason::Finished {
+                    JobEvent::Finished
+                } else {
+                    JobEvent::Evicted
+                };
+                self.ended.extend(self.running.release(placement).map(|gang| (gang, event)));
+            }
+        }
+        self.gained_room(placement);
+    }
+
+    pub fn revised(&mut self, before: &Rc<Placement>, after: &Rc<Placement>) {
+        self.landed
+            .iter_mut()
+            .filter(|landed| Rc::ptr_eq(landed, before))
+            .for_each(|landed| *landed = Rc::clone(after));
+        self.running.replace(after);
+        self.gained_room(before);
+        self.wake_barred_by(after);
+    }
+
+    fn gained_room(&mut self, left: &Placement) {
+        self.gained.push(left.node);
+        self.are_stale = true;
+        if left.job.estimate == NEVER {
+            self.classes
+                .values_mut()
+                .for_each(|class| class.forget(|failure| failure == Failure::NeverFits));
+        }
+        self.wake_barred_by(left);
+    }
+
+    fn wake_barred_by(&mut self, placement: &Placement) {
+        for (_, class) in self.classes.iter_mut().filter(|(key, _)| key.is_ruled()) {
+            if class.is_empty()
+                || class.sample().iter().any(|member| may_unblock(member, placement))
+            {
+                class.forget(|failure| {
+                    matches!(failure, Failure::NoRoom | Failure::Delays | Failure::NeverFits)
+                });
+                self.has_woken |= !class.is_empty();
+            }
+        }
+    }
+
+    /// A node's state or spec has changed, which can change any answer.
+    pub fn node_changed(&mut self) {
+        self.are_stale = true;
+        for class in self.classes.values_mut() {
+            class.forget(|_| true);
+            class.refused_on = Default::default();
+        }
+    }
+
+    /// The other running members of a request's gang.
+    pub fn peers_of(&self, job: &Job) -> Vec<Rc<Placement>> {
+        let Some(gang) = &job.gang else { return Vec::new() };
+        let members = self
+            .running
+            .get(gang.id())
+            .into_iter()
+            .flat_map(|running| running.residents())
+            .chain(&self.landed);
+        members
+            .filter(|peer| peer.job.is_in_the_gang_of(job) && peer.job.id != job.id)
+            .cloned()
+            .collect()
+    }
+
+    fn nodes_reserved_for(&self, gang: &Gang) -> &[NodeId] {
+        self.reserved_nodes.get(&gang.id).map_or(&[], Vec::as_slice)
+    }
+
+    fn file(&mut self, job: Rc<Queued>) {
+        let index = self.classes.get_index_of(&job.class);
+        let index = index
+            .unwrap_or_else(|| self.classes.insert_full(job.class.clone(), Class::default()).0);
+        self.classes[index].insert(&job);
+        self.waiting.insert(job.gang.id, job);
+    }
+
+    fn unfile(&mut self, id: u64) -> Option<Rc<Queued>> {
+        let job = self.waiting.remove(&id)?;
+        self.classes[&job.class].remove(&job);
+        Some(job)
+    }
+
+    fn sweep(&mut self) {
+        if self.classes.len() > IDLE_CLASSES
+            && self.classes.values().filter(|class| class.is_empty()).count() > IDLE_CLASSES
+        {
+            self.classes.retain(|_, class| !class.is_empty());
+        }
+    }
+}
+
+impl Engine {
+    /// A driver whose workload has gangs must say so before the first arrives.
+    pub fn expect_gangs(&mut self) {
+        self.jobs.is_in_use = true;
+    }
+
+    /// Tells queue policies what has happened, and files the jobs that have arrived or must be ranked again.
+    fn settle(&mut self) -> Result {
+        let mut ended = std::mem::take(&mut self.jobs.ended);
+        ended.drain(..).try_for_each(|(gang, event)| self.tell(&gang, event))?;
+        self.jobs.ended = ended;
+
+        let mut landed = std::mem::take(&mut self.jobs.landed);
+        landed.sort_by_key(|placement| placement.job.job_id());
+        for placements in landed.chunk_by(|a, b| a.job.is_in_the_gang_of(&b.job)) {
+            let gang = Gang::new(
+                placements.iter().map(|placement| Rc::clone(&placement.job)).collect(),
+                self.now,
+            );
+            self.run_job(gang, placements.iter().cloned().collect(), 0)?;
+        }
+
+        let (mut arrived, mut unranked) =
+            (std::mem::take(&mut self.jobs.arrived), SmallVec::<[_; 2]>::new());
+        arrived.sort_by_key(|job| job.job_id());
+        for members in arrived.chunk_by(|a, b| a.is_in_the_gang_of(b)) {
+            let mut members: SmallVec<[_; 1]> = members.iter().cloned().collect();
+            // Some members of its gang can have begun to wait before, if the others were pinned.
+            if let Some(earlier) =
+                members[0].gang.as_ref().and_then(|gang| self.jobs.unfile(gang.id()))
+            {
+                self.tell(&earlier.gang, JobEvent::Withdrawn)?;
+                members.extend(earlier.gang.members.iter().cloned());
+            }
+            unranked.push(Gang::new(members, self.now));
+            self.tell(&unranked[unranked.len() - 1], JobEvent::Arrived)?;
+        }
+        arrived.clear();
+        self.jobs.arrived = arrived;
+        self.rank_and_file(&unranked)?;
+        self.rerank()
+    }
+
+    /// Whether [`Self::rerank`] has anything to do.
+    fn has_stale_ranks(&self) -> bool {
+        self.jobs.filed_under
+            != (self.policies.queue_policy, self.constraints.across.has_repellers())
+            || self.policies.wants_reranking()
+    }
+
+    fn rerank(&mut self) -> Result {
+        while self.has_stale_ranks() {
+            let filed_under = (self.policies.queue_policy, self.constraints.across.has_repellers());
+            let mut ids = self
+                .policies
+                .take_reranking()
+                .filter(|_| self.jobs.filed_under == filed_under)
+                .unwrap_or_else(|| self.jobs.waiting.keys().copied().collect());
+            self.jobs.filed_under = filed_under;
+            ids.sort_unstable();
+            let gangs: Vec<_> = ids
+                .into_iter()
+                .filter_map(|id| Some(Rc::clone(&self.jobs.unfile(id)?.gang)))
+                .collect();
+            self.rank_and_file(&gangs)?;
+            // What a policy asks for while it ranks would never end.
+            self.policies.take_reranking();
+        }
+        Ok(())
+    }
+
+    fn rank_and_file(&mut self, gangs: &[Rc<Gang>]) -> Result {
+        let mut ranks = std::mem::take(&mut self.jobs.ranks);
+        self.policies.rank_jobs(&mut self.cluster, self.now, gangs, &mut ranks)?;
+        for (gang, rank) in gangs.iter().zip(ranks.drain(..)) {
+            let class =
+                ClassKey::of(gang, rank.group, self.jobs.preempts, &self.constraints.across);
+            self.jobs.file(Queued::new(Rc::clone(gang), rank, class));
+        }
+        self.jobs.ranks = ranks;
+        Ok(())
+    }
+
+    fn tell(&mut self, gang: &Gang, event: JobEvent) -> Result {
+        self.status_page.set_request(gang.name());
+        self.policies.tell_queue_policies(&mut self.cluster, self.now, gang, event)
+    }
+
+    /// Takes note that a job has started.
+    fn run_job(&mut self, mut gang: Rc<Gang>, mut placements: Placements, guess: Time) -> Result {
+        // The rest of a gang that was partly pinned makes one job with it.
+        if let Some(earlier) = gang.layout().and_then(|_| self.jobs.running.remove(gang.id)) {
+            self.tell(&earlier.gang, JobEvent::Evicted)?;
+            placements.extend(earlier.residents().cloned());
+            gang = Gang::new(
+                placements.iter().map(|placement| Rc::clone(&placement.job)).collect(),
+                self.now,
+            );
+        }
+        gang.set_since(self.now);
+        self.jobs.reserved_nodes.remove(&gang.id);
+        self.jobs.running.add(Rc::clone(&gang), placements, guess);
+        self.tell(&gang, JobEvent::Started)
+    }
+
+    /// Takes a request's whole job out of the queue, and returns its members.
+    pub(super) fn withdraw_job(&mut self, job: &Job) -> Result<Vec<Rc<Job>>> {
+        self.settle()?;
+        let Some(queued) = job.is_waiting().then(|| self.jobs.unfile(job.job_id())).flatten()
+        else {
+            return Ok(Vec::new());
+        };
+        self.jobs.reserved_nodes.remove(&queued.gang.id);
+        self.tell(&queued.gang, JobEvent::Withdrawn)?;
+        Ok(queued.gang.members.to_vec())
+    }
+
+    /// The same for every job.
+    pub(super) fn withdraw_all_jobs(&mut self) -> Result<Vec<Rc<Job>>> {
+        self.settle()?;
+        let mut firsts: Vec<_> =
+            self.jobs.waiting.values().map(|job| Rc::clone(&job.gang.members[0])).collect();
+        firsts.sort_unstable_by_key(|job| job.id);
+        Ok(firsts.iter().map(|job| self.withdraw_job(job)).collect::<Result<Vec<_>>>()?.concat())
+    }
+}

@@ -1,0 +1,96 @@
+//! Makes room for a job by evicting whole jobs of strictly lower priority, and none that could be spared.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use super::reserve::Reservation;
+use super::start::{Attempt, MOST_TRIES, spare_of};
+use crate::cluster::{Gang, NodeSet, Placement};
+use crate::constraints::{Spare, Trial};
+use crate::engine::policy::{Result, to_rank};
+use crate::engine::{Engine, Entry, RefusalCause};
+
+impl Engine {
+    /// For a job that has just failed to start, for this cause.
+    pub(super) fn preempt(
+        &mut self,
+        gang: &Rc<Gang>,
+        crossed: &[&Reservation],
+        mut cause: RefusalCause,
+        mut refused_on: NodeSet,
+    ) -> Result<Attempt> {
+        let candidates = self.candidates_for_eviction(gang)?;
+        let spare = spare_of(crossed);
+        for _ in (0..MOST_TRIES).take_while(|_| !candidates.is_empty()) {
+            let victims = self.fewest_victims(gang, &candidates, &spare, &refused_on);
+            if victims.is_empty() {
+                break;
+            }
+            match self.start(gang, crossed, &victims)? {
+                Attempt::Failed(RefusalCause::Policy, nodes) => {
+                    cause = RefusalCause::Policy;
+                    refused_on.add(&nodes);
+                }
+                Attempt::Failed(..) => break,
+                started => {
+                    for victim in victims {
+                        self.decommission_if_empty(victim.node)?;
+                        self.journal.push(Entry::Preempted(victim, Rc::clone(gang)));
+                    }
+                    return Ok(started);
+                }
+            }
+        }
+        Ok(Attempt::Failed(cause, refused_on))
+    }
+
+    /// The jobs that it may evict: the lowest priority first, then the cheapest, then the youngest.
+    fn candidates_for_eviction(&mut self, gang: &Gang) -> Result<Vec<u64>> {
+        let mut jobs: Vec<_> = self
+            .jobs
+            .running
+            .victims_below(gang.priority)
+            .map(|job| Rc::clone(&job.gang))
+            .collect();
+        jobs.sort_unstable_by_key(|job| Reverse((job.since(), job.id)));
+        let costs = self.policies.eviction_costs(&mut self.cluster, self.now, &jobs)?;
+        let cost = |position: usize| costs.as_ref().map(|costs| to_rank(1, 0, costs[position]));
+        let mut order: Vec<_> = (0..jobs.len()).collect();
+        order.sort_by_key(|position| (jobs[*position].priority, cost(*position)));
+        Ok(order.into_iter().map(|position| jobs[position].id).collect())
+    }
+
+    /// Takes candidates in order until the gang fits, and then spares each that it can, the dearest
+    /// first. Empty if no eviction helps.
+    fn fewest_victims(
+        &mut self,
+        gang: &Gang,
+        candidates: &[u64],
+        spare: &Spare,
+        avoided: &NodeSet,
+    ) -> Vec<Rc<Placement>> {
+        let running = &self.jobs.running;
+        let members = |id: &u64| running.get(*id).into_iter().flat_map(|job| job.residents());
+        let mut trial = Trial::new(&self.cluster, &mut self.constraints, gang, spare, avoided);
+        let found = candidates.iter().enumerate().find_map(|(position, id)| {
+            members(id).for_each(|placement| trial.release(placement));
+            Some((position, trial.pack(&[])?))
+        });
+        let Some((last, mut nodes)) = found else { return Vec::new() };
+        let (mut victims, mut used) = (Vec::new(), NodeSet::from_iter(nodes.iter().copied()));
+        for id in candidates[..=last].iter().rev() {
+            members(id).for_each(|placement| trial.restore(placement));
+            if !trial.is_ruled() && members(id).all(|placement| !used.contains(placement.node)) {
+                continue;
+            }
+            match trial.pack(&nodes) {
+                Some(others) => (used, nodes) = (others.iter().copied().collect(), others),
+                None => {
+                    members(id).for_each(|placement| trial.release(placement));
+                    victims.extend(members(id).cloned());
+                }
+            }
+        }
+        victims
+    }
+}

@@ -1,0 +1,211 @@
+//! When and where a job that does not fit will, and what that leaves for others.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+
+use foldhash::HashSet;
+
+use super::class::Queued;
+use super::running::Running;
+use crate::cluster::{Cluster, Gang, NEVER, NodeId, NodeSet, Placement, Time};
+use crate::constraints::{Spare, Trial};
+use crate::engine::Engine;
+use crate::engine::policy::to_rank;
+use crate::plugin::Backfill;
+
+pub struct Reservation {
+    pub gang: Rc<Gang>,
+    /// `None` if it waits for work whose end is unknown. It then holds its nodes against all others.
+    pub start: Option<Time>,
+    /// By member.
+    pub nodes: Vec<NodeId>,
+    pub spare: Spare,
+    /// The work that it counts on to go, other than by an estimate.
+    gone: Vec<Rc<Placement>>,
+    /// When the first of the running jobs outlives its estimate, unless it ends.
+    lapses_at: Time,
+    /// The rule for which it was made, until something changes what it would be.
+    made_for: Option<Backfill>,
+}
+
+impl Reservation {
+    pub fn void(&mut self) {
+        self.made_for = None;
+    }
+
+    pub fn has_lapsed(&self, now: Time) -> bool {
+        self.lapses_at <= now
+    }
+
+    /// A job that backfills can outlive its estimate too.
+    pub fn lapse_by(&mut self, time: Time) {
+        self.lapses_at = self.lapses_at.min(time);
+    }
+
+    pub fn holds_for(&self, backfill: Backfill) -> bool {
+        self.made_for == Some(backfill)
+    }
+
+    /// Moves it out, and leaves one that is void.
+    pub fn take(&mut self) -> Self {
+        let (gang, (nodes, spare, gone)) = (Rc::clone(&self.gang), Default::default());
+        std::mem::replace(self, Self { gang, nodes, spare, gone, made_for: None, ..*self })
+    }
+}
+
+/// A search for the first moment at which a gang fits.
+struct Search<'a> {
+    trial: Trial<'a>,
+    gone: Vec<Rc<Placement>>,
+    /// The ids of their requests.
+    gone_ids: HashSet<u64>,
+}
+
+impl Search<'_> {
+    fn count_on(&mut self, placement: &Rc<Placement>) {
+        if self.gone_ids.insert(placement.job.id) {
+            self.trial.release(placement);
+            self.gone.push(Rc::clone(placement));
+        }
+    }
+
+    /// Ends work by its estimate until the gang fits. `ahead` are the reservations that come first.
+    fn by_estimates(
+        &mut self,
+        running: &Running,
+        now: Time,
+        ahead: &[Reservation],
+        earlier: &[NodeId],
+    ) -> Option<(Time, Vec<NodeId>)> {
+        let not_before = ahead.iter().filter_map(|other| other.start).fold(now, Time::max);
+        let mut leaving = Vec::new();
+        for other in ahead {
+            for (member, &node) in other.gang.members.iter().zip(&other.nodes) {
+                let devices = self.trial.occupy(member, node);
+                let end = other.start.filter(|_| (1..NEVER).contains(&member.estimate));
+                leaving.extend(
+                    end.map(|start| (start.saturating_add(member.estimate), member, node, devices)),
+                );
+            }
+        }
+        leaving.sort_by_key(|(end, ..)| Reverse(*end));
+        let mut ends = running.ends_after(now).peekable();
+        loop {
+            let next = ends
+                .peek()
+                .map(|(end, _)| *end)
+                .into_iter()
+                .chain(leaving.last().map(|(end, ..)| *end));
+            let time = next.min()?.max(not_before);
+            while let Some((_, placement)) = ends.next_if(|(end, _)| *end <= time) {
+                if self.gone.is_empty() || !self.gone_ids.contains(&placement.job.id) {
+                    self.trial.release(placement);
+                }
+            }
+            while let Some((_, member, node, devices)) = leaving.pop_if(|(end, ..)| *end <= time) {
+                self.trial.vacate(member, node, &devices);
+            }
+            if let Some(nodes) = self.trial.pack(earlier) {
+                return Some((time, nodes));
+            }
+        }
+    }
+
+    /// Ends work on the nodes that are nearest to taking another member, until the gang fits. Nothing
+    /// new starts on them, so they only come nearer, unless another node overtakes them.
+    fn by_draining(&mut self, cluster: &Cluster, earlier: &[NodeId]) -> Option<Vec<NodeId>> {
+        let held: NodeSet = earlier.iter().copied().collect();
+        let distance = |search: &Self, node: NodeId, work: usize| {
+            let share = search.trial.shortfall(node).or(search.trial.is_ruled().then_some(2.0))?;
+            // A node on which few jobs must end is likely to be ready first.
+            let ends = (share * work as f64 - 1e-9).ceil();
+            Some(Reverse((to_rank(1, 0, ends), !held.contains(node), to_rank(1, 0, share), node)))
+        };
+        let busy = cluster.ids().iter().filter(|node| !cluster.residents(**node).is_empty());
+        let mut nearest: BinaryHeap<_> =
+            busy.filter_map(|&node| distance(self, node, cluster.residents(node).len())).collect();
+        loop {
+            if let Some(nodes) = self.trial.pack(earlier) {
+                return Some(nodes);
+            }
+            let Reverse((.., node)) = nearest.pop()?;
+            let can_end = |work: &&Rc<Placement>| {
+                work.job.estimate != NEVER && !self.gone_ids.contains(&work.job.id)
+            };
+            let (mut work, copies) = (
+                Vec::from_iter(cluster.residents(node).iter().filter(can_end)),
+                self.trial.copies_on(node),
+            );
+            work.sort_unstable_by_key(|placement| (placement.since(), placement.job.id));
+            while let Some(placement) = work.pop_if(|_| self.trial.copies_on(node) == copies) {
+                self.count_on(placement);
+            }
+            nearest.extend(distance(self, node, work.len()).filter(|_| !work.is_empty()));
+        }
+    }
+}
+
+impl Engine {
+    /// `None` if the job would not fit however long it waited.
+    pub(super) fn reserve(
+        &mut self,
+        job: &Queued,
+        ahead: &[Reservation],
+        backfill: Backfill,
+    ) -> Option<Reservation> {
+        let Self { cluster, constraints, jobs, now, .. } = self;
+        let (no_limits, nowhere) = (Spare::default(), NodeSet::default());
+        let avoided =
+            job.class.refusal.as_ref().map_or(&nowhere, |_| &jobs.classes[&job.class].refused_on);
+        let earlier = jobs.nodes_reserved_for(&job.gang);
+        [true, false].into_iter().find_map(|is_timed| {
+            let trial = Trial::new(cluster, constraints, &job.gang, &no_limits, avoided);
+            let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
+            let victims = jobs.preempts.then(|| jobs.running.victims_below(job.gang.priority));
+            victims
+                .into_iter()
+                .flatten()
+                .flat_map(|victim| victim.residents())
+                .for_each(|placement| search.count_on(placement));
+            let (start, nodes) = match is_timed {
+                true => search
+                    .by_estimates(&jobs.running, *now, ahead, earlier)
+                    .map(|(start, nodes)| (Some(start), nodes))?,
+                false => {
+                    let reserved =
+                        ahead.iter().flat_map(|other| other.gang.members.iter().zip(&other.nodes));
+                    reserved.for_each(|(member, node)| drop(search.trial.occupy(member, *node)));
+                    (None, search.by_draining(cluster, earlier)?)
+                }
+            };
+            Some(Reservation {
+                gang: Rc::clone(&job.gang),
+                spare: search.trial.spare_beside(&nodes, !is_timed),
+                gone: search.gone,
+                lapses_at: jobs.running.ends_after(*now).next().map_or(NEVER, |(end, _)| end),
+                made_for: Some(backfill),
+                start,
+                nodes,
+            })
+        })
+    }
+
+    /// Whether the rules about other requests still let a reservation have its nodes, beside the work
+    /// that has just been placed.
+    pub(super) fn rules_keep(&mut self, reservation: &Reservation) -> bool {
+        let Self { cluster, constraints, jobs, now, .. } = self;
+        if !reservation.gang.members.iter().any(|member| constraints.across.can_bar(member)) {
+            return true;
+        }
+        let (no_limits, nowhere) = (Spare::default(), NodeSet::default());
+        let trial = Trial::new(cluster, constraints, &reservation.gang, &no_limits, &nowhere);
+        let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
+        let ended =
+            jobs.running.ends_after(*now).take_while(|(end, _)| Some(*end) <= reservation.start);
+        let gone = ended.map(|(_, placement)| placement).chain(&reservation.gone);
+        gone.filter(|placement| placement.is_resident())
+            .for_each(|placement| search.count_on(placement));
+        search.trial.rules_allow(&reservation.nodes)
+    }
+}
