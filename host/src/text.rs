@@ -22,6 +22,16 @@ pub fn decoded(path: &Path, file: File) -> impl Read + use<> {
 
 /// Reads a whole file, as [`decoded`] gives it.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, Problem> {
+    String::from_utf8(read_decoded(path, limit_mib)?).map_err(|error| {
+        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+        Problem::new("the text is not UTF-8")
+            .at_line(path, line_at(&valid, valid.len()))
+            .help("save it as UTF-8; if it is gzipped, end its name in .gz")
+    })
+}
+
+/// The bytes that [`decoded`] gives, which have not been checked to be UTF-8.
+pub fn read_decoded(path: &Path, limit_mib: u64) -> Result<Vec<u8>, Problem> {
     let limit = limit_mib << 20;
     let too_large =
         || Problem::new(format!("the text is over the limit of {limit_mib} MiB")).in_file(path);
@@ -38,10 +48,5 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, Problem> {
     if decoder.take(limit + 1).read_to_end(&mut text).map_err(unreadable)? as u64 > limit {
         return Err(too_large());
     }
-    String::from_utf8(text).map_err(|error| {
-        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        Problem::new("the text is not UTF-8")
-            .at_line(path, line_at(&valid, valid.len()))
-            .help("save it as UTF-8; if it is gzipped, end its name in .gz")
-    })
+    Ok(text)
 }

@@ -7,7 +7,8 @@ use clap::{Args, Subcommand};
 use super::{print, scaffold};
 use crate::config::{Config, ConfigFile};
 use crate::failure::{Failure, Result};
-use crate::kubernetes::import;
+use crate::import::{self, Imported};
+use crate::kubernetes;
 use crate::problem::{Problem, printable};
 use crate::report::caveats;
 use crate::report::format::{count, counted};
@@ -35,37 +36,68 @@ enum Source {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// From a log in the Standard Workload Format
+    Swf {
+        /// Plain, or gzipped if its name ends in .gz
+        file: PathBuf,
+        /// A new or empty directory
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+    },
 }
 
 impl Import {
     pub fn execute(self) -> Result {
-        let Source::Kubernetes { files, to, keep_placed, config } = self.source;
-        check_empty(&to)?;
-        let file = config
-            .as_deref()
-            .map_or(Ok(ConfigFile::new("berth.toml".into(), String::new())), ConfigFile::read)?;
-        let (config, problems) = Config::parse(file)?;
-        Failure::unless_empty(problems)?;
-        let imported =
-            import(&files, Config { routing: Default::default(), ..config }, keep_placed)?;
-        scaffold::write_new(&to, &imported.files)?;
-
-        let (nodes, running, pending) = (
-            counted(imported.nodes as u64, "node"),
-            counted(imported.running, "running pod"),
-            count(imported.pending),
-        );
-        let left_out = imported
-            .left_out
-            .iter()
-            .map(|(what, number)| format!("Left out: {} {}.", count(*number), printable(what)));
-        let remarks: String =
-            left_out.chain(caveats(&imported.coverage)).map(|line| line + "\n").collect();
-        let to = to.display();
-        print(format_args!(
-            "wrote {nodes}, {running} and {pending} pending to {to}\n{remarks}next: berth compare {to}\n"
-        ))
+        match self.source {
+            Source::Kubernetes { files, to, keep_placed, config } => {
+                from_kubernetes(&files, &to, keep_placed, config.as_deref())
+            }
+            Source::Swf { file, to } => from_log(&to, || import::swf(&file)),
+        }
     }
+}
+
+fn from_kubernetes(
+    files: &[PathBuf],
+    to: &Path,
+    keep_placed: bool,
+    config: Option<&Path>,
+) -> Result {
+    check_empty(to)?;
+    let file =
+        config.map_or(Ok(ConfigFile::new("berth.toml".into(), String::new())), ConfigFile::read)?;
+    let (config, problems) = Config::parse(file)?;
+    Failure::unless_empty(problems)?;
+    let imported =
+        kubernetes::import(files, Config { routing: Default::default(), ..config }, keep_placed)?;
+    scaffold::write_new(to, &imported.files)?;
+
+    let (nodes, running, pending) = (
+        counted(imported.nodes as u64, "node"),
+        counted(imported.running, "running pod"),
+        count(imported.pending),
+    );
+    let left_out = imported
+        .left_out
+        .iter()
+        .map(|(what, number)| format!("Left out: {} {}.", count(*number), printable(what)));
+    let remarks: String =
+        left_out.chain(caveats(&imported.coverage)).map(|line| line + "\n").collect();
+    let to = to.display();
+    print(format_args!(
+        "wrote {nodes}, {running} and {pending} pending to {to}\n{remarks}next: berth compare {to}\n"
+    ))
+}
+
+fn from_log(to: &Path, read: impl FnOnce() -> Result<Imported>) -> Result {
+    check_empty(to)?;
+    let Imported { files, nodes, jobs, remarks } = read()?;
+    scaffold::write_new(to, &files)?;
+
+    let (nodes, jobs) = (counted(nodes as u64, "node"), counted(jobs as u64, "job"));
+    let remarks: String = remarks.sentences().map(|line| printable(&line) + "\n").collect();
+    let to = to.display();
+    print(format_args!("wrote {nodes} and {jobs} to {to}\n{remarks}next: berth compare {to}\n"))
 }
 
 fn check_empty(directory: &Path) -> Result<(), Problem> {

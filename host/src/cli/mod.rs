@@ -62,7 +62,7 @@ struct ConfigArg {
 enum Command {
     /// Write a commented config, and a small made-up cluster and workload
     Init(init::Init),
-    /// Turn a dump of a cluster into tables and a config
+    /// Turn a dump of a cluster, or a log of batch jobs, into tables and a config
     Import(import::Import),
     /// Load and configure every plugin, read every input, and report all problems
     Check(ConfigArg),

@@ -9,22 +9,12 @@ use toml::{Table, Value};
 use crate::cluster::SECOND;
 use crate::config::{Composition, Config, PolicyConfig, Scoring, Sorting, resolve_path};
 use crate::constraints::SoftPreferences;
+use crate::import::placement_policies;
 use crate::input::Manifest;
 use crate::plugin::store::as_name;
 
 /// The default where the live config has none.
 const DEFAULT: &str = "kube-default";
-
-/// What is worth trying on any cluster.
-fn bundled() -> Table {
-    toml::toml! {
-        kube-default.plugin = "kube-default"
-        most-allocated = { plugin = "kube-default", config = { strategy = "most-allocated" } }
-        best-fit.plugin = "best-fit"
-        spread.plugin = "spread"
-        balance.plugin = "balance"
-    }
-}
 
 /// Every policy and queue of every config that has served.
 #[derive(Default)]
@@ -105,7 +95,7 @@ impl RecordedConfig {
                 });
                 (name.clone(), table.into())
             });
-        let bundled = bundled().into_iter().filter(|(name, _)| !self.has_policy(name));
+        let bundled = placement_policies().into_iter().filter(|(name, _)| !self.has_policy(name));
         let queues = self.queues.iter().map(|(name, policy)| {
             let policy = policy
                 .iter()
