@@ -1,5 +1,6 @@
-//! `berth import kubernetes`.
+//! `berth import`.
 
+mod batch;
 mod files;
 mod rules;
 

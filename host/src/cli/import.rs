@@ -44,6 +44,19 @@ enum Source {
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
     },
+    /// From Slurm's accounting records and its list of nodes
+    #[command(after_help = format!("Export them with:\n  {} > jobs.txt\n  {} > nodes.txt", import::SACCT, import::SCONTROL))]
+    Slurm {
+        /// What `sacct -P` printed
+        #[arg(long, value_name = "FILE")]
+        jobs: PathBuf,
+        /// What `scontrol show node` printed
+        #[arg(long, value_name = "FILE")]
+        nodes: PathBuf,
+        /// A new or empty directory
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+    },
 }
 
 impl Import {
@@ -53,6 +66,7 @@ impl Import {
                 from_kubernetes(&files, &to, keep_placed, config.as_deref())
             }
             Source::Swf { file, to } => from_log(&to, || import::swf(&file)),
+            Source::Slurm { jobs, nodes, to } => from_log(&to, || import::slurm(&jobs, &nodes)),
         }
     }
 }

@@ -3,11 +3,13 @@
 mod config;
 mod log;
 mod remarks;
+mod slurm;
 mod swf;
 mod table;
 
 pub use config::placement_policies;
 use remarks::Remarks;
+pub use slurm::{SACCT, SCONTROL, import as slurm};
 pub use swf::import as swf;
 
 pub struct Imported {

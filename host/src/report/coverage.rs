@@ -17,7 +17,7 @@ pub fn caveats(coverage: &Coverage) -> Vec<String> {
         )
     });
     let others = [
-        (*cut_short > 0).then(|| format!("Cut short by a preemption or an eviction, and replayed as short: {}.", counted(*cut_short, "request"))),
+        (*cut_short > 0).then(|| format!("Cut short by a preemption, an eviction or the end of the log, and replayed as short: {}.", counted(*cut_short, "request"))),
         is_cut.then(|| "The recording reached its `record_limit` and was cut. What was running then never ends.".to_owned()),
         (!unread.is_empty()).then(|| format!("Berth could not read {}.", printable(&unread.join(", ")))),
     ];
