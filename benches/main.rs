@@ -13,15 +13,17 @@ mod import;
 mod inputs;
 mod live;
 mod measure;
+mod queues;
 mod replay;
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 13] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
     ("scan", replay::scan),
     ("combining", replay::combining),
     ("queue", replay::queue),
+    ("logs", queues::logs),
     ("boundary", boundary::loaded_against_linked),
     ("commands", commands::growth),
     ("limits", commands::refusals),

@@ -1,4 +1,4 @@
-//! A plugin keeps loading: ABI 1.0 as frozen, and a test-only 1.1 that has grown by appending.
+//! A plugin keeps loading: ABI 1.0 as frozen, and a test-only 1.2 that has grown by appending.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -75,6 +75,75 @@ fn plugins_built_from_frozen_abi_1_0_see_every_field() {
     assert_frozen_plugins_work(THIS_HOST);
 }
 
+#[test]
+fn a_policy_on_this_sdk_touches_nothing_past_the_structs_of_abi_1_0() {
+    let (sandbox, root) = (Sandbox::new(), checkout());
+    let mut compiler = sandbox.command("cc");
+    compiler
+        .args(["-o", "host", "-I"])
+        .args([root.join("tests/abi-1.0/vendor"), root.join("tests/fixtures/first-host.c")]);
+    build::succeed(compiler.arg("-ldl"));
+    let config = r#"{ "is_cached": true, "wakes_on": "" }"#;
+    let said =
+        build::succeed(sandbox.command(sandbox.path("host")).args([&build::curious(), config]));
+    assert_eq!(
+        said,
+        "curious can wake: false\ndepends on 0\ncurious a sees `` 7 `` None None [] None 0 0\n"
+    );
+}
+
+#[test]
+fn a_policy_sees_every_field_of_abi_1_1() {
+    let nodes = "name,cpu,taints,annotations\na,4,spot=yes:PreferNoSchedule,\"note=x=1, y=2\"\n";
+    let requests =
+        "name,cpu,user,namespace,priority,estimate,count,within\ng,1,u,n,3,90,2,metadata.name\n";
+    let sandbox =
+        Sandbox::with(nodes, requests, "policies.p = { plugin = CURIOUS, config.wakes_on = '' }");
+    let sees = |waiting| {
+        format!(
+            r#"p a sees `u` 3 `n` Some(90s) Some(("g", 2, Some("metadata.name"))) [("spot", "yes", PreferNoSchedule)] Some("x=1, y=2") 4000 {waiting}"#
+        )
+    };
+    let logged = sandbox.berth("run").ok().logged("curious");
+    assert_eq!(logged, ["p can wake: true", "p is awake", &sees(2), &sees(1)]);
+}
+
+#[test]
+fn a_cached_policy_sees_the_fields_that_it_declares_and_keeps_scores_for_each_value() {
+    let rows = ["a", "b", "a", "b", "b", "a"]
+        .iter()
+        .enumerate()
+        .map(|(id, user)| format!("r{id},1,{user},n,3,9\n"));
+    let requests =
+        format!("name,cpu,user,namespace,priority,estimate\n{}", rows.collect::<String>());
+    let sandbox = Sandbox::with(
+        "name,cpu\na,8\nb,8\n",
+        &requests,
+        "policies.p = { plugin = CURIOUS, config.is_cached = true }",
+    );
+    assert_eq!(sandbox.nodes_chosen(""), "a b a b b a");
+    assert_eq!(
+        sandbox.berth("run").logged("curious")[0],
+        "p a sees `a` 3 `` None None [] None 0 0"
+    );
+}
+
+#[test]
+fn only_a_policy_of_abi_1_1_hears_of_a_change_of_annotations() {
+    let nodes = "name,cpu,gpu,gpu_model,labels,resource:fpga\na,4,2,T4,zone=x,1\n";
+    let requests = "name,gpu,gpu_model,selector,resource:fpga,labels\nr,1,T4,zone=x,1,team=red\n";
+    let sandbox = Sandbox::with(nodes, requests, "");
+    sandbox.write("events.csv", "time,node,event,cpu,gpu,gpu_model,labels,resource:fpga,annotations\n5,a,change,4,2,T4,zone=x,1,note=hot\n");
+    let old = &frozen(&sandbox)[1][0];
+    let config = format!(
+        "cluster.events = 'events.csv'\npolicies.new.plugin = CURIOUS
+        policies.old = {{ plugin = '{old}', shadow = true, config = {{ word = '', number = 0 }} }}"
+    );
+    let ran = sandbox.configure(&config).berth("run").ok();
+    assert_eq!(ran.logged("changed"), ["new a None", "new a Some(\"hot\")"]);
+    assert_eq!(ran.logged("probe changed").len(), 1);
+}
+
 /// Today's tree, with a hook, a node column, a request field, an output field and a callback
 /// appended, and a host that provides them.
 static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -88,12 +157,16 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
         "examples/quickstart",
     ];
     let mut tree = Tree::of(&parts);
-    tree.replace("Cargo.toml", ", \"tests/fixtures/puppet\", \"tests/fixtures/witness\"", "")
-        .replace("host/build.rs", "\"--locked\"", "\"--offline\"")
-        .replace("host/src/config", "[&str; 2] = [\"timer\", \"resources\"]", "[&str; 0] = []")
-        .replace("plugin-api/Cargo.toml", "version = \"1.0.0\"", "version = \"1.1.0\"")
-        .replace("plugin-api", "ABI_MINOR: u32 = 0", "ABI_MINOR: u32 = 1")
-        .replace("plugin-api", "BERTH_ABI_MINOR 0", "BERTH_ABI_MINOR 1");
+    tree.replace(
+        "Cargo.toml",
+        ", \"tests/fixtures/curious\", \"tests/fixtures/puppet\", \"tests/fixtures/witness\"",
+        "",
+    )
+    .replace("host/build.rs", "\"--locked\"", "\"--offline\"")
+    .replace("host/src/config", "[&str; 2] = [\"timer\", \"resources\"]", "[&str; 0] = []")
+    .replace("plugin-api/Cargo.toml", "version = \"1.1.0\"", "version = \"1.2.0\"")
+    .replace("plugin-api", "ABI_MINOR: u32 = 1", "ABI_MINOR: u32 = 2")
+    .replace("plugin-api", "BERTH_ABI_MINOR 1", "BERTH_ABI_MINOR 2");
     let rust_and_c = [
         (
             "Policy",
@@ -104,14 +177,14 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
         ),
         (
             "Cluster",
-            "pub residents: *const Slice<Ptr<Placement>>,",
+            "pub waiting: Slice<Ptr<Request>>,",
             "racks: *const u32",
             "const uint32_t *racks",
             "racks: (&[4u32, 5]).as_ptr()",
         ),
         (
             "Request",
-            "pub owner: Str,",
+            "pub gang: Ptr<Gang>,",
             "deadline: *const i64",
             "const int64_t *deadline",
             "deadline: &7",
@@ -125,14 +198,16 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
         ),
         (
             "Host",
-            "pub drop_all_scores: Option<unsafe extern \"C\" fn(host: Ptr<Host>)>,",
+            "pub rank_group: Option<unsafe extern \"C\" fn(host: Ptr<Host>, rank: Ptr<GroupRank>)>,",
             "twice: Option<extern \"C\" fn(number: u32) -> u32>",
             "uint32_t (*twice)(uint32_t)",
             "twice: { extern \"C\" fn twice(number: u32) -> u32 { 2 * number } Some(twice) }",
         ),
     ];
     for (name, last_field, rust, c, value) in rust_and_c {
-        tree.append("plugin-api/src/abi", last_field, &format!(" pub {rust},"))
+        let file =
+            if name == "Policy" { "plugin-api/src/abi/plugin.rs" } else { "plugin-api/src/abi" };
+        tree.append(file, last_field, &format!(" pub {rust},"))
             .replace(
                 "plugin-api/include",
                 &format!("}} Berth{name};"),
@@ -148,16 +223,16 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
         .append(calls, "pub fn declare(mut instance: Instance) -> Result<Self> {", greeting)
         // The newer plugin fills its table in by hand.
         .append("plugin-api/src/export", "pub struct Table(", "pub ")
-        .add_plugin("newer", "tests/fixtures/abi-1.1/newer.rs")
+        .add_plugin("newer", "tests/fixtures/abi-1.2/newer.rs")
         .replace("Cargo.toml", "exclude = [", "exclude = [\"newer\", ")
-        .write("abi-1.1")
+        .write("abi-1.2")
 });
 
-/// The policy of ABI 1.1, in Rust and in C.
+/// The policy of ABI 1.2, in Rust and in C.
 fn newer(sandbox: &Sandbox) -> [String; 2] {
     sandbox.compile(
         "libnewer.so",
-        "tests/fixtures/abi-1.1/newer.c",
+        "tests/fixtures/abi-1.2/newer.c",
         &[&format!("-I{}/plugin-api/include", NEXT.display())],
     );
     [build::outside_crate(&NEXT.join("newer"), "newer"), "./libnewer.so".into()]

@@ -14,7 +14,7 @@ fn each_c_scaffold_is_built_tested_packed_installed_and_run() {
 }
 
 fn take_each_scaffold_all_the_way(lang: &str) {
-    for kind in ["policy", "interceptor"] {
+    for kind in ["policy", "interceptor", "queue-policy"] {
         let (sandbox, name) = (Sandbox::new(), format!("my-{lang}-{kind}"));
         let library = sandbox.scaffold(&name, kind, lang);
         let directory = sandbox.path(&name);
@@ -30,10 +30,20 @@ fn take_each_scaffold_all_the_way(lang: &str) {
             ])),
         };
         assert!(tested.contains("1 passed") || tested.contains("\nok\n"), "{tested}");
-        let by_path = sandbox
-            .berth(&format!("run {name} --placements by-path.csv"))
-            .ok()
-            .prints(&["placed 600"]);
+        let by_path =
+            sandbox.berth(&format!("run {name} --placements by-path.csv")).ok().prints(&[
+                if kind == "queue-policy" { "jobs 300 (0 never started)" } else { "placed 600" },
+            ]);
+        if kind == "queue-policy" {
+            let compared = sandbox.berth(&format!("compare {name} --json")).json();
+            let slowdown =
+                |row: usize| compared["policies"][row]["jobs"]["bounded_slowdown"]["mean"].as_f64();
+            assert_eq!(
+                [&compared["policies"][0]["name"], &compared["policies"][1]["name"]],
+                [&name, "easy"]
+            );
+            assert!(slowdown(0).unwrap() < slowdown(1).unwrap(), "{compared}");
+        }
         assert_eq!(by_path.stderr.contains("large requests were placed"), kind == "interceptor");
 
         sandbox.berth(&format!("plugin test {library}")).ok().prints(&["ok bad-config"]);
@@ -68,7 +78,7 @@ fn a_name_that_would_not_build_is_refused() {
 fn inspect_describes_a_plugin_and_its_config() {
     let (sandbox, library) = (Sandbox::new(), build::example("roomiest"));
     sandbox.berth(&format!("plugin inspect {library}")).ok().prints(&[
-        "name roomiest\nversion 1.0.0\nkind policy\ndescription Prefers the node with the most free CPU.\nABI 1.0",
+        "name roomiest\nversion 1.0.0\nkind policy\ndescription Prefers the node with the most free CPU.\nABI 1.1",
         &format!("target {}-", std::env::consts::ARCH),
         &format!("sha256 {}", build::sha256(&library)),
         "reserve number 0.0 Cores to keep free on every node.",

@@ -7,7 +7,11 @@ use crate::support::{Sandbox, build, checkout};
 const HEADER: &str = "plugin-api/include/berth.h";
 
 /// Rust's generic slices, under the names that C gets.
-const SLICES: [(&str, &str, &str); 9] = [
+const SLICES: [(&str, &str, &str); 13] = [
+    ("Ptr<Job>", "*const Job", "JobSlice"),
+    ("Ptr<Refusal>", "*const Refusal", "RefusalSlice"),
+    ("Taint", "Taint", "TaintSlice"),
+    ("u64", "u64", "U64Slice"),
     ("Ptr<Placement>", "*const Placement", "PlacementSlice"),
     ("Ptr<Request>", "*const Request", "RequestSlice"),
     ("Ptr<Decision>", "*const Decision", "DecisionSlice"),
@@ -47,7 +51,7 @@ fn generate() -> String {
         fs::read_to_string(checkout().join(format!("plugin-api/src/abi/{name}.rs"))).unwrap()
     };
     let source = as_plain_pointers(
-        ["base", "views", "host", "plugin"].map(read).concat().replace("\n//!", "\n//"),
+        ["base", "views", "queue", "host", "plugin"].map(read).concat().replace("\n//!", "\n//"),
     );
     let contract: String = read("mod")
         .lines()

@@ -2,6 +2,7 @@
 
 mod batch;
 mod files;
+mod gangs;
 mod rules;
 
 use serde_json::{Value, json};

@@ -26,6 +26,7 @@ mod observability;
 mod operating;
 mod policies;
 mod properties;
+mod queueing;
 mod refusals;
 mod released;
 mod replay;

@@ -93,7 +93,7 @@ fn a_library_that_lacks_something() {
 fn a_table_that_this_host_cannot_use() {
     assert_refused(
         compiled(&["-DMAJOR=2"]),
-        &["built for ABI 2.0, and this Berth has ABI 1.0", "get a build for ABI 1"],
+        &["built for ABI 2.0, and this Berth has ABI 1.1", "get a build for ABI 1"],
     );
     assert_refused(compiled(&["-DNEEDS_MINOR=3"]), &["needs ABI 1.3 or later", "upgrade Berth"]);
     assert_refused(compiled(&["-DKIND=7"]), &["kind 7", "upgrade Berth"]);

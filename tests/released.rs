@@ -24,6 +24,17 @@ fn a_recording_replays_to_the_same_bytes() {
 }
 
 #[test]
+fn a_plugin_that_was_installed_under_a_name_that_is_now_bundled_keeps_it() {
+    let sandbox = Sandbox::small("host.plugin_dir = 'apps'\npolicies.p.plugin = 'forecast'");
+    sandbox.faulty("libmine.so", &["-DNAME=\"forecast\""]).berth("plugin pack libmine.so").ok();
+    let bundle = std::fs::read(sandbox.path("forecast-1.0.0.berth")).unwrap();
+    sandbox.write("apps/berth/installed/forecast@1.0.0", bundle);
+    assert_eq!(sandbox.placements("").len(), 3);
+    sandbox.berth("plugin remove forecast --plugin-dir apps").ok();
+    sandbox.berth("run").exits(2).says(&["is a queue policy"]);
+}
+
+#[test]
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn a_bundle_and_an_installed_plugin_load() {
     for plugin in [released("gpu-links.berth").to_str().unwrap(), "gpu-links"] {

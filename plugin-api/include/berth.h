@@ -5,7 +5,7 @@
  * everything it points to live as long as the library, and Berth never unloads a library.
  *
  * THREADS. Berth calls every hook from one thread, one call at a time, and never from inside a
- * callback. Only the `log` and `record_metric` callbacks may be used from other threads.
+ * callback. Only `log`, `record_metric` and `wake_soon` may be used from other threads.
  *
  * LIFETIMES. Berth owns what it passes to a hook. It is read-only, unless the parameter is an
  * output, and valid until that hook returns. Only the callback table and the texts that its
@@ -13,13 +13,14 @@
  * callback. Neither side frees the other's memory, and no hook may unwind.
  *
  * GROWTH. A struct that starts with `struct_size` grows at its end in later minor versions, by
- * pointer-sized fields for which null means "not there". Test `struct_size` before you touch a
- * field that is newer than 1.0. Never index an array of such structs: they come as pointers.
+ * 8-aligned fields for which zero means "not there". Test `struct_size` before you touch a field
+ * that is newer than your `min_host_minor`. Never index an array of such structs: they come as pointers.
  * Ignore a value or flag that you do not know, since sets of constants grow too.
  *
  * TERMS. The application is one replay, or the life of one live worker. An iteration is one step of
  * it: an instant of a replay, or one filter call or batch of changes when live. An offer asks a
- * policy for a node for one request. An instance is one configured use of a plugin.
+ * policy for a node for one request. An instance is one configured use of a plugin. A gang is
+ * several requests that start together or not at all. A job is a gang, or a request that is in none.
  *
  * UNITS. CPU is in thousandths of a core, memory in bytes, GPU in thousandths of a device, a named
  * resource in whole units, and time in microseconds. Text is UTF-8 with a length and no NUL.
@@ -38,7 +39,16 @@
 #define BERTH_ABI_MAJOR 1
 
 // Rises whenever something is appended. Either side may be the newer one.
-#define BERTH_ABI_MINOR 0
+#define BERTH_ABI_MINOR 1
+
+// The taint keeps off work that does not tolerate it.
+#define BERTH_TAINT_NO_SCHEDULE 0
+
+// Such work goes elsewhere if it can.
+#define BERTH_TAINT_PREFER_NO_SCHEDULE 1
+
+// As NO_SCHEDULE. On a live cluster, Kubernetes also evicts such work.
+#define BERTH_TAINT_NO_EXECUTE 2
 
 // The ids of the resources that every cluster knows. Named resources follow.
 #define BERTH_CPU 0
@@ -71,10 +81,10 @@
 // The work ran to its end, or its pod is gone.
 #define BERTH_RELEASE_FINISHED 0
 
-// Its node was lost, or a drain timed out. It waits again.
+// Its node was lost, a drain timed out, or it was preempted. It waits again.
 #define BERTH_RELEASE_EVICTED 1
 
-// Live: the room was booked and never bound, or the work is being counted anew.
+// The room was booked and never used, or the work is being counted anew.
 #define BERTH_RELEASE_WITHDRAWN 2
 
 // The request got a node.
@@ -95,6 +105,18 @@
 // The policy is a shadow: nothing came of its choice.
 #define BERTH_DECIDED_BY_SHADOW 2
 
+// No node has room, or meets the request's rules about nodes.
+#define BERTH_REFUSED_NO_FIT 0
+
+// Some have, and a rule about other requests bars each of them.
+#define BERTH_REFUSED_BY_RULE 1
+
+// Some node was open to it, and the policy or one of its filters took none.
+#define BERTH_REFUSED_BY_POLICY 2
+
+// The queue policy held its job back.
+#define BERTH_REFUSED_BY_HOLD 3
+
 // Nothing has gone wrong. Pre hooks always see this.
 #define BERTH_OUTCOME_OK 0
 
@@ -103,6 +125,39 @@
 
 // A replay was stopped by a signal.
 #define BERTH_OUTCOME_INTERRUPTED 2
+
+// The job may start.
+#define BERTH_HOLD_NONE 0
+
+// It neither starts nor gets a reservation in this iteration.
+#define BERTH_HOLD_JOB 1
+
+// Nor may any job of its group that asks for at least as much, so Berth need not ask about those.
+#define BERTH_HOLD_GROUP 2
+
+// Later jobs start if, going by their estimates, they do not delay it.
+#define BERTH_BACKFILL_BY_ESTIMATE 0
+
+// The same, where a job's guess counts if it is shorter than its estimate, or it has none.
+#define BERTH_BACKFILL_BY_GUESS 1
+
+// No later job starts.
+#define BERTH_BACKFILL_NONE 2
+
+// The job waits. STARTED or WITHDRAWN follows.
+#define BERTH_JOB_ARRIVED 0
+
+// It runs. FINISHED or EVICTED follows. Pinned work starts without having arrived.
+#define BERTH_JOB_STARTED 1
+
+// Its last member has ended.
+#define BERTH_JOB_FINISHED 2
+
+// It was preempted, or lost a node. If it waits again, it arrives again.
+#define BERTH_JOB_EVICTED 3
+
+// It stopped waiting without a start.
+#define BERTH_JOB_WITHDRAWN 4
 
 // Log levels. A higher one says more.
 #define BERTH_LOG_OFF 0
@@ -129,11 +184,14 @@
 // The application follows a live cluster.
 #define BERTH_MODE_LIVE 1
 
-// The plugin fills in `policy`.
+// The plugin fills in `policy`. If it fills in `queue_policy` too, one instance can do both.
 #define BERTH_KIND_POLICY 1
 
 // The plugin fills in `interceptor`.
 #define BERTH_KIND_INTERCEPTOR 2
+
+// Since 1.1. The plugin fills in `queue_policy`.
+#define BERTH_KIND_QUEUE_POLICY 3
 
 // Always right: Berth scores every node that fits, for every request.
 #define BERTH_DEPENDS_ON_ANYTHING 0
@@ -145,11 +203,24 @@
 // The same without the shape. Berth keeps a sorted list, and shows `score` an empty request.
 #define BERTH_DEPENDS_ON_NODE 2
 
+// Since 1.1. Fields of a request that can be declared to belong to its shape.
+#define BERTH_SHAPE_PRIORITY 1
+
+#define BERTH_SHAPE_QUEUE 2
+
+#define BERTH_SHAPE_NAMESPACE 4
+
+#define BERTH_SHAPE_USER 8
+
 // The most keys that a score can have.
 #define BERTH_MAX_KEYS 16
 
 // What a hook returns. Any value but OK, FAILED and UNUSED counts as FAILED.
 typedef int32_t BerthStatus;
+
+// Microseconds on the application's clock. It counts from 1970 (UTC) when live and in a replay of
+// timestamps, and otherwise from the zero of the trace.
+typedef int64_t BerthTime;
 
 // UTF-8 text, not terminated. `ptr` may be anything when `len` is 0.
 typedef struct BerthStr {
@@ -157,17 +228,30 @@ typedef struct BerthStr {
   size_t len;
 } BerthStr;
 
-// Microseconds on the application's clock. It counts from 1970 (UTC) when live and in a replay of
-// timestamps, and otherwise from the zero of the trace.
-typedef int64_t BerthTime;
-
 // `len` elements. `ptr` may be anything when `len` is 0.
 typedef struct BerthU32Slice {
   const uint32_t *ptr;
   size_t len;
 } BerthU32Slice;
 
-// The callbacks of one instance. Pass the table itself as `host`. None of 1.0 is null.
+// `len` elements. `ptr` may be anything when `len` is 0.
+typedef struct BerthU64Slice {
+  const uint64_t *ptr;
+  size_t len;
+} BerthU64Slice;
+
+// What is added to the ranks and the guess of each job of a group. All are 0 at first, and
+// setting them so frees what Berth keeps for the group.
+typedef struct BerthGroupRank {
+  size_t struct_size;
+  uint64_t group;
+  // One that is not finite is a fault.
+  double rank;
+  double backfill_rank;
+  BerthTime guess;
+} BerthGroupRank;
+
+// The callbacks of one instance. Pass the table itself as `host`. None that it has is null.
 typedef struct BerthHost {
   size_t struct_size;
   // The host's own ABI version.
@@ -205,13 +289,25 @@ typedef struct BerthHost {
   // ignored.
   void (*record_metric)(const struct BerthHost *host, uint32_t metric, double value);
   // Policies, in any hook but `score`: asks for `wake`. An instance has one wake-up, so this
-  // replaces an earlier wish. A future time starts an iteration, but does not keep a replay
-  // from ending. The present or the past is served in the next iteration that starts anyway.
+  // replaces an earlier wish. A future time starts an iteration. It keeps a replay from ending
+  // only if the plugin is of 1.1 or later, and work that was refused or held is waiting. The
+  // present or the past is served in the next iteration that starts anyway.
   void (*wake_at)(const struct BerthHost *host, BerthTime time);
   // Policies, in any hook but `score`: forgets the kept scores of these nodes.
   void (*drop_scores)(const struct BerthHost *host, struct BerthU32Slice nodes);
   // The same for every node.
   void (*drop_all_scores)(const struct BerthHost *host);
+  // Since 1.1. Any thread, at any time: asks a policy's `wake` to be called. Live that is within
+  // a tenth of a second, and in a replay in the next iteration that starts anyway.
+  void (*wake_soon)(const struct BerthHost *host);
+  // Since 1.1. Queue policies, in `job_changed` and `wake`: has `rank` asked again for the waiting
+  // jobs with these ids.
+  void (*rerank)(const struct BerthHost *host, struct BerthU64Slice jobs);
+  // Since 1.1. The same for every waiting job.
+  void (*rerank_all)(const struct BerthHost *host);
+  // Since 1.1. Queue policies, in `job_changed` and `wake`: moves all the jobs of a group at once.
+  // It costs the same however many they are.
+  void (*rank_group)(const struct BerthHost *host, const struct BerthGroupRank *rank);
 } BerthHost;
 
 // What `create` is told. Its texts last only until `create` returns, so copy those that you keep.
@@ -262,8 +358,20 @@ typedef struct BerthLabelSlice {
   size_t len;
 } BerthLabelSlice;
 
+// Since 1.1. What the members of a gang share.
+typedef struct BerthGang {
+  size_t struct_size;
+  // That of its job.
+  uint64_t id;
+  struct BerthStr name;
+  // How many members it has.
+  size_t size;
+  // The key of a label whose value its nodes must share. It can be empty.
+  struct BerthStr within;
+} BerthGang;
+
 // Work that needs room on one node. Its shape is its `demand`, `models`, `selector` and
-// `partition`, with those `labels` whose keys the policy declared.
+// `partition`, with the label keys and the fields that the policy declared.
 typedef struct BerthRequest {
   size_t struct_size;
   // By resource id. It holds at least CPU, MEMORY and GPU, and what lies past its end is 0.
@@ -289,6 +397,12 @@ typedef struct BerthRequest {
   struct BerthStr namespace_name;
   // Its pod's controller as "Kind/name", live or in a recording. It can be empty.
   struct BerthStr owner;
+  // Since 1.1. It can be empty.
+  struct BerthStr user;
+  // Since 1.1. How long its owner says that it may run: 0 if unknown, or NEVER.
+  BerthTime estimate;
+  // Since 1.1. Null unless it is in a gang.
+  const struct BerthGang *gang;
 } BerthRequest;
 
 // A request on a node.
@@ -307,6 +421,26 @@ typedef struct BerthPlacementSlice {
   const struct BerthPlacement *const *ptr;
   size_t len;
 } BerthPlacementSlice;
+
+// A node's taint.
+typedef struct BerthTaint {
+  struct BerthStr key;
+  struct BerthStr value;
+  // A TAINT_ constant.
+  uint32_t effect;
+} BerthTaint;
+
+// `len` elements. `ptr` may be anything when `len` is 0.
+typedef struct BerthTaintSlice {
+  const struct BerthTaint *ptr;
+  size_t len;
+} BerthTaintSlice;
+
+// `len` elements. `ptr` may be anything when `len` is 0.
+typedef struct BerthRequestSlice {
+  const struct BerthRequest *const *ptr;
+  size_t len;
+} BerthRequestSlice;
 
 // Every node, as columns indexed by node id. No id of a node, resource, model or partition is
 // reused within an application, but more can appear between two calls.
@@ -344,6 +478,16 @@ typedef struct BerthCluster {
   const struct BerthLabelSlice *labels;
   // `residents[node]`: the work on it, in no particular order.
   const struct BerthPlacementSlice *residents;
+  // Since 1.1. `taints[node]`.
+  const struct BerthTaintSlice *taints;
+  // Since 1.1. `annotations[node]`.
+  const struct BerthLabelSlice *annotations;
+  // Since 1.1. `total[resource]`: the capacity of all nodes that are neither ABSENT nor LOST. It
+  // is null in `score`, unless the policy depends on anything.
+  const double *total;
+  // Since 1.1. The requests that wait in Berth's queue, in no particular order. It is empty in
+  // `score` unless the policy depends on anything, and behind kube-scheduler, whose queue it is.
+  struct BerthRequestSlice waiting;
 } BerthCluster;
 
 // Nodes to score for one request. A request may take any number of batches, or none.
@@ -382,6 +526,9 @@ typedef struct BerthDeclaration {
   // The keys of the request labels that belong to the shape, at most 1,024. Keep them valid
   // until this instance's next hook starts.
   struct BerthStrSlice label_keys;
+  // Since 1.1. SHAPE_ bits. If the host lacks this field, depend on ANYTHING. A bit that
+  // Berth does not know has that effect too.
+  uint64_t shape_fields;
 } BerthDeclaration;
 
 // Work that has left a node. The cluster no longer counts it.
@@ -392,7 +539,8 @@ typedef struct BerthRelease {
   const struct BerthPlacement *placement;
 } BerthRelease;
 
-// A change to a node. Equal states mean that its capacity, model, partition or labels changed.
+// A change to a node. Equal states mean that its capacity, model, partition or labels changed;
+// for a policy of 1.1 or later, also its taints or annotations.
 typedef struct BerthNodeChange {
   size_t struct_size;
   uint32_t node;
@@ -402,12 +550,6 @@ typedef struct BerthNodeChange {
   // When it changed.
   BerthTime time;
 } BerthNodeChange;
-
-// `len` elements. `ptr` may be anything when `len` is 0.
-typedef struct BerthRequestSlice {
-  const struct BerthRequest *const *ptr;
-  size_t len;
-} BerthRequestSlice;
 
 // The workload mix: how often each shape has arrived so far, or occurs in `expected_workload`.
 typedef struct BerthMix {
@@ -503,6 +645,22 @@ typedef struct BerthNodeChangeSlice {
   size_t len;
 } BerthNodeChangeSlice;
 
+// Since 1.1. A request had its turn, and got no node. One that is known to fare the same gets no turn.
+typedef struct BerthRefusal {
+  size_t struct_size;
+  // A REFUSED_ constant.
+  uint32_t cause;
+  const struct BerthRequest *request;
+  // The policy in charge of the request, or for a hold the queue policy.
+  struct BerthStr policy;
+} BerthRefusal;
+
+// `len` elements. `ptr` may be anything when `len` is 0.
+typedef struct BerthRefusalSlice {
+  const struct BerthRefusal *const *ptr;
+  size_t len;
+} BerthRefusalSlice;
+
 // What an interceptor is told.
 typedef struct BerthContext {
   size_t struct_size;
@@ -519,6 +677,8 @@ typedef struct BerthContext {
   uint32_t outcome;
   // The first error, when the outcome is FAILED.
   struct BerthStr error;
+  // Since 1.1. In order. Empty except in `post_iteration`.
+  struct BerthRefusalSlice refusals;
 } BerthContext;
 
 // The hooks of an interceptor, all optional. Pre hooks run in the configured order, and post hooks
@@ -531,6 +691,118 @@ typedef struct BerthInterceptor {
   BerthStatus (*post_iteration)(BerthInstance instance, const struct BerthContext *context);
   BerthStatus (*post_application)(BerthInstance instance, const struct BerthContext *context);
 } BerthInterceptor;
+
+// A gang, or a request that is in none.
+typedef struct BerthJob {
+  size_t struct_size;
+  // Unique within the application. An evicted job keeps it.
+  uint64_t id;
+  struct BerthStr name;
+  // At least one. The job's queue, namespace and user are those of the first.
+  struct BerthRequestSlice members;
+  // The sum of its members' demands.
+  struct BerthI64Slice demand;
+  // When it first arrived.
+  BerthTime arrival;
+  // When it started or, while it waits, when it began to.
+  BerthTime since;
+  // The longest of its members' estimates. It is 0 if any of them is unknown, and none is NEVER.
+  BerthTime estimate;
+  int32_t priority;
+} BerthJob;
+
+// `len` elements. `ptr` may be anything when `len` is 0.
+typedef struct BerthJobSlice {
+  const struct BerthJob *const *ptr;
+  size_t len;
+} BerthJobSlice;
+
+// Jobs to rank, or to put a cost on.
+typedef struct BerthJobBatch {
+  size_t struct_size;
+  const struct BerthCluster *cluster;
+  struct BerthJobSlice jobs;
+} BerthJobBatch;
+
+// Columns with an entry for each job of a batch. Jobs go by `priority`, then by `rank` plus their
+// group's, each highest first, then by arrival.
+typedef struct BerthRanks {
+  size_t struct_size;
+  // One that is left unwritten or is not finite is a fault.
+  double *rank;
+  // Takes the place of `rank` among the jobs that backfill. Left unwritten, it is `rank`.
+  double *backfill_rank;
+  // The job's own at first. Another changes the order, and not whom it may preempt.
+  int32_t *priority;
+  // Any number that stands for a set of jobs, such as a team's; 0 at first.
+  uint64_t *group;
+  // The policy's own guess of the run time; 0, for none, at first. Once the job runs, that
+  // stands in for an estimate that it lacks.
+  BerthTime *guess;
+} BerthRanks;
+
+// A job that is about to be tried.
+typedef struct BerthTurn {
+  size_t struct_size;
+  const struct BerthCluster *cluster;
+  const struct BerthJob *job;
+} BerthTurn;
+
+// What a queue policy says at a job's turn. Berth fills in the defaults first.
+typedef struct BerthVerdict {
+  size_t struct_size;
+  // Why it is held, for people. Keep the text valid until this instance's next hook starts.
+  struct BerthStr reason;
+  // A HOLD_ constant; NONE by default. Any other than NONE and GROUP counts as JOB.
+  uint32_t hold;
+  // For the first job that has to wait for room: a BACKFILL_ constant. BY_ESTIMATE is the
+  // default, and stands for a value that Berth does not know.
+  uint32_t backfill;
+  // For the same job: how many of the jobs that wait for room get a reservation, starting with
+  // it. 1 by default, and at most 64 count.
+  uint32_t reservations;
+} BerthVerdict;
+
+// An entry for each running job of a batch: how much is lost if it is preempted.
+typedef struct BerthCosts {
+  size_t struct_size;
+  // Within a priority, the lowest goes first. One that is left unwritten or is not finite is a fault.
+  double *cost;
+} BerthCosts;
+
+// What has happened to a job.
+typedef struct BerthJobEvent {
+  size_t struct_size;
+  // A JOB_ constant.
+  uint32_t kind;
+  const struct BerthCluster *cluster;
+  const struct BerthJob *job;
+} BerthJobEvent;
+
+// The hooks of a queue policy. Only `rank` is required.
+//
+// The policy judges, and Berth acts: it alone decides what fits, starts gangs whole, works out
+// reservations, and picks victims among strictly lower priorities. Only `job_changed` and `wake`
+// may change the instance's state.
+typedef struct BerthQueuePolicy {
+  size_t struct_size;
+  // Ranks jobs that have arrived. Berth keeps the ranks until it is told to `rerank`.
+  BerthStatus (*rank)(BerthInstance instance,
+                      const struct BerthJobBatch *batch,
+                      struct BerthRanks *ranks);
+  // Is asked before a job starts or gets a reservation, and perhaps at other times.
+  BerthStatus (*review)(BerthInstance instance,
+                        const struct BerthTurn *turn,
+                        struct BerthVerdict *verdict);
+  // Without it, the job that started last is preempted first.
+  BerthStatus (*eviction_cost)(BerthInstance instance,
+                               const struct BerthJobBatch *batch,
+                               struct BerthCosts *costs);
+  // A job has arrived, started or ended. An arrival is told before the job is ranked.
+  BerthStatus (*job_changed)(BerthInstance instance, const struct BerthJobEvent *event);
+  // The time given to `wake_at` has come. It is called before the iteration's jobs are tried.
+  BerthStatus (*wake)(BerthInstance instance, const struct BerthCluster *cluster);
+} BerthQueuePolicy;
 
 // What `berth_plugin` returns. Its first three fields stay the same in every major version.
 typedef struct BerthPlugin {
@@ -558,6 +830,8 @@ typedef struct BerthPlugin {
   BerthStatus (*destroy)(BerthInstance instance);
   const struct BerthPolicy *policy;
   const struct BerthInterceptor *interceptor;
+  // Since 1.1.
+  const struct BerthQueuePolicy *queue_policy;
 } BerthPlugin;
 
 // The hook did its work.
@@ -571,6 +845,9 @@ typedef struct BerthPlugin {
 // This instance has no use for this optional hook. Berth treats it as null from now on, and
 // ignores what it wrote. From `create` it counts as OK, and from `score` as FAILED.
 #define BERTH_UNUSED 2
+
+// The estimate of work that does not end.
+#define BERTH_NEVER 9223372036854775807
 
 /* The one function that a plugin exports. */
 #ifdef __cplusplus

@@ -359,3 +359,17 @@ fn a_bad_slurm_export_is_refused_with_its_place() {
         assert!(!sandbox.path("dir").exists());
     }
 }
+
+#[test]
+fn an_imported_log_replays_under_each_policy_beside_what_was_recorded() {
+    let (sandbox, _) = import_slurm(JOBS, NODES);
+    let compared = sandbox.berth("compare dir --json").json();
+    let rows = compared["policies"].as_array().unwrap();
+    assert_eq!(rows.len(), 1 + CANDIDATES.len() + QUEUE_POLICIES.len());
+    assert!(rows.iter().all(|row| row["unplaced"]["mean"] == 0.0), "{compared}");
+    let rows = sandbox.replay("dir");
+    let members =
+        rows.iter().filter(|row| row["event"] == "placed" && row["request"].contains('/'));
+    let nodes = Vec::from_iter(members.map(|row| &*row["node"]));
+    assert!(nodes.len() > 1 && nodes[0] != nodes[1], "{rows:?}");
+}

@@ -9,8 +9,8 @@ use crate::support::apiserver::FakeCluster;
 use crate::support::build::sha256;
 use crate::support::kube::{Berth, Kube, node, pod};
 use crate::support::objects::{all, on, owned_by};
-use crate::support::tables::{CANDIDATES, nodes_of, pods_with};
-use crate::support::{Sandbox, entries};
+use crate::support::tables::{CANDIDATES, nodes_of, pods_with, time_of};
+use crate::support::{Sandbox, entries, eventually};
 
 #[test]
 #[ignore = "needs Kubernetes"]
@@ -216,4 +216,49 @@ fn memory_does_not_grow_with_the_recording() {
     let summary = cluster.sandbox.berth("run rec --json").json();
     assert_eq!(summary["requests"], 3_400);
     assert_eq!(summary["coverage"]["is_cut"], false);
+}
+
+#[test]
+fn a_gangs_work_is_counted_from_its_last_members_start() {
+    let cluster = FakeCluster::with([node("a", 8, json!({}))]);
+    let berth = cluster.serve_with("kubernetes.mode = 'observe'", "--record rec");
+    let labels = json!({ "pod-group.scheduling.sigs.k8s.io/name": "g", "pod-group.scheduling.sigs.k8s.io/min-available": "2" });
+    let member =
+        |name, more| pod(name, "1", all([json!({ "metadata": { "labels": labels } }), more]));
+    let run = |names: [&'static str; 2]| {
+        names.iter().for_each(|name| cluster.apply(member(name, json!({}))));
+        cluster.apply(member(names[0], on("a")));
+        cluster.sandbox.await_recorded(names[0], "recorded_on");
+        cluster.apply(member(names[1], on("a")));
+        berth.await_metric("pods", 2.0);
+        names.iter().for_each(|name| cluster.delete(member(name, on("a"))));
+        names.map(|name| cluster.sandbox.await_recorded(name, "duration"))
+    };
+    let [first, second] = [run(["p0", "p1"]), run(["q0", "q1"])];
+    assert_eq!(
+        [&first[0]["gang"], &first[1]["gang"], &second[0]["gang"]],
+        ["default/g", "default/g", "default/g#2"]
+    );
+    let rows = cluster.sandbox.replay("rec --policy as-recorded");
+    assert_eq!(time_of(&rows, "placed", "p0"), time_of(&rows, "placed", "p1"));
+    assert!(time_of(&rows, "finished", "p0") <= time_of(&rows, "finished", "p1"));
+}
+
+#[test]
+fn only_the_node_annotations_that_the_config_lists_are_shown_and_recorded() {
+    let annotated = |note| {
+        node("a", 8, json!({ "metadata": { "annotations": { "note": note, "token": "hunter2" } } }))
+    };
+    let cluster = FakeCluster::with([annotated("cold")]);
+    let config = "kubernetes.node_annotations = ['note']\npolicies.p = { plugin = CURIOUS, config.wakes_on = 'bell' }";
+    let berth = cluster.serve_with(config, "--record rec");
+    let logs = |line: &str| eventually(line, || berth.process.log().contains(line).then_some(()));
+    cluster.apply(annotated("hot"));
+    logs("changed a Some(\"hot\")");
+    assert_eq!(cluster.sandbox.await_row("rec/events.csv", |_| true)["annotations"], "note=hot");
+    assert_eq!(cluster.sandbox.rows("rec/nodes.csv")[0]["annotations"], "note=cold");
+
+    assert!(!berth.process.log().contains("is awake"));
+    cluster.sandbox.write("bell", "");
+    logs("curious is awake");
 }

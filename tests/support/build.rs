@@ -41,7 +41,7 @@ pub fn built(crate_name: &str) -> String {
 static FIXTURES: LazyLock<()> = LazyLock::new(|| {
     succeed(&mut cargo(
         &checkout(),
-        &["build", "--release", "--package=puppet", "--package=witness"],
+        &["build", "--release", "--package=curious", "--package=puppet", "--package=witness"],
     ));
 });
 
@@ -49,6 +49,12 @@ static FIXTURES: LazyLock<()> = LazyLock::new(|| {
 pub fn puppet() -> String {
     LazyLock::force(&FIXTURES);
     built("puppet")
+}
+
+/// A policy that logs what ABI 1.1 shows it.
+pub fn curious() -> String {
+    LazyLock::force(&FIXTURES);
+    built("curious")
 }
 
 /// An interceptor that logs each hook.

@@ -33,6 +33,12 @@ pub fn trace() -> PathBuf {
     std::env::var_os("BERTH_TRACE").expect("BERTH_TRACE names the trace's directory").into()
 }
 
+/// A log of the Parallel Workloads Archive.
+pub fn batch_log(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("BERTH_LOGS").expect("BERTH_LOGS names the logs' directory"))
+        .join(format!("{name}.swf.gz"))
+}
+
 /// Polls until there is a value. The deadline only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {

@@ -42,7 +42,7 @@ impl Sandbox {
         )
     }
 
-    /// Writes `berth.toml`, in which `config` starts on line 3. PUPPET and WITNESS are the fixtures.
+    /// Writes `berth.toml`, in which `config` starts on line 3. PUPPET, WITNESS and CURIOUS are the fixtures.
     pub fn configure(&self, config: &str) -> &Self {
         self.write("berth.toml", format!("{INPUTS}{}", with_fixtures(config)))
     }
@@ -133,7 +133,11 @@ impl Sandbox {
 }
 
 pub fn with_fixtures(config: &str) -> String {
-    let fixtures = [("PUPPET", build::puppet as fn() -> String), ("WITNESS", build::witness)];
+    let fixtures = [
+        ("PUPPET", build::puppet as fn() -> String),
+        ("WITNESS", build::witness),
+        ("CURIOUS", build::curious),
+    ];
     let used = fixtures.iter().filter(|(mark, _)| config.contains(mark));
     used.fold(config.to_owned(), |config, (mark, path)| {
         config.replace(mark, &format!("'{}'", path()))

@@ -42,6 +42,7 @@ fn each_rule_names_what_stands_in_the_way() {
         model: 1,
         partition: 0,
         labels: zone("x"),
+        annotations: Default::default(),
         taints: Vec::new(),
     };
     cluster.add_nodes([(spec, NodeState::Running)]);
@@ -88,6 +89,7 @@ fn every_mask_agrees_with_the_rules_as_the_cluster_changes() {
         model: random.u32(0..3),
         partition: pick(random, &[0, 0, 1]),
         labels: zone(pick(random, &["x", "y"])),
+        annotations: Default::default(),
         taints: pick(
             random,
             &[None, None, Some("a:NoExecute"), Some("node.kubernetes.io/unschedulable:NoSchedule")],

@@ -106,7 +106,8 @@ fn a_plan_happens_whole_or_not_at_all() {
                 engine.plan_release(plan, &resident(engine, 1), ReleaseReason::Evicted)?;
                 for (id, cores) in (1..).zip(gang) {
                     let job = engine.arrive(request(id, *cores));
-                    if engine.plan_offer(plan, &job, Candidates::Feasible)?.node().is_none() {
+                    if engine.plan_offer(plan, &job, Candidates::Feasible, true)?.0.node().is_none()
+                    {
                         return Ok(None);
                     }
                 }
@@ -127,8 +128,8 @@ fn a_rolled_back_plan_leaves_no_trace_in_kept_scores() {
     let placed = step(&mut engine, |engine| {
         let job = engine.arrive(request(0, 4));
         let planned = engine.plan(|engine, plan| {
-            engine.plan_offer(plan, &job, Candidates::Feasible)?;
-            engine.plan_offer(plan, &job, Candidates::Feasible).map(|_| None::<()>)
+            engine.plan_offer(plan, &job, Candidates::Feasible, true)?;
+            engine.plan_offer(plan, &job, Candidates::Feasible, true).map(|_| None::<()>)
         });
         assert!(planned.unwrap().is_none());
         engine.admit(job).unwrap();

@@ -239,7 +239,10 @@ impl HeaderResolver<'_> {
             .schema
             .columns
             .iter()
-            .filter(|column| !fields.iter().any(|field| field.column == column.name));
+            // `users` and `usec` are more often a table's own than a slip.
+            .filter(|column| {
+                column.name != "user" && !fields.iter().any(|field| field.column == column.name)
+            });
         let meant = absent
             .flat_map(Column::headers)
             .map(|(known, _)| known)

@@ -1,13 +1,13 @@
 mod limits;
 mod team;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_plugin_api::prelude::*;
 
 use limits::{Amount, Limits};
-use team::Team;
+use team::{Contest, Team};
 
 /// All teams' ranks follow the decay of their usage so many times in a half-life.
 const REFRESHES: u32 = 200;
@@ -41,7 +41,9 @@ enum By {
 struct State {
     half_life: Duration,
     limits: BTreeMap<String, Limits>,
-    teams: HashMap<String, Team>,
+    /// In a fixed order, so that sums over them are the same in every run.
+    teams: BTreeMap<String, Team>,
+    contest: Contest,
     groups: u64,
     next_refresh: Option<Time>,
     wake_at: Option<Time>,
@@ -97,8 +99,14 @@ impl FairShare {
     fn refresh(&mut self, host: &Host) {
         let half_life = self.state.half_life;
         self.state.next_refresh = Some(host.now() + half_life / REFRESHES);
-        self.state.teams.retain(|_, team| {
+        let mut contest = Contest::default();
+        for team in self.state.teams.values_mut() {
             team.pass_time(host.cluster(), half_life);
+            team.contend(&mut contest, 1.0);
+        }
+        self.state.contest = contest;
+        self.state.teams.retain(|_, team| {
+            team.take_due_from(contest);
             host.rank_group(
                 team.group,
                 GroupRank::new(if team.is_forgettable() { 0.0 } else { team.rank() }),
@@ -149,6 +157,15 @@ impl QueuePolicy for FairShare {
         team.limits.as_ref()?.hold(name, &team.used, job)
     }
 
+    /// Narrow jobs can backfill so well that a team of wide ones never gets its share. Once it is owed
+    /// room, nothing passes its job.
+    fn backfill(&self, head: &Job) -> Backfill {
+        match self.state.teams[self.team_name(head)].is_owed(head) {
+            true => Backfill::None,
+            false => Backfill::ByEstimate,
+        }
+    }
+
     fn job_changed(&mut self, host: &Host, job: &Job, event: JobEvent) -> Result {
         let (name, state) = (self.team_name(job), &mut self.state);
         if !state.teams.contains_key(name) {
@@ -161,7 +178,10 @@ impl QueuePolicy for FairShare {
             );
         }
         let team = state.teams.get_mut(name).expect("it is there by now");
+        team.contend(&mut state.contest, -1.0);
         team.count(job, event, state.half_life);
+        team.contend(&mut state.contest, 1.0);
+        team.take_due_from(state.contest);
         host.rank_group(team.group, GroupRank::new(team.rank()));
         if let Some(limits) = &mut team.limits {
             limits.follow(&team.used, job, event, state.half_life);

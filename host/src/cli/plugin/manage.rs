@@ -66,13 +66,13 @@ pub(super) fn remove(source: &str, context: &CommandContext) -> Result {
     };
     let (name, version) =
         as_name(source).ok_or_else(|| refusal(Problem::new("it is not NAME or NAME@VERSION")))?;
-    if bundled::find(name).is_some() {
-        return Err(refusal(Problem::new("it is bundled, and part of the binary")).into());
-    }
-    match &InstalledPlugins::for_reading(context.plugin_dir())?
-        .matching(name, version)
-        .map_err(refusal)?[..]
-    {
+    let installed = InstalledPlugins::for_reading(context.plugin_dir())
+        .and_then(|store| store.matching(name, version));
+    let installed = installed.map_err(|problem| match bundled::find(name) {
+        Some(_) => refusal(Problem::new("it is bundled, and part of the binary")),
+        None => refusal(problem),
+    });
+    match &installed?[..] {
         [plugin] => {
             std::fs::remove_file(&plugin.path)
                 .doing(format_args!("remove {}", plugin.path.display()))?;

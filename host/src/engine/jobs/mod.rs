@@ -189,10 +189,7 @@ impl Engine {
 
     /// Tells queue policies what has happened, and files the jobs that have arrived or must be ranked again.
     fn settle(&mut self) -> Result {
-        let mut ended = std::mem::take(&mut self.jobs.ended);
-        ended.drain(..).try_for_each(|(gang, event)| self.tell(&gang, event))?;
-        self.jobs.ended = ended;
-
+        self.tell_of_ends()?;
         let mut landed = std::mem::take(&mut self.jobs.landed);
         landed.sort_by_key(|placement| placement.job.job_id());
         for placements in landed.chunk_by(|a, b| a.job.is_in_the_gang_of(&b.job)) {
@@ -220,20 +217,32 @@ impl Engine {
         }
         arrived.clear();
         self.jobs.arrived = arrived;
+        if self.jobs.waiting.is_empty() {
+            self.jobs.filed_under = self.filing();
+        }
         self.rank_and_file(&unranked)?;
         self.rerank()
     }
 
+    fn tell_of_ends(&mut self) -> Result {
+        let mut ended = std::mem::take(&mut self.jobs.ended);
+        ended.drain(..).try_for_each(|(gang, event)| self.tell(&gang, event))?;
+        self.jobs.ended = ended;
+        Ok(())
+    }
+
+    fn filing(&self) -> (Option<PolicyId>, bool) {
+        (self.policies.queue_policy, self.constraints.across.has_repellers())
+    }
+
     /// Whether [`Self::rerank`] has anything to do.
     fn has_stale_ranks(&self) -> bool {
-        self.jobs.filed_under
-            != (self.policies.queue_policy, self.constraints.across.has_repellers())
-            || self.policies.wants_reranking()
+        self.jobs.filed_under != self.filing() || self.policies.wants_reranking()
     }
 
     fn rerank(&mut self) -> Result {
         while self.has_stale_ranks() {
-            let filed_under = (self.policies.queue_policy, self.constraints.across.has_repellers());
+            let filed_under = self.filing();
             let mut ids = self
                 .policies
                 .take_reranking()

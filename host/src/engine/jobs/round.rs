@@ -4,6 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::rc::Rc;
 
+use foldhash::HashSet;
+use smallvec::SmallVec;
+
 use super::class::{Clock, Failure, Order, Queued};
 use super::line::Turn;
 use super::reserve::Reservation;
@@ -20,7 +23,7 @@ struct Turns {
     /// Each with its place in `jobs`.
     heap: BinaryHeap<Reverse<(Turn, usize)>>,
     /// Each with its class.
-    jobs: Vec<(usize, Rc<Queued>)>,
+    jobs: SmallVec<[(usize, Rc<Queued>); 16]>,
 }
 
 /// What one round has settled so far.
@@ -33,6 +36,8 @@ struct Round {
     are_new: bool,
     /// That on the first job that waits for room.
     verdict: Option<Verdict>,
+    /// The ids of the jobs that the queue policy has held as heads, which need not be asked about again.
+    held: HashSet<u64>,
 }
 
 impl Engine {
@@ -95,9 +100,12 @@ impl Engine {
                 .values_mut()
                 .for_each(|class| class.forget(|failure| failure == Failure::Delays));
         }
-        if round.verdict.as_ref().map_or(self.policies.queue_policy.is_none(), |verdict| {
-            verdict.backfill != Backfill::None
-        }) {
+        // A round that a start has cut short has no verdict.
+        let may_backfill =
+            round.verdict.as_ref().map_or(self.policies.queue_policy.is_none(), |verdict| {
+                verdict.backfill != Backfill::None
+            });
+        if may_backfill && self.jobs.waiting.len() > round.reservations.len() {
             self.backfill(&mut round, go_on)?;
         }
         self.jobs.reservations = round.reservations;
@@ -111,7 +119,10 @@ impl Engine {
             let verdict = self.review(class, &job)?;
             let known = |failure| self.jobs.classes[class].is_known_to_fail(&job.load, failure);
             let waits_for_room = match () {
-                _ if verdict.hold.is_some() => false,
+                _ if verdict.hold.is_some() => {
+                    round.held.insert(job.gang.id);
+                    false
+                }
                 _ if known(Failure::NoRoom) || known(Failure::Refused) => true,
                 _ => self.try_job(class, &job, round)?,
             };
@@ -176,6 +187,7 @@ impl Engine {
             let is_reserved =
                 round.reservations.iter().any(|reservation| reservation.gang.id == job.gang.id);
             if !is_reserved
+                && !round.held.contains(&job.gang.id)
                 && !self.has_plainly_no_room(class, &job, round)
                 && self.review(class, &job)?.hold.is_none()
             {
@@ -273,6 +285,7 @@ impl Engine {
                 self.jobs.are_stale |= round.uses_guesses();
                 self.jobs.waiting.remove(&job.gang.id);
                 self.jobs.classes[class].remove(job);
+                self.tell_of_ends()?;
                 let guess =
                     job.rank.guess.saturating_add(self.policies.group_rank(job.rank.group).guess);
                 return self.run_job(Rc::clone(&job.gang), placements, guess).map(|()| false);
@@ -316,7 +329,8 @@ impl Engine {
 
     fn turns(&mut self, order: Order, uses_guesses: bool) -> Turns {
         self.policies.take_group_changes();
-        let mut turns = Turns { order, uses_guesses, heap: BinaryHeap::new(), jobs: Vec::new() };
+        let mut turns =
+            Turns { order, uses_guesses, heap: BinaryHeap::new(), jobs: SmallVec::new() };
         (0..self.jobs.classes.len()).for_each(|class| self.queue_turn(&mut turns, class, None));
         turns
     }

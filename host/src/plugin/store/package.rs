@@ -82,7 +82,12 @@ impl Package {
         pin: Option<&str>,
         plugin_dir: Option<&Path>,
     ) -> Result<Self, Problem> {
-        match bundled::find(name) {
+        // What was installed before a release came to bundle that name keeps it.
+        let is_installed = || {
+            InstalledPlugins::for_reading(plugin_dir)
+                .is_ok_and(|store| store.list().iter().any(|one| one.name == name))
+        };
+        match bundled::find(name).filter(|_| !is_installed()) {
             Some(_) if version.is_some_and(|version| version != bundled::VERSION) => {
                 Err(Problem::new(format!("the bundled version is {}", bundled::VERSION))
                     .help("leave out the version"))
