@@ -144,6 +144,9 @@
 // No later job starts.
 #define BERTH_BACKFILL_NONE 2
 
+// Later jobs start only on nodes that it could never use.
+#define BERTH_BACKFILL_ELSEWHERE 3
+
 // The job waits. STARTED or WITHDRAWN follows.
 #define BERTH_JOB_ARRIVED 0
 

@@ -89,6 +89,8 @@ pub enum Backfill {
     ByEstimate,
     /// The same, where a job's guess counts if it is shorter than its estimate, or it has none.
     ByGuess,
+    /// Only those that go to nodes which it could never use.
+    Elsewhere,
     /// None.
     None,
 }

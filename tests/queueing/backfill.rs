@@ -125,10 +125,10 @@ fn explain_says_why_a_job_waited() {
         format!("{HEADER}; run,0,6,,80,100; head,1,8,,10,10; long,2,3,,5,200; huge,3,11,,1,1");
     let sandbox = sandbox("name,cpu; p,10", &rows, "queue_policy = 'easy'");
     for (question, answer) in [
-        ("head", "At 1 s: it has reserved p for 100 s"),
+        ("head", "At 1 s: it has reserved p for a start at 100 s"),
         (
             "long",
-            "At 2 s: behind `head`, which has reserved for 100 s; it fits, but would delay a reservation",
+            "At 2 s: behind `head`, which has reserved for a start at 100 s; it fits, but would delay a reservation",
         ),
         ("long --queue-policy fifo", "it fits, but the order is strict"),
         ("huge", "At 3 s: it would not fit if all work ended that can"),
@@ -139,4 +139,33 @@ fn explain_says_why_a_job_waited() {
     }
     let waits = &sandbox.berth("explain head --json").json()["waits"];
     assert_eq!([&waits[0]["time_micros"], &waits[0]["start_micros"]], [1_000_000, 100_000_000]);
+}
+
+#[test]
+fn a_job_that_waits_for_other_nodes_starves_no_wide_job() {
+    let narrow = (0..40).map(|job| format!("n{job},{},2,,1,25,25,cpu", 10 * job));
+    let requests = format!(
+        "name,arrival,cpu,gpu,count,duration,estimate,partition; run,0,1,1,,9000,9000,gpu; next,1,1,1,,1,1,gpu; wide,12,4,,2,5,5,cpu; {}",
+        Vec::from_iter(narrow).join(";")
+    );
+    let config = "policies.deep = { plugin = 'easy', config.reservations = 2 }";
+    let nodes = "name,cpu,gpu,partition; g,4,1,gpu; a,4,,cpu; b,4,,cpu";
+    for policy in ["easy", "deep"] {
+        let history =
+            sandbox(nodes, &requests, config).history(&format!("--queue-policy {policy}"));
+        assert!(history.contains(", 35 wide/0 "), "{policy}: {history}");
+    }
+}
+
+#[test]
+fn explain_says_what_keeps_a_gang_from_ever_fitting() {
+    let requests = "name,cpu,count,within,gang,gang_size; x,4,2,rack,,; y,1,,,team,3";
+    let sandbox =
+        sandbox("name,cpu,labels; a,4,rack=1; b,4,rack=2", requests, "queue_policy = 'easy'");
+    sandbox
+        .berth("explain x")
+        .ok()
+        .prints(&["it would not fit within one `rack` if all work ended"]);
+    sandbox.berth("explain y").ok().prints(&["At 0 s: its gang has 1 of its 3 members"]);
+    assert!(!sandbox.berth("run").ok().stdout.contains("No request waited"));
 }

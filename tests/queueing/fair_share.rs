@@ -113,15 +113,25 @@ fn a_bad_value_is_named() {
         ("limits.ads.gpu = -1", 2, "must not be negative"),
         ("half_life = 'soon'", 2, "a second or more"),
         ("by = 'team'", 2, "namespace"),
+        ("limits.ads.gpus = 1", 2, "write `cpu`, `memory` or `gpu`"),
         (
-            "limits.ads.gpus = 1",
+            "limits.ads.fpga = 1",
             3,
-            "`limits.ads` names `gpus`, and the cluster has no such resource",
+            "`limits.ads` names `fpga`, and the cluster has no such resource",
         ),
+        ("shares.serach = 3", 0, "no job was of the team `serach`"),
     ] {
         sandbox("name,cpu; n,4", "name,cpu; x,1", &fair(config))
             .berth("run")
             .exits(status)
             .says(&[message]);
     }
+}
+
+#[test]
+fn a_team_that_is_owed_room_holds_up_no_work_on_other_nodes() {
+    let requests = "name,user,arrival,cpu,gpu,duration,estimate; a1,ann,0,1,2,2h,2h; a2,ann,0,1,2,3h,3h; a3,ann,0,1,3,4h,4h; \
+        a0,ann,0,1,8,1,1; b,bob,1,1,2,1h,1h; a4,ann,1h,1,1,1,1; web,ann,1h,1,,1,1";
+    let history = sandbox("name,cpu,gpu; c,8,0; g,8,8", requests, &fair("")).history("");
+    assert!(history.starts_with("0 a1 g, 0 a2 g, 0 a3 g, 3600 web c, 7200 b g"), "{history}");
 }

@@ -140,6 +140,16 @@ impl Spare {
         spare
     }
 
+    /// Leaves nothing on these nodes.
+    pub fn nothing_on(nodes: &NodeSet, cluster: &Cluster) -> Self {
+        Self(
+            nodes
+                .iter()
+                .map(|node| (node, SmallVec::from_elem(0, cluster.largest().len())))
+                .collect(),
+        )
+    }
+
     /// Keeps the lesser of the two wherever both have a node.
     pub fn narrow(&mut self, other: &Self) {
         for (node, theirs) in &other.0 {

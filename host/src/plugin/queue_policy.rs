@@ -20,7 +20,7 @@ type Column<T> = SmallVec<[T; 2]>;
 
 /// The bits of a NaN that no arithmetic gives.
 const UNWRITTEN: u64 = u64::MAX;
-const MAX_RESERVATIONS: u32 = 64;
+pub const MAX_RESERVATIONS: u32 = 64;
 
 /// What a queue policy makes of a job that waits.
 #[derive(Clone, Copy, Default)]
@@ -43,6 +43,7 @@ pub struct GroupRank {
 pub enum Backfill {
     ByEstimate,
     ByGuess,
+    Elsewhere,
     None,
 }
 
@@ -155,6 +156,7 @@ impl PolicyInstance {
         })?;
         let backfill = match raw.backfill {
             abi::BACKFILL_BY_GUESS => Backfill::ByGuess,
+            abi::BACKFILL_ELSEWHERE => Backfill::Elsewhere,
             abi::BACKFILL_NONE => Backfill::None,
             _ => Backfill::ByEstimate,
         };

@@ -190,6 +190,8 @@ impl Comparison {
         self.mode == Mode::Timed
             && !self.coverage.is_snapshot
             && self.finishers().next().is_some()
-            && self.finishers().all(|(_, figures)| figures.wait_seconds.waited.mean == 0.0)
+            && self
+                .finishers()
+                .all(|(_, figures)| figures.wait_seconds.waited.mean + figures.unplaced.mean == 0.0)
     }
 }

@@ -56,7 +56,7 @@ impl Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let when = |start: &Option<Time>| {
             start.map_or("until work of unknown length ends".into(), |start| {
-                format!("for {}", instant(start))
+                format!("for a start at {}", instant(start))
             })
         };
         write!(f, "At {}: ", instant(self.time_micros))?;
@@ -79,9 +79,15 @@ impl Display for Wait {
             WaitCause::NoRoom => {
                 write!(f, "there is no room for all of it, and nothing is reserved")
             }
-            WaitCause::NeverFits => {
-                write!(f, "it would not fit if all work ended that can, so it reserves nothing")
+            WaitCause::NeverFits { within } => {
+                let within = within.as_ref().map(|key| format!(" within one `{key}`"));
+                let within = within.unwrap_or_default();
+                write!(
+                    f,
+                    "it would not fit{within} if all work ended that can, so it reserves nothing"
+                )
             }
+            WaitCause::NeverOffered { reason } => f.write_str(reason),
             WaitCause::Refused => {
                 write!(f, "its policy or a filter refused the nodes that have room")
             }

@@ -24,7 +24,10 @@ impl Display for Summary {
             .into_iter()
             .chain(super::caveats(&self.coverage))
             .try_for_each(|caveat| writeln!(f, "{caveat}\n"))?;
-        if self.mode == Mode::Timed && self.wait_seconds.waited == 0 && !self.coverage.is_snapshot {
+        if self.mode == Mode::Timed
+            && self.wait_seconds.waited + self.unplaced == 0
+            && !self.coverage.is_snapshot
+        {
             writeln!(f, "{NOTHING_WAITED}\n")?;
         }
         write!(f, "{}", operations(&self.readings))?;

@@ -98,6 +98,8 @@ pub const BACKFILL_BY_ESTIMATE: u32 = 0;
 pub const BACKFILL_BY_GUESS: u32 = 1;
 /// No later job starts.
 pub const BACKFILL_NONE: u32 = 2;
+/// Later jobs start only on nodes that it could never use.
+pub const BACKFILL_ELSEWHERE: u32 = 3;
 
 /// What a queue policy says at a job's turn. Berth fills in the defaults first.
 #[repr(C)]

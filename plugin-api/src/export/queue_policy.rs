@@ -106,6 +106,7 @@ unsafe extern "C" fn review<Q: QueuePolicy>(
             (*out.0).backfill = match this.plugin.backfill(job) {
                 Backfill::ByEstimate => abi::BACKFILL_BY_ESTIMATE,
                 Backfill::ByGuess => abi::BACKFILL_BY_GUESS,
+                Backfill::Elsewhere => abi::BACKFILL_ELSEWHERE,
                 Backfill::None => abi::BACKFILL_NONE,
             };
             Ok(())

@@ -1,7 +1,7 @@
 mod limits;
 mod team;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_plugin_api::prelude::*;
@@ -44,9 +44,21 @@ struct State {
     /// In a fixed order, so that sums over them are the same in every run.
     teams: BTreeMap<String, Team>,
     contest: Contest,
+    /// The teams that the config names, and that no job has been of.
+    unseen: BTreeSet<String>,
     groups: u64,
     next_refresh: Option<Time>,
     wake_at: Option<Time>,
+}
+
+/// A misspelt name would silently give a team no weight and no limit.
+impl Drop for State {
+    fn drop(&mut self) {
+        if self.groups > 0 && !self.unseen.is_empty() {
+            let names = Vec::from_iter(self.unseen.iter().map(|name| format!("`{name}`")));
+            warn!("no job was of the team {}; check the spelling, and `by`", names.join(" or "));
+        }
+    }
 }
 
 impl Default for FairShare {
@@ -140,6 +152,8 @@ impl QueuePolicy for FairShare {
                 }
             }
         }
+        let named = self.shares.keys().chain(self.limits.keys());
+        self.state.unseen.extend(named.filter(|name| *name != "*").cloned());
         if mistakes.is_empty() { Ok(()) } else { Err(Error::configs(mistakes)) }
     }
 
@@ -158,10 +172,10 @@ impl QueuePolicy for FairShare {
     }
 
     /// Narrow jobs can backfill so well that a team of wide ones never gets its share. Once it is owed
-    /// room, nothing passes its job.
+    /// room, nothing passes its job on the nodes that this can use.
     fn backfill(&self, head: &Job) -> Backfill {
         match self.state.teams[self.team_name(head)].is_owed(head) {
-            true => Backfill::None,
+            true => Backfill::Elsewhere,
             false => Backfill::ByEstimate,
         }
     }
@@ -169,6 +183,7 @@ impl QueuePolicy for FairShare {
     fn job_changed(&mut self, host: &Host, job: &Job, event: JobEvent) -> Result {
         let (name, state) = (self.team_name(job), &mut self.state);
         if !state.teams.contains_key(name) {
+            state.unseen.remove(name);
             state.groups += 1;
             let (weight, limits) =
                 (own_or_any(&self.shares, name), own_or_any(&state.limits, name));

@@ -46,6 +46,9 @@ impl Limit {
     fn new(resource: &str, amount: &Amount) -> Result<Self, String> {
         let resource = resource.trim_start_matches("resource:").to_lowercase();
         let (most, text) = match (&*resource, amount) {
+            ("cpus" | "cores" | "gpus" | "mem" | "ram" | "nvidia.com/gpu", _) => {
+                return Err("is not the name of a resource: write `cpu`, `memory` or `gpu`".into());
+            }
             (_, Amount::Number(..0.0)) => return Err("must not be negative".into()),
             ("memory", Amount::Number(1.0..)) => return Err("needs a unit, as in \"512Gi\"".into()),
             ("cpu" | "gpu", Amount::Number(number)) => {

@@ -201,6 +201,8 @@ pub struct Class {
     bounds: SmallVec<[Bound; 2]>,
     /// The nodes on which its policy has refused it, and which are no use to reserve.
     pub refused_on: NodeSet,
+    /// The nodes that its jobs could use if those were empty, once that has been asked.
+    pub usable: Option<Rc<NodeSet>>,
 }
 
 impl Class {

@@ -38,7 +38,12 @@ pub enum WaitCause {
         is_strict: bool,
     },
     NoRoom,
-    NeverFits,
+    NeverFits {
+        within: Option<String>,
+    },
+    NeverOffered {
+        reason: String,
+    },
     Refused,
     Preempted {
         by: String,
@@ -76,6 +81,10 @@ impl Engine {
     }
 
     fn cause_of_wait(&mut self, job: &Queued) -> Result<WaitCause> {
+        let mut rules = job.gang.members.iter().flat_map(|member| &member.shape.rules);
+        if let Some(reason) = rules.find_map(|rules| rules.obstacle.clone()) {
+            return Ok(WaitCause::NeverOffered { reason });
+        }
         let verdict = self.policies.review(&mut self.cluster, self.now, &job.gang)?;
         if let (Some(hold), Some(policy)) = (verdict.hold, self.policies.queue_policy) {
             return Ok(WaitCause::Held {
@@ -100,13 +109,16 @@ impl Engine {
             return Ok(WaitCause::Refused);
         }
         if !fits && self.reserve(job, &[], Backfill::ByEstimate).is_none() {
-            return Ok(WaitCause::NeverFits);
+            let within = job.gang.layout().map(|layout| layout.within.clone());
+            return Ok(WaitCause::NeverFits { within: within.filter(|key| !key.is_empty()) });
         }
-        Ok(self.jobs.reservations.first().map_or(WaitCause::NoRoom, |head| WaitCause::Behind {
+        let (usable, reservations) = (self.usable_nodes(job), &self.jobs.reservations);
+        let rival = reservations.iter().find(|other| other.takes_any_of(&usable));
+        Ok(rival.or(reservations.first()).map_or(WaitCause::NoRoom, |head| WaitCause::Behind {
             job: head.gang.name().into(),
             start_micros: head.start,
             fits,
-            is_strict: head.holds_for(Backfill::None),
+            is_strict: head.holds_for(Backfill::None) || head.is_exclusive,
         }))
     }
 }

@@ -135,7 +135,7 @@ impl JobQueue {
         self.are_stale = true;
         for class in self.classes.values_mut() {
             class.forget(|_| true);
-            class.refused_on = Default::default();
+            (class.refused_on, class.usable) = Default::default();
         }
     }
 

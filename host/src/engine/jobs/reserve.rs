@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::class::Queued;
 use super::running::Running;
-use crate::cluster::{Cluster, Gang, NEVER, NodeId, NodeSet, Placement, Time};
+use crate::cluster::{Cluster, GPU, Gang, NEVER, NodeId, NodeSet, Placement, Time};
 use crate::constraints::{Spare, Trial};
 use crate::engine::Engine;
 use crate::engine::policy::to_rank;
@@ -21,6 +21,8 @@ pub struct Reservation {
     /// By member.
     pub nodes: Vec<NodeId>,
     pub spare: Spare,
+    /// Other jobs must leave it its room however soon they would end.
+    pub is_exclusive: bool,
     /// The work that it counts on to go, other than by an estimate.
     gone: Vec<Rc<Placement>>,
     /// When the first of the running jobs outlives its estimate, unless it ends.
@@ -32,6 +34,10 @@ pub struct Reservation {
 impl Reservation {
     pub fn void(&mut self) {
         self.made_for = None;
+    }
+
+    pub fn takes_any_of(&self, nodes: &NodeSet) -> bool {
+        self.nodes.iter().any(|node| nodes.contains(*node))
     }
 
     pub fn has_lapsed(&self, now: Time) -> bool {
@@ -75,7 +81,7 @@ impl Search<'_> {
         &mut self,
         running: &Running,
         now: Time,
-        ahead: &[Reservation],
+        ahead: &[&Reservation],
         earlier: &[NodeId],
     ) -> Option<(Time, Vec<NodeId>)> {
         let not_before = ahead.iter().filter_map(|other| other.start).fold(now, Time::max);
@@ -147,13 +153,36 @@ impl Search<'_> {
 }
 
 impl Engine {
+    /// The nodes that a member of the job could use if they were empty, whatever CPU and memory it asks for.
+    pub(super) fn usable_nodes(&mut self, job: &Queued) -> Rc<NodeSet> {
+        let Self { cluster, constraints, jobs, .. } = self;
+        let usable = jobs.classes[&job.class].usable.get_or_insert_with(|| {
+            let mut usable = NodeSet::default();
+            for equals in job.gang.members.chunk_by(|a, b| a.shape == b.shape) {
+                let (shape, nodes) = (&equals[0].shape, cluster.present().iter());
+                let feasibility = constraints.of(cluster, shape);
+                let has_enough = |node: NodeId| {
+                    (GPU..shape.demand.len())
+                        .all(|resource| cluster.capacity(node, resource) >= shape.demand[resource])
+                };
+                let nodes = nodes.filter(|node| {
+                    feasibility.allows_with_room(cluster, *node) && has_enough(*node)
+                });
+                usable.add(&nodes.collect());
+            }
+            Rc::new(usable)
+        });
+        Rc::clone(usable)
+    }
+
     /// `None` if the job would not fit however long it waited.
     pub(super) fn reserve(
         &mut self,
         job: &Queued,
-        ahead: &[Reservation],
+        ahead: &[&Reservation],
         backfill: Backfill,
     ) -> Option<Reservation> {
+        let closed = (backfill == Backfill::Elsewhere).then(|| self.usable_nodes(job));
         let Self { cluster, constraints, jobs, now, .. } = self;
         let (no_limits, nowhere) = (Spare::default(), NodeSet::default());
         let avoided =
@@ -181,7 +210,11 @@ impl Engine {
             };
             Some(Reservation {
                 gang: Rc::clone(&job.gang),
-                spare: search.trial.spare_beside(&nodes, !is_timed),
+                spare: match &closed {
+                    Some(closed) => Spare::nothing_on(closed, cluster),
+                    None => search.trial.spare_beside(&nodes, !is_timed),
+                },
+                is_exclusive: closed.is_some() || !is_timed,
                 gone: search.gone,
                 lapses_at: jobs.running.ends_after(*now).next().map_or(NEVER, |(end, _)| end),
                 made_for: Some(backfill),

@@ -11,10 +11,10 @@ use super::class::{Clock, Failure, Order, Queued};
 use super::line::Turn;
 use super::reserve::Reservation;
 use super::start::Attempt;
-use crate::cluster::Time;
+use crate::cluster::{NodeSet, Time};
 use crate::engine::policy::Result;
 use crate::engine::{Engine, Entry, RefusalCause};
-use crate::plugin::{Backfill, Verdict};
+use crate::plugin::{Backfill, MAX_RESERVATIONS, Verdict};
 
 /// The next job of each class that has one to try.
 struct Turns {
@@ -113,9 +113,14 @@ impl Engine {
     }
 
     /// Starts jobs in order, and reserves for those that do not fit, until the policy wants no more.
+    /// After that, only a job that competes for no node with those that wait can be a head.
     fn serve_heads(&mut self, round: &mut Round, go_on: &impl Fn() -> bool) -> Result {
         let mut turns = self.turns(Order::Head, false);
+        let (mut contested, mut has_enough) = (NodeSet::default(), false);
         while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on()) {
+            if has_enough && self.usable_nodes(&job).meets(&contested) {
+                continue;
+            }
             let verdict = self.review(class, &job)?;
             let known = |failure| self.jobs.classes[class].is_known_to_fail(&job.load, failure);
             let waits_for_room = match () {
@@ -131,13 +136,25 @@ impl Engine {
                 return Ok(());
             }
             if waits_for_room {
-                let Verdict { backfill, reservations, .. } =
-                    *round.verdict.as_ref().unwrap_or(&verdict);
+                let Verdict { mut backfill, reservations, .. } =
+                    *round.verdict.as_ref().filter(|_| !has_enough).unwrap_or(&verdict);
                 // Strict order needs one too, to tell a job that can never fit.
-                let wanted = if backfill == Backfill::None { 1 } else { reservations };
+                let is_strict = matches!(backfill, Backfill::None | Backfill::Elsewhere);
+                let wanted = if is_strict { 1 } else { reservations };
+                if is_strict && has_enough {
+                    backfill = Backfill::Elsewhere;
+                }
                 if wanted == 0 || self.add_reservation(job.gang.id, backfill, round) {
                     round.verdict.get_or_insert(verdict);
-                    if round.reservations.len() >= wanted {
+                    has_enough |= round.reservations.len() >= wanted;
+                    let (job, nodes) =
+                        (Rc::clone(&self.jobs.waiting[&job.gang.id]), self.cluster.present().len());
+                    contested.add(&self.usable_nodes(&job));
+                    if has_enough
+                        && (backfill == Backfill::None
+                            || contested.len() == nodes
+                            || round.reservations.len() >= MAX_RESERVATIONS as usize)
+                    {
                         return Ok(());
                     }
                 }
@@ -154,6 +171,7 @@ impl Engine {
         let (job, position) = (Rc::clone(&self.jobs.waiting[&id]), round.reservations.len());
         let earlier =
             round.earlier.iter_mut().enumerate().find(|(_, earlier)| earlier.gang.id == id);
+        let mut is_first = true;
         let reservation = match earlier {
             Some((at, earlier))
                 if at == position && !round.are_new && earlier.holds_for(backfill) =>
@@ -162,18 +180,18 @@ impl Engine {
             }
             _ => {
                 round.are_new = true;
-                let found = self.reserve(&job, &round.reservations, backfill);
+                let usable = self.usable_nodes(&job);
+                let ahead = round.reservations.iter().filter(|other| other.takes_any_of(&usable));
+                let ahead = Vec::from_iter(ahead);
+                is_first = ahead.is_empty();
+                let found = self.reserve(&job, &ahead, backfill);
                 found.inspect(|found| {
                     self.jobs.reserved_nodes.entry(id).or_default().clone_from(&found.nodes)
                 })
             }
         };
         let Some(reservation) = reservation else {
-            let failure = if round.reservations.is_empty() {
-                Failure::NeverFits
-            } else {
-                Failure::FitsNoReservation
-            };
+            let failure = if is_first { Failure::NeverFits } else { Failure::FitsNoReservation };
             self.jobs.classes[&job.class].learn(failure, &job.load, 0);
             return false;
         };
@@ -223,8 +241,12 @@ impl Engine {
     /// last of them.
     fn crossed_by<'a>(&self, job: &Queued, round: &'a Round) -> (Vec<&'a Reservation>, Time) {
         let run_time = self.clock(job.rank.group, round.uses_guesses()).run_time(&job.load);
-        let reaching =
-            |reservation: &Reservation| reservation.start.map_or(0, |start| start - self.now + 1);
+        let reaching = |reservation: &Reservation| {
+            reservation
+                .start
+                .filter(|_| !reservation.is_exclusive)
+                .map_or(0, |start| start - self.now + 1)
+        };
         let crossed: Vec<_> = round
             .reservations
             .iter()
