@@ -11,7 +11,7 @@ use crate::support::apiserver::FakeCluster;
 use crate::support::kube::{Berth, Kube, node, pod};
 use crate::support::{Running, Sandbox};
 
-const NODES: usize = 5_000;
+pub const NODES: usize = 5_000;
 /// In each of four rounds.
 const PODS: usize = 2_500;
 const CALLS: usize = 3_000;
@@ -79,11 +79,11 @@ pub fn beside_broken_shadows() {
     }
 }
 
-fn node_name(index: usize) -> String {
+pub fn node_name(index: usize) -> String {
     format!("node-{index:04}")
 }
 
-fn create(kube: &Kube, count: usize, object: impl Fn(usize) -> Value + Sync) {
+pub fn create(kube: &Kube, count: usize, object: impl Fn(usize) -> Value + Sync) {
     const WRITERS: usize = 4;
     std::thread::scope(|scope| {
         for writer in 0..WRITERS {

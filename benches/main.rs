@@ -15,8 +15,9 @@ mod live;
 mod measure;
 mod queues;
 mod replay;
+mod scheduler;
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
@@ -30,6 +31,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("import", import::large_dump),
     ("shadows", live::beside_broken_shadows),
     ("live", live::beside_kube_scheduler),
+    ("scheduler", scheduler::beside_kube_scheduler),
 ];
 
 fn main() {

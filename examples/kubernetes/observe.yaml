@@ -23,6 +23,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, resourceclaims]
     verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -33,6 +33,21 @@ metadata: {name: berth-volume-scheduler}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
 subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth}]
 ---
+# So that a recording has the sizes of gangs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-pod-groups}
+rules:
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-pod-groups}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-pod-groups}
+subjects: [{kind: ServiceAccount, name: berth-scheduler, namespace: berth}]
+---
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: berth-scheduler, namespace: berth}
@@ -59,6 +74,7 @@ data:
     extenders:
       - urlPrefix: http://127.0.0.1:8686
         filterVerb: filter
+        preemptVerb: preempt
         nodeCacheCapable: true
         # Longer than Berth's call_timeout.
         httpTimeout: 30s

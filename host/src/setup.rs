@@ -2,7 +2,7 @@
 
 use crate::cluster::{Catalog, Mix, PolicyId};
 use crate::config::{
-    Composition, Config, OnFailure, PolicyConfig, Roles, Scoring, Sorting, reachable,
+    Composition, Config, LiveMode, OnFailure, PolicyConfig, Roles, Scoring, Sorting, reachable,
 };
 use crate::engine::{Interceptors, Member, Members, Plugins, PolicyTable};
 use crate::failure::{Failure, Result};
@@ -71,7 +71,10 @@ impl Lineup {
         match self {
             Self::All => config.queue_policy,
             Self::Named { queue_policy, .. } | Self::Forced { queue_policy, .. } => *queue_policy,
-            Self::Live { .. } | Self::Shadow(_) => None,
+            Self::Live { .. } => {
+                config.queue_policy.filter(|_| config.kubernetes.mode == LiveMode::Scheduler)
+            }
+            Self::Shadow(_) => None,
         }
     }
 
@@ -184,7 +187,8 @@ pub fn load_plugins(
         status_page,
         extended_metrics,
         soft_preferences: config.kubernetes.soft_preferences,
-        preempts: config.preemption && !environment.is_live,
+        preempts: config.preemption
+            && (!environment.is_live || config.kubernetes.mode == LiveMode::Scheduler),
     }
 }
 

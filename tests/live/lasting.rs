@@ -267,7 +267,7 @@ fn the_scheduler_is_admitted_where_critical_pods_need_a_quota() {
 #[test]
 #[ignore = "needs a network namespace"]
 fn the_manifests_probes_pass_on_either_address_family() {
-    for manifest in ["observe.yaml", "scheduler.yaml"] {
+    for manifest in ["observe.yaml", "scheduler.yaml", "scheduler-mode.yaml"] {
         let text = std::fs::read_to_string(checkout().join("examples/kubernetes").join(manifest));
         let text = text.unwrap();
         let setting = text.lines().find(|line| line.contains("status_listen =")).unwrap();

@@ -11,4 +11,5 @@ mod placing;
 mod recording;
 mod replaying;
 mod replicas;
+mod scheduling;
 mod surviving;

@@ -24,9 +24,11 @@ impl Kube {
         kube.kubectl(&format!("apply -f {}", checkout().join("examples/kubernetes").display()));
         // Nothing would ever run it, and it would count as a pending pod.
         kube.kubectl("delete pod berth-observer --namespace berth-observer --force");
-        for (account, namespace) in
-            [("berth-observer", "berth-observer"), ("berth-scheduler", "berth")]
-        {
+        for (account, namespace) in [
+            ("berth-observer", "berth-observer"),
+            ("berth-scheduler", "berth"),
+            ("berth", "berth-system"),
+        ] {
             kube.write_kubeconfig(account, &format!("{account} --namespace {namespace}"));
         }
         kube
@@ -82,7 +84,7 @@ impl Kube {
         apiserver
     }
 
-    fn kubectl_command(&self, arguments: &str) -> Command {
+    pub fn kubectl_command(&self, arguments: &str) -> Command {
         let mut command = self.sandbox.command("kubectl");
         command.args(["--kubeconfig", "cluster/kubeconfig"]).args(arguments.split_whitespace());
         command
@@ -168,9 +170,22 @@ impl Kube {
 
     /// Starts `berth serve` with only the observer's rights, and waits until it is ready.
     pub fn serve(&self, config: &str, options: &str) -> Berth {
-        self.configure(config);
+        self.serve_as("berth-observer", config, options)
+    }
+
+    /// The same with `mode = "scheduler"`, and the rights for that.
+    pub fn serve_as_scheduler(&self, config: &str, options: &str) -> Berth {
+        self.serve_as("berth", &format!("kubernetes.mode = 'scheduler'\n{config}"), options)
+    }
+
+    fn serve_as(&self, account: &str, config: &str, options: &str) -> Berth {
+        let text = format!("kubernetes.listen = '127.0.0.1:0'\n{}", with_fixtures(config));
+        // Writing it again would have another replica reload.
+        if std::fs::read_to_string(self.sandbox.path("berth.toml")).ok() != Some(text) {
+            self.configure(config);
+        }
         let berth = Berth::of(
-            self.sandbox.start(&format!("serve --kubeconfig berth-observer.kubeconfig {options}")),
+            self.sandbox.start(&format!("serve --kubeconfig {account}.kubeconfig {options}")),
         );
         eventually("Berth is ready", || (berth.get("/readyz").0 == 200).then_some(()));
         berth

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod api;
 pub mod apiserver;
 pub mod audit;
 pub mod build;

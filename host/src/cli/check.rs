@@ -6,11 +6,10 @@ use super::{Global, print};
 use crate::cluster::PolicyId;
 use crate::config::{Composition, Config, Pointer, Scoring};
 use crate::failure::{Failure, Result};
-use crate::logging::LogLevel;
 use crate::plugin::Dependence;
 use crate::problem::printable;
 use crate::process::Session;
-use crate::replay::{Check, Checked, CheckedInstance, FindRoles, missing_inputs};
+use crate::replay::{Check, Checked, CheckedInstance, missing_inputs};
 use crate::report::Table;
 use crate::report::format::counted;
 
@@ -99,14 +98,10 @@ fn combinations(config: &Config) -> String {
 
 /// Has a worker find out which policies place, where that decides the default or `is_needed`.
 fn with_roles(session: Session, global: Global, is_needed: bool) -> Session {
-    let config = &session.config;
-    if !is_needed && config.default_policy.is_some() {
-        return session;
+    match is_needed || session.config.default_policy.is_none() {
+        true => session.find_roles(global.log, global.in_process),
+        false => session,
     }
-    let task = FindRoles(session.setup.extracted[..config.policies.len()].to_vec());
-    // A library that crashes as it loads does so again, and is reported then.
-    let roles = global.supervisor_of(&session).quietly(LogLevel::Error).run(task, &[]);
-    session.with_roles(&roles.unwrap_or_default())
 }
 
 pub fn open_for_replay(config: &Path, global: Global, needs_roles: bool) -> Result<Session> {

@@ -25,8 +25,8 @@ use crate::kubernetes::{Serve, Shadow};
 use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
-use crate::process::{Output, Session, Supervisor, Task, to_stdout, work};
-use crate::replay::{Check, Comparison, Explain, FindRoles, Replay};
+use crate::process::{FindRoles, Output, Session, Supervisor, Task, to_stdout, work};
+use crate::replay::{Check, Comparison, Explain, Replay};
 use crate::report::html;
 
 /// Places work on a cluster through plugins that are loaded as native libraries.

@@ -32,16 +32,21 @@ pub struct GangSpec {
 impl GangSpec {
     /// Makes these requests one gang, whose id is that of the last.
     pub fn join(name: String, layout: Layout, members: &mut [&mut Request]) {
+        let id = members.iter().map(|member| member.id).max().unwrap_or(0);
+        let demand = members.iter().map(|member| &member.shape.demand).sum();
+        let spec = Self::new(id, name, members.len(), layout, demand);
+        members.iter_mut().for_each(|member| member.gang = Some(Rc::clone(&spec)));
+    }
+
+    pub fn new(id: u64, name: String, size: usize, layout: Layout, demand: Amounts) -> Rc<Self> {
         let view = abi::Gang {
             struct_size: size_of::<abi::Gang>(),
-            id: members.iter().map(|member| member.id).max().unwrap_or(0),
+            id,
             name: abi::Str::new(&name),
-            size: members.len(),
+            size,
             within: abi::Str::new(&layout.within),
         };
-        let demand = members.iter().map(|member| &member.shape.demand).sum();
-        let spec = Rc::new(Self { view, name, layout, demand });
-        members.iter_mut().for_each(|member| member.gang = Some(Rc::clone(&spec)));
+        Rc::new(Self { view, name, layout, demand })
     }
 
     pub fn id(&self) -> u64 {
@@ -87,7 +92,10 @@ impl Gang {
             Some(NEVER) => NEVER,
             longest => longest.filter(|_| estimates.clone().all(|each| each > 0)).unwrap_or(0),
         };
-        let (id, priority, arrival) = (first.job_id(), first.priority, first.arrival);
+        let (id, mut priority, mut arrival) = (first.job_id(), first.priority, first.arrival);
+        for member in &members[1..] {
+            (priority, arrival) = (priority.max(member.priority), arrival.max(member.arrival));
+        }
         let view = abi::Job {
             struct_size: size_of::<abi::Job>(),
             id,
@@ -118,6 +126,19 @@ impl Gang {
 
     pub fn name(&self) -> &str {
         self.members[0].job_name()
+    }
+
+    /// It may evict the priorities below this.
+    pub fn preempts_below(&self) -> i32 {
+        if self.members.iter().any(|member| member.never_preempts) {
+            i32::MIN
+        } else {
+            self.priority
+        }
+    }
+
+    pub fn is_remainder(&self) -> bool {
+        self.members[0].is_remainder
     }
 
     /// `None` for a request that is in no gang.

@@ -102,6 +102,10 @@ pub struct Tags {
 }
 
 impl Tags {
+    pub fn is_terminating(&self) -> bool {
+        self.rules.as_ref().is_some_and(|rules| rules.is_terminating)
+    }
+
     /// Whether its owner keeps it running for ever.
     pub fn is_service(&self) -> bool {
         ["ReplicaSet/", "StatefulSet/", "DaemonSet/", "ReplicationController/", "Node/"]
@@ -124,6 +128,9 @@ pub struct Request {
     /// How long its owner says that it may run: 0 if unknown, or `NEVER`.
     pub estimate: Time,
     pub gang: Option<Rc<GangSpec>>,
+    /// The rest of its gang runs already, so it goes before every other job.
+    pub is_remainder: bool,
+    pub never_preempts: bool,
     pub pinned_to: Option<NodeId>,
     pub mobility: Mobility,
     /// Known only to the replay, too.
@@ -157,7 +164,8 @@ impl Request {
     }
 }
 
-/// What becomes of a pinned request when its node leaves service.
+/// What becomes of a pinned request when its node leaves service. One that can go elsewhere or end
+/// can be preempted too.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mobility {
     /// It is evicted, and waits for that node.
@@ -165,6 +173,8 @@ pub enum Mobility {
     Fixed,
     /// It is evicted, and from then on placed like any other.
     Movable,
+    /// An eviction ends it for good, as it does a real pod.
+    Mortal,
     /// It goes with its node, and returns with it, as a DaemonSet's pod does.
     Daemon,
 }

@@ -14,6 +14,7 @@ use crate::units::{self, DecimalMark, Measure};
 pub enum LiveMode {
     Extender,
     Observe,
+    Scheduler,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,6 +31,10 @@ pub struct KubernetesConfig {
     pub node_annotations: Vec<String>,
     pub soft_preferences: SoftPreferences,
     pub booking_timeout: Time,
+    /// The most calls to the apiserver in a second, or 0.
+    pub qps: f64,
+    /// That of the Lease, which is named after the scheduler.
+    pub lease_namespace: String,
     /// In bytes.
     pub record_limit: u64,
 }
@@ -56,7 +61,14 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
     });
     KubernetesConfig {
         mode: section
-            .choice("mode", &[("extender", LiveMode::Extender), ("observe", LiveMode::Observe)])
+            .choice(
+                "mode",
+                &[
+                    ("extender", LiveMode::Extender),
+                    ("observe", LiveMode::Observe),
+                    ("scheduler", LiveMode::Scheduler),
+                ],
+            )
             .unwrap_or(LiveMode::Extender),
         scheduler_name: section.get("scheduler_name").unwrap_or_else(|| "berth".into()),
         listen: listen.unwrap_or((Ipv4Addr::LOCALHOST, 8686).into()),
@@ -71,6 +83,10 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
             .choice("soft_preferences", &SoftPreferences::NAMES)
             .unwrap_or_default(),
         booking_timeout: section.timeout("booking_timeout").unwrap_or(3600 * SECOND),
+        qps: section
+            .number("qps", "0, for no limit, or at least 1", |qps| qps == 0.0 || qps >= 1.0)
+            .unwrap_or(200.0),
+        lease_namespace: section.get("lease_namespace").unwrap_or_else(|| "kube-system".into()),
         record_limit: record_limit.unwrap_or(64 << 20),
     }
 }

@@ -30,6 +30,8 @@ use crate::problem::Problem;
 
 /// Live, this decides when no configured policy can. It is what the cluster would do without Berth.
 pub const LAST_RESORT: &str = "kube-default";
+/// That of `mode = "scheduler"`.
+const DEFAULT_QUEUE_POLICY: &str = "easy";
 
 /// It is parsed once, by the supervisor, and travels to each worker as it is.
 #[derive(Serialize, Deserialize)]
@@ -93,7 +95,7 @@ impl Config {
         let default_policy = root
             .checked("default_policy", |name: String| policies::find_deciding(&policies, &name));
         let queue_policy = root.checked("queue_policy", |name: String| {
-            needs_a_queue(workload.mode).and_then(|()| policies::find_deciding(&policies, &name))
+            queue_policy_named(&policies, workload.mode, &name)
         });
         let preemption = root.checked("preemption", |is_on: bool| match is_on {
             true => needs_a_queue(workload.mode).map(|()| true),
@@ -106,7 +108,8 @@ impl Config {
         drop(root);
 
         let default_policy = default_policy.or_else(|| only_policy(&policies));
-        let config = Self {
+        let is_scheduler = kubernetes.mode == LiveMode::Scheduler && workload.mode == Mode::Timed;
+        let mut config = Self {
             document,
             seed,
             nodes,
@@ -115,8 +118,8 @@ impl Config {
             recording,
             policies,
             default_policy,
-            queue_policy,
-            preemption: preemption.unwrap_or(false),
+            queue_policy: queue_policy.flatten(),
+            preemption: preemption.unwrap_or(is_scheduler),
             filters,
             routing,
             interceptors,
@@ -125,48 +128,60 @@ impl Config {
             kubernetes,
             last_resort: None,
         };
+        if is_scheduler && queue_policy.is_none() {
+            config.add_default_queue_policy();
+        }
         Ok((config, problems.into_inner()))
     }
 
     /// Takes note of what each policy's plugin can do, which only a worker can find out.
     pub fn set_roles(&mut self, roles: &[Roles]) {
-        self.policies.iter_mut().zip(roles).for_each(|(policy, roles)| policy.roles = *roles);
+        let listed = self.policies.iter_mut().zip(roles).filter(|(policy, _)| !policy.is_implied);
+        listed.for_each(|(policy, roles)| policy.roles = *roles);
         if !self.document.has(&Pointer::default().child("default_policy")) {
-            self.default_policy = only_policy(&self.policies);
+            self.default_policy = only_policy(&self.policies).or(self.last_resort);
         }
     }
 
     /// A policy that `--queue-policy` names. `none` stands for none, unless a policy is called so.
     pub fn queue_policy_named(&self, name: &str) -> Result<Option<PolicyId>, Problem> {
-        match policies::find_deciding(&self.policies, name) {
-            Err(_) if name == "none" => Ok(None),
-            found => needs_a_queue(self.workload.mode).and(found.map(Some)),
-        }
+        queue_policy_named(&self.policies, self.workload.mode, name)
     }
 
     /// Makes sure that something decides, whichever policies fail.
     pub fn add_last_resort(&mut self) {
-        let names = [LAST_RESORT.to_owned()]
-            .into_iter()
-            .chain((2..).map(|number| format!("{LAST_RESORT}-{number}")));
-        let name = names
-            .into_iter()
-            .find(|name| self.plugins().all(|plugin| plugin.name != *name))
-            .unwrap_or_default();
-        let id = self.policies.len();
-        let plugin = PluginConfig::implied(
-            &name,
-            LAST_RESORT,
-            Pointer::default().child("policies").child(&name),
-        );
-        self.policies.push(PolicyConfig::of(plugin));
+        let id = self.add_bundled(LAST_RESORT, Roles::default());
         self.last_resort = Some(id);
         self.default_policy.get_or_insert(id);
     }
 
+    /// Adds an instance under the plugin's name, with a number if that is taken.
+    fn add_bundled(&mut self, source: &str, roles: Roles) -> PolicyId {
+        let names =
+            [source.to_owned()].into_iter().chain((2..).map(|number| format!("{source}-{number}")));
+        let name = names
+            .into_iter()
+            .find(|name| self.plugins().all(|plugin| plugin.name != *name))
+            .unwrap_or_default();
+        let plugin =
+            PluginConfig::implied(&name, source, Pointer::default().child("policies").child(&name));
+        self.policies.push(PolicyConfig { roles, is_implied: true, ..PolicyConfig::of(plugin) });
+        self.policies.len() - 1
+    }
+
+    fn add_default_queue_policy(&mut self) {
+        let listed = self.policies.iter().position(|policy| {
+            let (plugin, name) = (&policy.plugin, DEFAULT_QUEUE_POLICY);
+            plugin.name == name && plugin.source.as_deref() == Some(name) && policy.decides()
+        });
+        let roles = Roles { places: false, orders: true };
+        self.queue_policy =
+            Some(listed.unwrap_or_else(|| self.add_bundled(DEFAULT_QUEUE_POLICY, roles)));
+    }
+
     /// The problem of having nothing that decides, which only an observer can do without.
     pub fn missing_policy(&self) -> Option<Problem> {
-        self.policies.iter().all(|policy| !policy.decides()).then(|| {
+        self.policies.iter().all(|policy| !policy.decides() || policy.is_implied).then(|| {
             let problem = Problem::new("there is no policy that decides")
                 .help("add a table such as [policies.pack] with plugin = \"best-fit\"");
             self.document.at_key(&Pointer::default().child("policies"), problem)
@@ -200,7 +215,9 @@ impl Config {
     /// What `compare` puts in charge: every policy that is not only there to forbid.
     pub fn candidates(&self) -> Vec<PolicyId> {
         let mut candidates = self.policies_where(|policy| {
-            !policy.is_filter && (policy.roles.places || self.workload.mode == Mode::Timed)
+            !policy.is_filter
+                && !policy.is_implied
+                && (policy.roles.places || self.workload.mode == Mode::Timed)
         });
         candidates.retain(|id| !is_filters_fallback(&self.policies, *id) || self.is_routed_to(*id));
         candidates
@@ -239,14 +256,16 @@ impl Config {
         ));
         Some(self.document.at_key(
             &Pointer::default().child(key),
-            problem.help("remove it; a replay can take --queue-policy"),
+            problem.help("set kubernetes.mode = \"scheduler\", or remove it; a replay can take --queue-policy"),
         ))
     }
 
     /// What `berth serve` lacks. An observer needs no policy.
     pub fn missing_for_serving(&self) -> Option<Problem> {
         match self.kubernetes.mode {
-            LiveMode::Extender => self.missing_policy().or_else(|| self.missing_default()),
+            LiveMode::Extender | LiveMode::Scheduler => {
+                self.missing_policy().or_else(|| self.missing_default())
+            }
             LiveMode::Observe => None,
         }
     }
@@ -255,8 +274,8 @@ impl Config {
     /// the cause.
     pub fn missing_default(&self) -> Option<Problem> {
         let is_stated = self.document.has(&Pointer::default().child("default_policy"));
-        let example = self.policies.iter().find(|policy| policy.decides())?;
-        (self.default_policy.is_none() && !is_stated).then(|| {
+        let example = self.policies.iter().find(|policy| policy.decides() && !policy.is_implied)?;
+        (self.default_policy.is_none_or(|id| self.policies[id].is_implied) && !is_stated).then(|| {
             Problem::new("`default_policy` is needed, unless exactly one policy decides")
                 .help(format!(
                     "add a first line such as default_policy = \"{}\"; a replay can also take --policy",
@@ -288,6 +307,17 @@ impl Config {
     }
 }
 
+fn queue_policy_named(
+    policies: &[PolicyConfig],
+    mode: Mode,
+    name: &str,
+) -> Result<Option<PolicyId>, Problem> {
+    match policies::find_deciding(policies, name) {
+        Err(_) if name == "none" => Ok(None),
+        found => needs_a_queue(mode).and(found.map(Some)),
+    }
+}
+
 fn needs_a_queue(mode: Mode) -> Result<(), Problem> {
     match mode {
         Mode::Timed => Ok(()),
@@ -311,7 +341,11 @@ fn only_policy(policies: &[PolicyConfig]) -> Option<PolicyId> {
         others.any(|other| other.composition.scoring.members().contains(id))
     };
     let mut candidates = (0..policies.len()).filter(|id| {
-        policies[*id].decides() && !is_member(id) && !is_filters_fallback(policies, *id)
+        let policy = &policies[*id];
+        policy.decides()
+            && !policy.is_implied
+            && !is_member(id)
+            && !is_filters_fallback(policies, *id)
     });
     candidates.next().filter(|_| candidates.next().is_none())
 }

@@ -26,6 +26,8 @@ pub struct PolicyConfig {
     pub selectable: bool,
     /// Some `filters` names it, so it only forbids and is never in charge.
     pub is_filter: bool,
+    /// No table lists it.
+    pub is_implied: bool,
     /// Until a worker has looked, each is taken to place.
     pub roles: Roles,
 }
@@ -53,6 +55,7 @@ impl PolicyConfig {
             shadow: false,
             selectable: false,
             is_filter: false,
+            is_implied: false,
             roles: Roles::default(),
         }
     }

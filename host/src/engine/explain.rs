@@ -16,6 +16,9 @@ use crate::plugin::Dependence;
 const SHOWN_NODES: usize = 5;
 const MOST_MOMENTS: usize = 10;
 
+/// How far a node is from fitting, and why.
+type NearestMiss = (f64, NodeId, Vec<Violation>);
+
 #[derive(Default)]
 pub struct Explainer {
     /// The id of the request to explain.
@@ -196,35 +199,14 @@ impl Engine {
             candidates.filter(|candidates| matches!(candidates, Candidates::Except(_)));
         let survey =
             self.survey(job, candidates.unwrap_or(Candidates::Feasible), chosen, SHOWN_NODES)?;
-        let narrowing = self.constraints.across.narrowing(&self.cluster, job, true);
+        let (ruled_out, nearest) = self.rule_out(job, &survey.unfit);
         let (cluster, names, policy) =
             (&self.cluster, &self.policies.table.names, self.policy_choice(job));
-        let mut nearest: Option<(f64, NodeId, Vec<Violation>)> = None;
-        let mut causes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for &node in &survey.unfit {
-            let mut broken = violations(cluster, &job.shape, node);
-            broken.extend(narrowing.iter().flat_map(|narrowing| narrowing.violations(node)));
-            if broken.is_empty() {
-                let cause = "reserved, or of no use to its gang".to_owned();
-                broken.push(Violation {
-                    detail: format!("it is {cause}"),
-                    cause,
-                    distance: 0.0,
-                    order: (usize::MAX, usize::MAX),
-                });
-            }
-            causes
-                .entry((broken[0].order, broken[0].cause.clone()))
-                .or_default()
-                .push(cluster.name(node).to_owned());
-            let distance = broken.iter().map(|violation| violation.distance).sum();
-            if nearest.as_ref().is_none_or(|(least, ..)| distance < *least) {
-                nearest = Some((distance, node, broken));
-            }
-        }
-        causes.into_iter().for_each(|((_, cause), nodes)| {
-            moment.ruled_out_nodes.entry(cause).or_default().extend(nodes)
-        });
+        let named = |nodes: Vec<NodeId>| {
+            nodes.into_iter().map(|node| cluster.name(node).to_owned()).collect()
+        };
+        moment.ruled_out_nodes =
+            ruled_out.into_iter().map(|(cause, nodes)| (cause, named(nodes))).collect();
         moment.ruled_out = moment
             .ruled_out_nodes
             .iter()
@@ -264,6 +246,40 @@ impl Engine {
         }
         (moment.refusals, moment.policy) = (survey.refusals, Some(policy));
         Ok(())
+    }
+
+    /// These unfit nodes by the first constraint that each fails, and the one that comes nearest.
+    pub fn rule_out(
+        &mut self,
+        job: &Job,
+        unfit: &[NodeId],
+    ) -> (IndexMap<String, Vec<NodeId>>, Option<NearestMiss>) {
+        let narrowing = self.constraints.across.narrowing(&self.cluster, job, true);
+        let mut nearest: Option<NearestMiss> = None;
+        let mut causes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &node in unfit {
+            let mut broken = violations(&self.cluster, &job.shape, node);
+            broken.extend(narrowing.iter().flat_map(|narrowing| narrowing.violations(node)));
+            if broken.is_empty() {
+                let cause = "reserved, or of no use to its gang".to_owned();
+                broken.push(Violation {
+                    detail: format!("it is {cause}"),
+                    cause,
+                    distance: 0.0,
+                    order: (usize::MAX, usize::MAX),
+                });
+            }
+            causes.entry((broken[0].order, broken[0].cause.clone())).or_default().push(node);
+            let distance = broken.iter().map(|violation| violation.distance).sum();
+            if nearest.as_ref().is_none_or(|(least, ..)| distance < *least) {
+                nearest = Some((distance, node, broken));
+            }
+        }
+        let mut ruled_out: IndexMap<_, Vec<_>> = IndexMap::new();
+        causes
+            .into_iter()
+            .for_each(|((_, cause), nodes)| ruled_out.entry(cause).or_default().extend(nodes));
+        (ruled_out, nearest)
     }
 
     fn policy_choice(&self, job: &Job) -> PolicyChoice {

@@ -23,11 +23,13 @@ use serde::{Deserialize, Serialize};
 
 pub use explain::{Moment, Outcome};
 pub use interceptors::Interceptors;
-pub use jobs::{Wait, WaitCause};
+pub use jobs::{Budget, Wait, WaitCause};
 pub use journal::{
     Decider, Decision, DecisionKind, Entry, NodeChange, RefusalCause, ReleaseReason,
 };
-pub use policy::{Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal};
+pub use policy::{
+    Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal, Survey,
+};
 
 use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
 use crate::constraints::{Constraints, SoftPreferences};
@@ -274,9 +276,9 @@ impl Engine {
         &self.placed
     }
 
-    /// The latest placement in the journal, with its decision.
-    pub fn last_placement(&self) -> Option<(&Rc<Placement>, &Decision)> {
-        let decision = self.journal.iter().rev().find_map(|entry| match entry {
+    /// The same, each with its decision, the latest first.
+    pub fn last_placements(&self) -> impl Iterator<Item = (&Rc<Placement>, &Decision)> {
+        let decisions = self.journal.iter().rev().filter_map(|entry| match entry {
             Entry::Decided(decision)
                 if decision.kind == DecisionKind::Placed && !decision.is_shadow() =>
             {
@@ -284,7 +286,7 @@ impl Engine {
             }
             _ => None,
         });
-        self.placed.last().zip(decision)
+        self.placed.iter().rev().zip(decisions)
     }
 
     /// Every member of a policy, then every interceptor.

@@ -9,6 +9,7 @@ use super::{
     Candidates, Choice, Decider, Decision, DecisionKind, Engine, Entry, RefusalCause, ReleaseReason,
 };
 use crate::cluster::{Devices, Job, Mobility, NodeId, Placement, PolicyId, Request};
+use crate::constraints::still_allows;
 
 impl Engine {
     /// Makes a job of a request, and counts it in the learned mix.
@@ -75,23 +76,23 @@ impl Engine {
 
     /// Offers each waiting job that may fit, in turn, for as long as `go_on` agrees. What is
     /// enqueued meanwhile waits for the next call.
-    pub fn offer_waiting(&mut self, go_on: impl Fn() -> bool) -> Result {
+    pub fn offer_waiting(&mut self, go_on: impl Fn(&Self) -> bool) -> Result {
         if self.jobs.is_in_use {
             return self.start_jobs(go_on).and_then(|()| self.explain_waiting());
         }
         self.offer_round(&go_on)?;
         // A placement can be what an earlier job's affinity or spread was waiting for.
-        while self.queue.has_woken() && go_on() {
+        while self.queue.has_woken() && go_on(self) {
             self.offer_round(&go_on)?;
         }
         self.explain_waiting()
     }
 
-    fn offer_round(&mut self, go_on: impl Fn() -> bool) -> Result {
+    fn offer_round(&mut self, go_on: impl Fn(&Self) -> bool) -> Result {
         self.queue.begin_round(&self.cluster);
         let mut gained = Vec::new();
         while let Some(queued) =
-            self.queue.next(&self.cluster, &mut self.constraints).filter(|_| go_on())
+            self.queue.next(&self.cluster, &mut self.constraints).filter(|_| go_on(self))
         {
             if queued.needs_gained && gained.is_empty() {
                 gained.extend(self.queue.gained_nodes());
@@ -233,6 +234,30 @@ impl Engine {
         self.ask_assigned(job, candidates, false, |selector, members, offer| {
             Survey::of(selector, members, offer, chosen, shown)
         })
+    }
+
+    /// Whether the job's policy would take the node once these have left it. Policies hear of their
+    /// leaving and of their return.
+    pub fn would_take(
+        &mut self,
+        job: &Job,
+        node: NodeId,
+        victims: &[Rc<Placement>],
+    ) -> Result<bool> {
+        let mut would = false;
+        self.plan(|engine, plan| {
+            for victim in victims {
+                engine.plan_release(plan, victim, ReleaseReason::Withdrawn)?;
+            }
+            would = !engine.survey(job, Candidates::Given(&[node]), None, 1)?.best.is_empty();
+            Ok(None::<()>)
+        })?;
+        Ok(would)
+    }
+
+    /// Whether a placement could still be made, as far as the rules about one node go.
+    pub fn still_fits(&self, placement: &Placement) -> bool {
+        placement.is_resident() && still_allows(&self.cluster, &placement.job.shape, placement.node)
     }
 
     /// False while the application has yet to start, too.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::policy::Result;
 use super::{Decider, Decision, DecisionKind, Engine, Entry, ReleaseReason};
-use crate::cluster::{Devices, GPU, Job, NodeId, Placement, Request, Revision};
+use crate::cluster::{Devices, GPU, Job, Mobility, NodeId, Placement, Request, Revision};
 
 #[derive(Default)]
 pub struct Plan {
@@ -114,7 +114,9 @@ impl Engine {
                     if self.jobs.is_in_use {
                         self.jobs.released(&placement, reason);
                     }
-                    if reason == ReleaseReason::Evicted {
+                    if reason == ReleaseReason::Evicted
+                        && placement.job.mobility != Mobility::Mortal
+                    {
                         self.enqueue(Rc::clone(&placement.job));
                     }
                     self.journal.push(Entry::Released(placement, reason));

@@ -19,7 +19,7 @@ fn step(engine: &mut Engine, events: impl FnOnce(&mut Engine)) -> String {
     let iteration = |engine: &mut Engine| {
         events(engine);
         engine.prepare_offers()?;
-        Ok(engine.offer_waiting(|| true)?)
+        Ok(engine.offer_waiting(|_| true)?)
     };
     engine.iterate(engine.now() + 1, iteration).unwrap();
     journal(engine)

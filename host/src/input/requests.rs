@@ -65,8 +65,10 @@ const COLUMNS: &[Column] = &[
     Column::text("gang_size"),
     Column::text("within"),
     Column::text("distinct_nodes"),
+    Column::text("preemption_policy"),
+    Column::text("arrival_order"),
 ];
-const ONLY_FOR_REQUESTS: usize = 17;
+const ONLY_FOR_REQUESTS: usize = 19;
 
 static SCHEMA: Schema = Schema {
     rows: "requests",
@@ -105,7 +107,9 @@ pub fn read(
         );
     }
 
-    let (mut requests, mut offsets) = (Vec::new(), Vec::new());
+    let [preemption, order] =
+        ["preemption_policy", "arrival_order"].map(|column| table.field(column));
+    let (mut requests, mut offsets, mut orders) = (Vec::new(), Vec::new(), Vec::new());
     let (no_tags, mut gangs) = (Rc::<Tags>::default(), GangReader::of(&table));
     table.for_each_row(|row| {
         let (first, count) = (requests.len(), gangs.count(row));
@@ -122,6 +126,8 @@ pub fn read(
             duration: None,
             estimate: 0,
             gang: None,
+            is_remainder: false,
+            never_preempts: false,
             pinned_to: None,
             mobility: Default::default(),
             history: None,
@@ -132,6 +138,11 @@ pub fn read(
             request.arrival = clock.read_or_zero(row, arrival);
             request.duration = row.parse(duration, units::duration).or_else(|| lifetime(row, deletion, clock, request.arrival));
             request.estimate = row.parse(estimate, parse_estimate).unwrap_or(if request.tags.is_service() { NEVER } else { 0 });
+            request.never_preempts = row.parse(preemption, |text, _, _| never_preempts(text)).unwrap_or(false);
+            if order.is_some() {
+                let order = row.parse(order, |text, _, mark| units::amount(text, Measure::Count, Some(1.0), mark));
+                orders.extend((first..first + count).map(|position| (order.unwrap_or(0), position)));
+            }
             gangs.add(row, &request.name, first..first + count);
         }
         match count {
@@ -153,6 +164,8 @@ pub fn read(
             }
         }
     });
+    orders.sort_unstable();
+    orders.iter().zip(0..).for_each(|((_, position), id)| requests[*position].id = id);
     gangs.join_all(&table, &mut requests);
     if arrival.is_some_and(|field| field.scale.is_none()) && look_like_spreadsheet_dates(&requests)
     {
@@ -164,6 +177,9 @@ pub fn read(
     }
     common::check_names(&table, requests.iter().map(|request| &*request.name), &offsets);
     reader.problems.extend(table.into_problems());
+    if !orders.is_empty() {
+        requests.sort_unstable_by_key(|request| request.id);
+    }
     requests
 }
 
@@ -205,6 +221,14 @@ fn parse_priority(text: &str) -> Result<i32, String> {
         .replace('\u{2212}', "-")
         .parse()
         .map_err(|_| "is not a whole number within 32 bits".into())
+}
+
+fn never_preempts(policy: &str) -> Result<bool, String> {
+    match &*policy.to_lowercase() {
+        "never" => Ok(true),
+        "preemptlowerpriority" => Ok(false),
+        _ => Err("must be `Never` or `PreemptLowerPriority`".into()),
+    }
 }
 
 /// Slurm's words for no limit say nothing of when a job ends. One of zero becomes the least there is.

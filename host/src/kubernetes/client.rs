@@ -15,7 +15,7 @@ pub async fn connect(path: Option<&Path>) -> Result<Client, Problem> {
         let problem = Problem::new(format!("cannot use the kubeconfig: {}", with_causes(error)));
         path.into_iter().fold(problem, Problem::in_file)
     };
-    let config = match path {
+    let mut config = match path {
         Some(path) => {
             let file = Kubeconfig::read_from(path).map_err(|error| unusable(&error))?;
             from_file(file).await.map_err(|error| unusable(&*error))?
@@ -33,6 +33,8 @@ pub async fn connect(path: Option<&Path>) -> Result<Client, Problem> {
             })?
         }
     };
+    // Each caller has its own back-off, and a binding is checked anew before it is tried again.
+    config.default_retry = false;
     Client::try_from(config).map_err(|error| unusable(&error))
 }
 

@@ -6,16 +6,15 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Model, present};
+use super::refusal;
 use super::translation::facts::PodFacts;
 use super::translation::objects::Pod;
 use crate::cluster::{Job, NodeId, NodeSet};
-use crate::engine::{Candidates, Engine, Refusal};
+use crate::engine::{Candidates, Engine};
 use crate::failure::Result;
 
 /// Far above what a scheduler can have in flight.
 const MAX_UNBOUND_PODS: usize = 100_000;
-/// So much of a plugin's reason goes into a pod's event.
-const MAX_REASON_BYTES: usize = 500;
 
 #[derive(Deserialize)]
 pub struct Call<'a> {
@@ -66,7 +65,8 @@ pub struct Filtered {
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
     pub pod: PodFacts,
-    pub nodes: NodeSet,
+    /// Absent where they are all that Berth finds feasible.
+    pub nodes: Option<NodeSet>,
     pub chosen: Option<NodeId>,
 }
 
@@ -138,30 +138,14 @@ pub fn filter(model: &mut Model, engine: &mut Engine, call: Call) -> Result<Filt
     Ok(Filtered {
         handling,
         body,
-        offer: Some(Offer { pod, nodes: known.into_iter().collect(), chosen }),
+        offer: Some(Offer { pod, nodes: Some(known.into_iter().collect()), chosen }),
     })
 }
 
 /// Declares the job unplaced, and says why.
 fn refuse(engine: &mut Engine, job: Rc<Job>, offered: &[NodeId]) -> Result<String> {
     let survey = engine.survey(&job, Candidates::Given(offered), None, 0)?;
-    let (policy, total) = (engine.policy_name(engine.policy_in_charge(&job)), offered.len());
-    let in_words = |Refusal { policy, is_filter, nodes, example, reason }: &Refusal| {
-        let kind = if *is_filter { "filter" } else { "policy" };
-        let share = if *nodes == total { "each".to_owned() } else { nodes.to_string() };
-        let example = reason.as_ref().map_or_else(String::new, |why| {
-            format!("; {example}: {}", &why[..why.floor_char_boundary(MAX_REASON_BYTES)])
-        });
-        format!("Berth's {kind} `{policy}` refused {share} of the {total} nodes that fit{example}")
-    };
-    let why = match (survey.missing, &survey.refusals[..]) {
-        (Some(missing), _) => format!(
-            "Berth's policy `{}` has failed, and is required; the pod waits until it is back",
-            engine.policy_name(missing)
-        ),
-        (None, []) => format!("Berth's policy `{policy}` took none of the {total} nodes that fit"),
-        (None, refusals) => refusals.iter().map(in_words).collect::<Vec<_>>().join(". "),
-    };
+    let why = refusal::in_words(engine, &job, &survey, offered.len());
     engine.give_up(job)?;
     Ok(why)
 }

@@ -34,6 +34,7 @@ pub type FilterReply = oneshot::Sender<Result<Vec<u8>, String>>;
 /// A query that the server forwards to the engine, with the channel for the reply.
 pub enum Question {
     Filter(Bytes, FilterReply),
+    Preempt(Bytes, FilterReply),
     Metrics(oneshot::Sender<String>),
 }
 
@@ -145,10 +146,13 @@ impl HttpServer {
     async fn answer(&self, request: Request<Incoming>, has_filter: bool) -> Answer {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         match request.uri().path() {
-            "/filter" if has_filter && request.method() == Method::POST => {
-                self.filter(request.into_body()).await.unwrap_or_else(|refusal| refusal)
+            verb @ ("/filter" | "/preempt") if has_filter && request.method() == Method::POST => {
+                let question = if verb == "/filter" { Question::Filter } else { Question::Preempt };
+                self.extend(question, request.into_body()).await.unwrap_or_else(|refusal| refusal)
             }
-            "/filter" if has_filter => plain(StatusCode::METHOD_NOT_ALLOWED, "use POST"),
+            "/filter" | "/preempt" if has_filter => {
+                plain(StatusCode::METHOD_NOT_ALLOWED, "use POST")
+            }
             "/healthz" | "/readyz" | "/metrics" if !is_read => {
                 plain(StatusCode::METHOD_NOT_ALLOWED, "use GET")
             }
@@ -166,7 +170,11 @@ impl HttpServer {
         }
     }
 
-    async fn filter(&self, body: Incoming) -> Result<Answer, Answer> {
+    async fn extend(
+        &self,
+        question: fn(Bytes, FilterReply) -> Question,
+        body: Incoming,
+    ) -> Result<Answer, Answer> {
         let too_large = || {
             plain(
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -186,7 +194,7 @@ impl HttpServer {
                 plain(StatusCode::BAD_REQUEST, &error.to_string())
             }
         })?;
-        let answer = self.ask(|reply| Question::Filter(body.to_bytes(), reply)).await?;
+        let answer = self.ask(|reply| question(body.to_bytes(), reply)).await?;
         answer
             .map(|json| (StatusCode::OK, "application/json", json))
             .map_err(|why| plain(StatusCode::BAD_REQUEST, &why))

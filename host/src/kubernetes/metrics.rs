@@ -8,6 +8,7 @@ use prometheus::proto::{
 use super::extender::Handling;
 use super::model::Model;
 use super::protocol::History;
+use super::scheduler::Driver;
 use super::shadow::Shadows;
 use crate::cluster::{CPU, GPU, NodeState};
 use crate::engine::{Engine, Readings};
@@ -94,7 +95,13 @@ impl MetricsPage {
     }
 }
 
-pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &WorkerCounts) -> String {
+pub fn render(
+    engine: &Engine,
+    model: &Model,
+    shadows: &Shadows,
+    driver: Option<&Driver>,
+    counts: &WorkerCounts,
+) -> String {
     let mut page = MetricsPage::default();
     add_cluster(&mut page, engine);
     let mut readings = engine.readings();
@@ -109,6 +116,7 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &Worker
     }
     add_readings(&mut page, &readings);
     add_history(&mut page, &counts.history);
+    driver.into_iter().for_each(|driver| add_scheduler(&mut page, driver));
     for (handling, calls) in Handling::NAMES.into_iter().zip(counts.filter_calls) {
         page.add(
             "filter_calls_total",
@@ -144,6 +152,33 @@ pub fn render(engine: &Engine, model: &Model, shadows: &Shadows, counts: &Worker
         counts.lost_watches as f64,
     );
     TextEncoder::new().encode_to_string(&page.0).expect("every family has a name and a metric")
+}
+
+fn add_scheduler(page: &mut MetricsPage, driver: &Driver) {
+    page.add("leader", "1 while this replica holds the Lease.", &[], driver.leads().into());
+    for (state, pods) in ["queued", "kept_out", "booked"].into_iter().zip(driver.scheduler.counts())
+    {
+        page.add(
+            "pending_pods",
+            "Pods that are Berth's to bind.",
+            &[("state", state)],
+            pods as f64,
+        );
+    }
+    page.add(
+        "preempted_pods_total",
+        "Pods that were chosen as victims.",
+        &[],
+        driver.scheduler.preempted as f64,
+    );
+    for ((call, result), count) in &driver.counts {
+        page.add(
+            "api_calls_total",
+            "Calls to the apiserver, but for watches and the Lease.",
+            &[("call", call), ("result", result)],
+            *count as f64,
+        );
+    }
 }
 
 fn add_cluster(page: &mut MetricsPage, engine: &Engine) {

@@ -23,6 +23,8 @@ pub enum Note {
     NeedsRenewal,
     /// For the recording.
     Saw(Time, Update),
+    /// A pod has entered the queue, with its place among those that did so at that time.
+    Queued(Time, String, u64),
     Booked(Time, Box<PodFacts>),
 }
 

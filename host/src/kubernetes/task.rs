@@ -8,10 +8,12 @@ use tokio::task::LocalSet;
 
 use super::client::connect;
 use super::protocol::Note;
+use super::scheduler::Lease;
 use super::shadow::Shadows;
 use super::wall_clock;
 use super::worker::LiveWorker;
 use crate::cluster::{Cluster, NodeOrder, PolicyId};
+use crate::config::LiveMode;
 use crate::engine::Engine;
 use crate::failure::{Doing, Result};
 use crate::process::{Setup, Task, Worker};
@@ -21,6 +23,8 @@ use crate::setup::{Lineup, load_for_live};
 #[derive(Serialize, Deserialize)]
 pub struct Serve {
     pub setup: Setup,
+    /// What the `berth` process calls itself in the Lease.
+    pub identity: String,
     /// The shadows that run in processes of their own.
     pub shadows: Vec<PolicyId>,
     /// For a debugger, the shadows run in this process instead.
@@ -48,7 +52,15 @@ impl Task for Serve {
             let shadows = Shadows::connect(self.shadows.iter().copied().zip(&mut sockets))?;
             let client = connect(self.kubeconfig.as_deref()).await?;
             let (sockets, link) = (sockets.collect(), &mut worker.link);
-            let mut live = LiveWorker::new(config, client, sockets, shadows, link, self.records);
+            let settings = &config.kubernetes;
+            let mut lease = (settings.mode == LiveMode::Scheduler)
+                .then(|| Lease::new(client.clone(), settings, self.identity.clone()));
+            if let Some(lease) = lease.as_mut().filter(|_| !self.is_successor) {
+                lease.try_first(&settings.lease_namespace).await?;
+                lease.campaign();
+            }
+            let mut live =
+                LiveWorker::new(config, (client, lease), sockets, shadows, link, self.records);
             if !self.is_successor {
                 live.open_sockets()?;
             }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,6 +11,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
 
@@ -18,6 +20,7 @@ use super::translation::Reference;
 use super::translation::facts::{Change, Update};
 use super::translation::objects::{self, Metadata, Object};
 use super::wall_clock;
+use crate::config::LiveMode;
 use crate::problem::Problem;
 
 /// Small pages keep the peak of memory low.
@@ -94,7 +97,7 @@ impl<K: Object, T> Resource for Item<K, T> {
         K::GROUP.into()
     }
     fn version(_: &()) -> Cow<'_, str> {
-        "v1".into()
+        K::VERSION.into()
     }
     fn plural(_: &()) -> Cow<'_, str> {
         K::PLURAL.into()
@@ -107,27 +110,51 @@ impl<K: Object, T> Resource for Item<K, T> {
     }
 }
 
-/// Starts a task for each kind, on the present `LocalSet`.
-pub fn watch_all(client: &Client, out: &Sender<Watched>) -> JoinSet<Option<()>> {
+/// How much Berth depends on a kind of object.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Essential,
+    Useful,
+    /// Most clusters lack it, and one can get it at any time.
+    Custom,
+}
+
+/// Starts a task for each kind, on the present `LocalSet`. `relist` has the pods listed again.
+pub fn watch_all(
+    client: &Client,
+    out: &Sender<Watched>,
+    mode: LiveMode,
+    relist: &Rc<Notify>,
+) -> JoinSet<Option<()>> {
     fn reference<K: Object>(change: Change<Reference>) -> Update {
-        Update::References(K::PLURAL.into(), change)
+        Update::References(K::KEY.into(), change)
     }
     let mut tasks = JoinSet::new();
-    tasks.spawn_local(watch::<objects::Node, _>(client.clone(), Update::Nodes, true, out.clone()));
-    tasks.spawn_local(watch::<objects::Pod, _>(client.clone(), Update::Pods, true, out.clone()));
+    let (nodes, pods) = (Update::Nodes, Update::Pods);
+    tasks.spawn_local(watch::<objects::Node, _>(
+        client.clone(),
+        nodes,
+        Need::Essential,
+        out.clone(),
+        Rc::default(),
+    ));
+    tasks.spawn_local(watch::<objects::Pod, _>(
+        client.clone(),
+        pods,
+        Need::Essential,
+        out.clone(),
+        Rc::clone(relist),
+    ));
     macro_rules! references {
-        ($($kind:ident),*) => {$(
-            tasks.spawn_local(watch::<objects::$kind, _>(client.clone(), reference::<objects::$kind>, false, out.clone()));
+        ($need:ident: $($kind:ident),*) => {$(
+            tasks.spawn_local(watch::<objects::$kind, _>(client.clone(), reference::<objects::$kind>, Need::$need, out.clone(), Rc::default()));
         )*};
     }
-    references!(
-        Namespace,
-        Service,
-        PersistentVolume,
-        PersistentVolumeClaim,
-        ResourceSlice,
-        ResourceClaim
-    );
+    references!(Useful: Namespace, Service, PersistentVolume, PersistentVolumeClaim, ResourceSlice, ResourceClaim);
+    references!(Custom: PodGroup, VolcanoPodGroup);
+    if mode == LiveMode::Scheduler {
+        references!(Useful: StorageClass, CSINode, PodDisruptionBudget);
+    }
     tasks
 }
 
@@ -135,11 +162,12 @@ pub fn watch_all(client: &Client, out: &Sender<Watched>) -> JoinSet<Option<()>> 
 async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
     client: Client,
     as_update: fn(Change<T>) -> Update,
-    is_needed: bool,
+    need: Need,
     out: Sender<Watched>,
+    relist: Rc<Notify>,
 ) -> Option<()> {
-    let (mut backoff, mut has_reported) = (INITIAL_BACKOFF, false);
-    loop {
+    let (mut backoff, mut has_reported, mut is_absent) = (INITIAL_BACKOFF, false, false);
+    'lists: loop {
         // After an error, a new watcher lists again. Resuming could miss changes after an etcd
         // restore.
         let mut events = std::pin::pin!(watcher::watcher(
@@ -148,7 +176,11 @@ async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
         ));
         let (mut started, mut listed) = (0, Vec::new());
         let error = loop {
-            let change = match events.next().await? {
+            let event = tokio::select! {
+                event = events.next() => event?,
+                () = relist.notified() => continue 'lists,
+            };
+            let change = match event {
                 Ok(Event::Init) => {
                     (started, listed) = (wall_clock(), Vec::new());
                     continue;
@@ -163,7 +195,7 @@ async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
                 Ok(Event::Delete(item)) => Change::Deleted(Box::new(item.facts)),
                 Err(error) => break error,
             };
-            has_reported = true;
+            (has_reported, is_absent) = (true, false);
             out.send(Watched::Update(as_update(change))).await.ok()?;
         };
         if started > 0
@@ -172,9 +204,17 @@ async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
         {
             backoff = INITIAL_BACKOFF;
         }
-        let kind = K::PLURAL;
+        let kind = K::KEY;
         let code = status_of(&error).map(|status| status.code);
-        if is_needed {
+        if need == Need::Custom && matches!(code, Some(403 | 404)) {
+            if !std::mem::replace(&mut is_absent, true) {
+                out.send(Watched::Update(as_update(Change::Listed(wall_clock(), Vec::new()))))
+                    .await
+                    .ok()?;
+            }
+            tokio::time::sleep(MAX_BACKOFF).await;
+            continue;
+        } else if need == Need::Essential {
             let lost = || {
                 tracing::warn!(
                     "cannot watch {kind}, and will list them again: {}",

@@ -11,11 +11,13 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::extender::{self, Handling};
+use super::extender::{self, Handling, Offer};
 use super::http::{FilterReply, HttpServer, Question};
 use super::metrics::{self, WorkerCounts};
 use super::model::Model;
+use super::preempt_verb;
 use super::protocol::{Instruction, Note};
+use super::scheduler::{Context, Driver, Lease, News};
 use super::shadow::{Event, Shadows};
 use super::translation::Translator;
 use super::translation::facts::{Change, Update};
@@ -40,6 +42,8 @@ const RENEWAL_RETRY: Duration = Duration::from_secs(60);
 
 pub struct LiveWorker<'a> {
     model: Model,
+    /// Where Berth is the scheduler.
+    driver: Option<Driver>,
     http: Rc<HttpServer>,
     /// Until they are served.
     sockets: Vec<OwnedFd>,
@@ -54,12 +58,13 @@ pub struct LiveWorker<'a> {
     renewal_asked_at: Option<Instant>,
     counts: WorkerCounts,
     records: bool,
+    has_taken_over: bool,
 }
 
 impl<'a> LiveWorker<'a> {
     pub fn new(
         config: &Rc<Config>,
-        client: kube::Client,
+        (client, lease): (kube::Client, Option<Lease>),
         sockets: Vec<OwnedFd>,
         shadows: Shadows,
         link: &'a mut Link,
@@ -67,8 +72,10 @@ impl<'a> LiveWorker<'a> {
     ) -> Self {
         let (question_sender, questions) = mpsc::channel(BATCH);
         let (sender, watched) = mpsc::channel(4 * BATCH);
-        let watchers = watch_all(&client, &sender);
+        let (settings, relist) = (&config.kubernetes, Rc::default());
+        let watchers = watch_all(&client, &sender, settings.mode, &relist);
         Self {
+            driver: lease.map(|lease| Driver::new(client, settings, lease, relist)),
             model: Model::new(Translator::new(Rc::clone(config))),
             http: Rc::new(HttpServer::new(question_sender)),
             sockets,
@@ -82,6 +89,7 @@ impl<'a> LiveWorker<'a> {
             renewal_asked_at: None,
             counts: WorkerCounts::default(),
             records,
+            has_taken_over: false,
         }
     }
 
@@ -122,7 +130,12 @@ impl<'a> LiveWorker<'a> {
         }
         seen.sort_by_key(Update::precedence);
         let now = wall_clock();
-        self.model.build_cluster(engine, now, &seen)?;
+        if self.driver.is_some() {
+            engine.expect_gangs();
+        }
+        engine.prepare_cluster(now, |engine| {
+            seen.iter().try_for_each(|update| self.update_model(engine, update))
+        })?;
         self.shadows.send(now, || Event::FirstLists(seen.as_slice().into()))?;
         seen.retain(|_| self.records);
         Ok(seen)
@@ -133,8 +146,9 @@ impl<'a> LiveWorker<'a> {
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut batch = Vec::new();
-        while !(self.http.is_retiring() && self.servers.is_empty()) {
+        while !self.has_retired() {
             let is_ready = self.http.is_ready();
+            let has_work = is_ready && self.driver.as_ref().is_some_and(Driver::has_work);
             tokio::select! {
                 Some(question) = self.questions.recv(), if is_ready => {
                     self.answer(engine, question)?;
@@ -150,9 +164,72 @@ impl<'a> LiveWorker<'a> {
                     self.obey(engine, instruction?, &mut first_lists)?;
                 }
                 _ = tick.tick() => self.keep_time(engine)?,
+                Some(()) = async { self.driver.as_mut()?.hear().await } => {}
+                () = tokio::task::yield_now(), if has_work => self.follow(engine, std::iter::empty())?,
+            }
+            self.driver.iter_mut().for_each(|driver| driver.dispatch(engine));
+        }
+        // The next scheduler lists the pods again, which shows it all that this one has bound.
+        let bookings = if self.driver.is_some() { Vec::new() } else { self.model.bookings() };
+        if let Some(driver) = self.driver.as_mut().filter(|_| is_stopping()) {
+            driver.lease.release().await;
+        }
+        self.driver = None;
+        self.link.tell(&Note::Retired(bookings))
+    }
+
+    fn retire(&mut self) {
+        self.http.retire();
+        self.driver.iter_mut().for_each(Driver::retire);
+    }
+
+    fn has_retired(&self) -> bool {
+        self.http.is_retiring()
+            && self.servers.is_empty()
+            && self.driver.as_ref().is_none_or(Driver::has_retired)
+    }
+
+    fn update_model(&mut self, engine: &mut Engine, update: &Update) -> Result {
+        match &mut self.driver {
+            Some(driver) => driver.apply(&mut Context { engine, model: &mut self.model }, update),
+            None => self.model.apply(engine, update),
+        }
+    }
+
+    /// What follows the events of an iteration.
+    fn conclude(&mut self, engine: &mut Engine) -> Result {
+        let Some(driver) = &mut self.driver else { return Ok(engine.prepare_offers()?) };
+        driver.has_view = self.has_taken_over && self.lost_since.is_empty();
+        driver.step(&mut Context { engine, model: &mut self.model })?;
+        self.pass_on_news(engine)
+    }
+
+    fn pass_on_news(&mut self, engine: &Engine) -> Result {
+        let (now, news) = (
+            engine.now(),
+            self.driver.iter_mut().flat_map(|driver| std::mem::take(&mut driver.scheduler.news)),
+        );
+        for news in news {
+            match news {
+                News::Queued(uid, order) if self.records => {
+                    self.link.tell(&Note::Queued(now, uid, order))?
+                }
+                News::Queued(..) => {}
+                News::Booked(pod, node) => {
+                    if self.records {
+                        self.link.tell(&Note::Booked(now, pod.clone()))?;
+                    }
+                    self.shadows.send(now, || {
+                        Event::Offer(Box::new(Offer { pod: *pod, nodes: None, chosen: Some(node) }))
+                    })?
+                }
+                News::Nominated(booking) => {
+                    self.shadows.send(now, || Event::Adopt(vec![*booking].into()))?
+                }
+                News::Unbooked(uid) => self.shadows.send(now, || Event::Unbook(uid))?,
             }
         }
-        self.link.tell(&Note::Retired(self.model.bookings()))
+        Ok(())
     }
 
     fn obey(
@@ -163,14 +240,19 @@ impl<'a> LiveWorker<'a> {
     ) -> Result {
         match instruction {
             Instruction::History(history) => self.counts.history = history,
-            Instruction::Retire => self.http.retire(),
-            Instruction::TakeOver(bookings) => {
+            Instruction::Retire => self.retire(),
+            Instruction::TakeOver(mut bookings) => {
                 for update in std::mem::take(first_lists) {
                     self.link.tell(&Note::Saw(engine.now(), update))?;
                 }
+                self.has_taken_over = true;
+                self.driver.iter_mut().for_each(|driver| driver.lease.campaign());
+                // An extender's bookings mean nothing once Berth binds.
+                bookings.retain(|_| self.driver.is_none());
                 self.iterate(engine, |live, engine| {
                     live.shadows.send(engine.now(), || Event::Adopt(bookings.as_slice().into()))?;
-                    live.model.adopt(engine, bookings)
+                    live.model.adopt(engine, bookings)?;
+                    live.conclude(engine)
                 })?;
                 self.open_sockets()?;
                 self.http.become_ready();
@@ -195,7 +277,7 @@ impl<'a> LiveWorker<'a> {
 
     fn keep_time(&mut self, engine: &mut Engine) -> Result {
         if is_stopping() {
-            self.http.retire();
+            self.retire();
         }
         let stale = self.lost_since.iter().find(|(_, since)| since.elapsed() >= STALE_AFTER);
         self.http.stale_kind.set(stale.map(|(kind, _)| *kind));
@@ -211,11 +293,17 @@ impl<'a> LiveWorker<'a> {
 
         let due = [self.model.next_expiry(), engine.next_wake()];
         let is_due = due.into_iter().flatten().any(|due| due <= wall_clock());
+        let is_due =
+            is_due || (self.has_taken_over && self.driver.as_ref().is_some_and(Driver::is_due));
         if is_due || engine.wants_wake() || self.shadows.has_decisions() {
             self.iterate(engine, |live, engine| {
                 live.shadows.send(engine.now(), || Event::Expire)?;
                 live.model.expire(engine)?;
-                Ok(engine.prepare_offers()?)
+                if live.has_taken_over {
+                    live.conclude(engine)
+                } else {
+                    Ok(engine.prepare_offers()?)
+                }
             })?;
         }
         Ok(())
@@ -224,7 +312,7 @@ impl<'a> LiveWorker<'a> {
     fn follow(&mut self, engine: &mut Engine, mut batch: impl Iterator<Item = Watched>) -> Result {
         self.iterate(engine, |live, engine| {
             batch.try_for_each(|watched| live.take_in(engine, watched))?;
-            Ok(engine.prepare_offers()?)
+            live.conclude(engine)
         })
     }
 
@@ -249,15 +337,22 @@ impl<'a> LiveWorker<'a> {
             Update::Pods(_) => self.lost_since.remove(Pod::PLURAL),
             Update::References(..) | Update::Unread(_) => None,
         };
-        self.model.apply(engine, &update)?;
+        self.update_model(engine, &update)?;
         self.shadows.send(engine.now(), || Event::Update(std::borrow::Cow::Borrowed(&update)))?;
+        self.pass_on_news(engine)?;
         if self.records { self.link.tell(&Note::Saw(engine.now(), update)) } else { Ok(()) }
     }
 
     fn answer(&mut self, engine: &mut Engine, question: Question) -> Result {
         match question {
             Question::Metrics(reply) => {
-                let page = metrics::render(engine, &self.model, &self.shadows, &self.counts);
+                let page = metrics::render(
+                    engine,
+                    &self.model,
+                    &self.shadows,
+                    self.driver.as_ref(),
+                    &self.counts,
+                );
                 drop(reply.send(page));
                 Ok(())
             }
@@ -268,6 +363,18 @@ impl<'a> LiveWorker<'a> {
                 Ok(())
             }
             Question::Filter(body, reply) => self.filter(engine, &body, reply),
+            Question::Preempt(body, reply) => match serde_json::from_slice(&body) {
+                Ok(call) => self.iterate(engine, |live, engine| {
+                    preempt_verb::preempt(&mut live.model, engine, call)
+                        .map(|body| drop(reply.send(Ok(body))))
+                }),
+                Err(error) => {
+                    drop(reply.send(Err(format!(
+                        "the body is not a preempt call with nodeCacheCapable: {error}"
+                    ))));
+                    Ok(())
+                }
+            },
         }
     }
 

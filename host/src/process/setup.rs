@@ -35,8 +35,7 @@ impl Session {
         Self::of(config, problems, &[])
     }
 
-    /// Call it before anything else holds the config.
-    pub fn with_roles(self, roles: &[Roles]) -> Self {
+    pub(super) fn with_roles(self, roles: &[Roles]) -> Self {
         let Self {
             config,
             setup: Setup { config: shared, extracted, needs_default },

@@ -21,4 +21,4 @@ pub use modes::{Starts, timed};
 pub use prepare::missing_inputs;
 pub use summary::Summary;
 pub use tasks::AS_RECORDED;
-pub use tasks::{Check, Checked, CheckedInstance, FindRoles, Replay};
+pub use tasks::{Check, Checked, CheckedInstance, Replay};

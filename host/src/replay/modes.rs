@@ -111,7 +111,7 @@ pub fn timed(
         engine.iterate(now, |engine| {
             events_ahead.apply_due(engine)?;
             engine.prepare_offers()?;
-            engine.offer_waiting(|| !is_stopping())?;
+            engine.offer_waiting(|_| !is_stopping())?;
             check_interrupt()?;
             events_ahead.schedule_finishes(engine);
             is_idle &= engine.placed().is_empty();

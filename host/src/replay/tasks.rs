@@ -12,12 +12,11 @@ use super::placements::PlacementLog;
 use super::prepare::{Prepared, prepare};
 use super::summary::{Summary, SummaryBuilder};
 use crate::cluster::{PolicyId, Request, Time};
-use crate::config::{Mode, Roles};
+use crate::config::Mode;
 use crate::engine::Engine;
 use crate::failure::{Doing, Result};
 use crate::input::{Coverage, Inputs, NodeEvent};
-use crate::plugin::store::Extracted;
-use crate::plugin::{Dependence, Description, Library, StatusPage};
+use crate::plugin::{Dependence, Description, StatusPage};
 use crate::problem::Problem;
 use crate::process::{Setup, Task, Worker};
 use crate::setup::{Caching, Lineup, load_for_live};
@@ -93,23 +92,6 @@ impl Task for Check {
             events: inputs.events.len(),
             has_history: inputs.coverage.has_history,
         })
-    }
-}
-
-/// Finds out what each policy can do, and makes no instance.
-#[derive(Serialize, Deserialize)]
-pub struct FindRoles(pub Vec<Option<Extracted>>);
-
-impl Task for FindRoles {
-    const NAME: &str = "roles";
-    type Output = Vec<Roles>;
-
-    fn perform(self, worker: &mut Worker) -> Result<Vec<Roles>> {
-        // What is wrong with a library is reported when its instance is made.
-        let roles = |file: &Option<Extracted>| {
-            Some(Library::load(file.as_ref()?, worker.status_page).ok()?.description.roles())
-        };
-        Ok(self.0.iter().map(|file| roles(file).unwrap_or_default()).collect())
     }
 }
 

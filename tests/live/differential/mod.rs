@@ -1,8 +1,8 @@
-//! Berth and the real kube-scheduler judge the same random pods, and must agree on every node.
+//! Berth and the real kube-scheduler judge the same random pods, and must agree on every node. As the
+//! scheduler, Berth must bind each pod to one of the best, or to none if there is none.
 //!
 //! A seed makes one cluster and its pending pods. `BERTH_SEED` runs only that seed.
 
-mod api;
 mod cluster;
 mod corners;
 mod dice;
@@ -34,6 +34,8 @@ struct Verdict {
 struct Case {
     pod: String,
     expected: Verdict,
+    /// Where Berth as the scheduler has bound it.
+    bound_to: Option<String>,
 }
 
 #[test]
@@ -77,15 +79,17 @@ fn feasible_and_best_nodes_equal_those_of_kube_scheduler() {
 
 /// If Berth's verdict differs, prints both and keeps the dump.
 fn agrees(seed: u64, dump: &Dump, imported: &Imported, case: &Case) -> bool {
-    let Case { pod, expected } = case;
+    let Case { pod, expected, bound_to } = case;
     let got = imported.explain(pod);
-    if got != *expected {
+    let binds_alike =
+        bound_to.as_ref().map_or(expected.feasible.is_empty(), |node| expected.best.contains(node));
+    if got != *expected || !binds_alike {
         println!(
             "MISMATCH for {pod} with BERTH_SEED={seed}\n  kube-scheduler: {expected:?}\n  \
-             Berth:          {got:?}\n  dump: {}\n  spec: {}",
+             Berth:          {got:?}, bound to {bound_to:?}\n  dump: {}\n  spec: {}",
             dump.keep(seed).display(),
             dump.named(pod)["spec"]
         );
     }
-    got == *expected
+    got == *expected && binds_alike
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::api::{Api, collection};
 use super::cluster::{self, Cluster};
 use super::dice::Dice;
 use super::dump::Dump;
 use super::extender::{Extender, REFUSAL};
 use super::{Case, PODS_PER_CLUSTER, Verdict, pods};
+use crate::support::api::{Api, collection};
 use crate::support::kube::Kube;
 use crate::support::{Running, Sandbox, eventually};
 
@@ -66,14 +66,15 @@ impl Oracle {
             "--secure-port=0",
             "--vmodule=schedule_one=10",
         ]));
-        let cases = (0..PODS_PER_CLUSTER)
-            .map(|index| pods::pending(&dice, &cluster, &format!("pending-{seed}-{index}")))
-            .map(|pod| self.judge_pod(&pod, &scheduler))
-            .collect();
+        let pending = (0..PODS_PER_CLUSTER)
+            .map(|index| pods::pending(&dice, &cluster, &format!("pending-{seed}-{index}")));
+        let pending = Vec::from_iter(pending);
+        let mut cases = Vec::from_iter(pending.iter().map(|pod| self.judge_pod(pod, &scheduler)));
         drop(scheduler);
 
         let kinds = "nodes,pods,namespaces,services,persistentvolumes,persistentvolumeclaims";
         let dump = Dump::parse(&self.kube.kubectl(&format!("get {kinds} -A -o json")));
+        self.let_berth_bind(&pending, &mut cases);
         self.clear();
         (dump, cases)
     }
@@ -105,7 +106,27 @@ impl Oracle {
             0 | 1 => feasible.clone(),
             _ => highest_scoring(&scheduler.log(), &pod, &feasible),
         };
-        Case { pod, expected: Verdict { feasible, best } }
+        Case { pod, expected: Verdict { feasible, best }, bound_to: None }
+    }
+
+    /// Each pod is made anew, and is gone before the next comes.
+    fn let_berth_bind(&self, pods: &[Value], cases: &mut [Case]) {
+        for namespace in cluster::NAMESPACES {
+            self.api.delete_where(&collection("Pod", Some(namespace)), "spec.nodeName%3D");
+        }
+        let berth =
+            self.kube.serve_as_scheduler("kubernetes.qps = 0\npolicies.p.plugin = 'best-fit'", "");
+        for (pod, case) in pods.iter().zip(cases) {
+            let path = self.api.create(pod);
+            let judged = eventually(&format!("Berth has judged {}", case.pod), || {
+                Some(self.api.get(&path))
+                    .filter(|stored| stored.pointer("/status/conditions/0").is_some())
+            });
+            case.bound_to = judged["spec"]["nodeName"].as_str().map(str::to_owned);
+            self.api.delete(&path, 0);
+        }
+        berth.process.signal(rustix::process::Signal::TERM);
+        berth.process.wait().ok();
     }
 
     fn clear(&self) {

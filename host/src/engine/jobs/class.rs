@@ -34,6 +34,8 @@ pub struct Queued {
 impl Queued {
     pub fn new(gang: Rc<Gang>, rank: JobRank, class: ClassKey) -> Rc<Self> {
         let demand = &gang.members[0].shape.demand;
+        let priority = if gang.is_remainder() { i32::MAX } else { rank.priority };
+        let rank = JobRank { priority, ..rank };
         let estimate = if gang.estimate > 0 { gang.estimate } else { NEVER };
         let load =
             Load { cpu: demand.of(CPU), memory: demand.of(MEMORY), estimate, guess: rank.guess };
@@ -109,7 +111,7 @@ impl ClassKey {
         let is_ruled = members.iter().any(|member| across.can_bar(member));
         Self {
             group,
-            priority: preempts.then_some(gang.priority),
+            priority: preempts.then(|| gang.preempts_below()),
             members: members.len(),
             layout: gang.layout().cloned(),
             shape: RoughShape(Rc::clone(shape)),

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::class::Queued;
+use super::class::{Order, Queued};
 use crate::cluster::Time;
 use crate::engine::policy::Result;
 use crate::engine::{Engine, Entry, RefusalCause, ReleaseReason};
@@ -73,11 +74,24 @@ impl Engine {
             })
         });
         evicted.into_iter().for_each(|cause| self.explainer.note_wait(self.now, cause));
-        if let Some(job) = self.jobs.waiting.get(&id).map(Rc::clone) {
-            let cause = self.cause_of_wait(&job)?;
-            self.explainer.note_wait(self.now, cause);
-        }
+        self.why_waiting(id)?
+            .into_iter()
+            .for_each(|cause| self.explainer.note_wait(self.now, cause));
         Ok(())
+    }
+
+    /// For the job with this id, if it waits. Call it after the offers of an iteration.
+    pub fn why_waiting(&mut self, id: u64) -> Result<Option<WaitCause>> {
+        let job = self.jobs.waiting.get(&id).map(Rc::clone);
+        job.map(|job| self.cause_of_wait(&job)).transpose()
+    }
+
+    /// By id: the place of each waiting job in the queue, from 1.
+    pub fn places_in_queue(&self) -> HashMap<u64, usize> {
+        let mut turns =
+            Vec::from_iter(self.jobs.waiting.values().map(|job| self.turn_of(job, Order::Head)));
+        turns.sort_unstable();
+        turns.into_iter().map(|turn| turn.id).zip(1..).collect()
     }
 
     fn cause_of_wait(&mut self, job: &Queued) -> Result<WaitCause> {
@@ -86,7 +100,8 @@ impl Engine {
             return Ok(WaitCause::NeverOffered { reason });
         }
         let verdict = self.policies.review(&mut self.cluster, self.now, &job.gang)?;
-        if let (Some(hold), Some(policy)) = (verdict.hold, self.policies.queue_policy) {
+        let hold = verdict.hold.filter(|_| !job.gang.is_remainder());
+        if let (Some(hold), Some(policy)) = (hold, self.policies.queue_policy) {
             return Ok(WaitCause::Held {
                 policy: self.policy_name(policy).into(),
                 reason: hold.reason,

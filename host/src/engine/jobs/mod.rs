@@ -4,6 +4,7 @@
 //! A `round` starts jobs from the head, has those that must wait `reserve`, and lets later ones
 //! backfill. Waiting jobs are filed by `class`, so that a round tries few of a long queue.
 
+mod budget;
 mod class;
 mod explain;
 mod line;
@@ -20,13 +21,15 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
+pub use budget::Budget;
 pub use explain::{Wait, WaitCause};
 
 use super::policy::Result;
-use super::{Engine, ReleaseReason};
+use super::{Engine, Entry, ReleaseReason};
 use crate::cluster::{Gang, Job, NEVER, NodeId, Placement, PolicyId, Time};
 use crate::constraints::may_unblock;
 use crate::plugin::{JobEvent, JobRank};
+use budget::Budgets;
 use class::{Class, ClassKey, Failure, Queued};
 use reserve::Reservation;
 use running::{Placements, Running};
@@ -39,6 +42,7 @@ pub struct JobQueue {
     /// Without it, the engine uses its plain queue, and nothing here.
     pub is_in_use: bool,
     pub preempts: bool,
+    budgets: Budgets,
     /// By id.
     waiting: HashMap<u64, Rc<Queued>>,
     classes: IndexMap<ClassKey, Class, RandomState>,
@@ -185,6 +189,30 @@ impl Engine {
     /// A driver whose workload has gangs must say so before the first arrives.
     pub fn expect_gangs(&mut self) {
         self.jobs.is_in_use = true;
+    }
+
+    /// Replaces the disruption budgets of a namespace.
+    pub fn set_budgets(&mut self, namespace: &str, budgets: Vec<Budget>) {
+        if self.jobs.budgets.by_namespace.get(namespace).map_or(&[][..], Vec::as_slice) != budgets {
+            self.jobs.budgets.by_namespace.remove(namespace);
+            self.jobs
+                .budgets
+                .by_namespace
+                .extend((!budgets.is_empty()).then(|| (namespace.to_owned(), budgets)));
+            self.jobs.node_changed();
+        }
+    }
+
+    /// For a time in which the budgets are not known.
+    pub fn suspend_preemption(&mut self, is_suspended: bool) {
+        if std::mem::replace(&mut self.jobs.budgets.are_unknown, is_suspended) != is_suspended {
+            self.jobs.node_changed();
+        }
+    }
+
+    /// Whether the last thing that happened was a preemption.
+    pub fn has_just_preempted(&self) -> bool {
+        matches!(self.journal.last(), Some(Entry::Preempted(..)))
     }
 
     /// Tells queue policies what has happened, and files the jobs that have arrived or must be ranked again.

@@ -3,12 +3,16 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
+use super::budget::Ledger;
 use super::reserve::Reservation;
 use super::start::{Attempt, MOST_TRIES, spare_of};
 use crate::cluster::{Gang, NodeSet, Placement};
 use crate::constraints::{Spare, Trial};
 use crate::engine::policy::{Result, to_rank};
 use crate::engine::{Engine, Entry, RefusalCause};
+
+/// After so many searches that a budget spoilt, the job waits.
+const MOST_STRUCK_OFF: usize = 32;
 
 impl Engine {
     /// For a job that has just failed to start, for this cause.
@@ -19,10 +23,10 @@ impl Engine {
         mut cause: RefusalCause,
         mut refused_on: NodeSet,
     ) -> Result<Attempt> {
-        let candidates = self.candidates_for_eviction(gang)?;
+        let mut candidates = self.candidates_for_eviction(gang)?;
         let spare = spare_of(crossed);
-        for _ in (0..MOST_TRIES).take_while(|_| !candidates.is_empty()) {
-            let victims = self.fewest_victims(gang, &candidates, &spare, &refused_on);
+        for _ in 0..MOST_TRIES {
+            let victims = self.victims_within_budgets(gang, &mut candidates, &spare, &refused_on);
             if victims.is_empty() {
                 break;
             }
@@ -44,20 +48,54 @@ impl Engine {
         Ok(Attempt::Failed(cause, refused_on))
     }
 
-    /// The jobs that it may evict: the lowest priority first, then the cheapest, then the youngest.
+    /// The jobs that it may evict: those that are ending anyway, then the lowest priority, the cheapest and
+    /// the youngest.
     fn candidates_for_eviction(&mut self, gang: &Gang) -> Result<Vec<u64>> {
         let mut jobs: Vec<_> = self
             .jobs
             .running
-            .victims_below(gang.priority)
+            .victims_of(gang, &self.jobs.budgets)
             .map(|job| Rc::clone(&job.gang))
             .collect();
         jobs.sort_unstable_by_key(|job| Reverse((job.since(), job.id)));
         let costs = self.policies.eviction_costs(&mut self.cluster, self.now, &jobs)?;
         let cost = |position: usize| costs.as_ref().map(|costs| to_rank(1, 0, costs[position]));
         let mut order: Vec<_> = (0..jobs.len()).collect();
-        order.sort_by_key(|position| (jobs[*position].priority, cost(*position)));
+        let members = |position: usize| {
+            self.jobs.running.get(jobs[position].id).into_iter().flat_map(|job| job.residents())
+        };
+        order.sort_by_cached_key(|position| {
+            let stays = !members(*position).all(|member| member.job.tags.is_terminating());
+            (stays, jobs[*position].priority, cost(*position))
+        });
+        // The victims of a request lie on one node, so each node can have all of a budget.
+        let mut ledger = Ledger::default();
+        order.retain(|position| {
+            members(*position)
+                .all(|member| self.jobs.budgets.take(&mut ledger, member, Some(member.node)))
+        });
         Ok(order.into_iter().map(|position| jobs[position].id).collect())
+    }
+
+    /// Strikes off the candidates that turn out to be too many for a budget.
+    fn victims_within_budgets(
+        &mut self,
+        gang: &Gang,
+        candidates: &mut Vec<u64>,
+        spare: &Spare,
+        avoided: &NodeSet,
+    ) -> Vec<Rc<Placement>> {
+        for _ in 0..MOST_STRUCK_OFF {
+            if candidates.is_empty() {
+                break;
+            }
+            let victims = self.fewest_victims(gang, candidates, spare, avoided);
+            match self.jobs.budgets.first_beyond(victims.iter().rev()) {
+                Some(excess) => candidates.retain(|id| *id != excess.job.job_id()),
+                None => return victims,
+            }
+        }
+        Vec::new()
     }
 
     /// Takes candidates in order until the gang fits, and then spares each that it can, the dearest

@@ -191,7 +191,7 @@ impl Engine {
         [true, false].into_iter().find_map(|is_timed| {
             let trial = Trial::new(cluster, constraints, &job.gang, &no_limits, avoided);
             let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
-            let victims = jobs.preempts.then(|| jobs.running.victims_below(job.gang.priority));
+            let victims = jobs.preempts.then(|| jobs.running.victims_of(&job.gang, &jobs.budgets));
             victims
                 .into_iter()
                 .flatten()

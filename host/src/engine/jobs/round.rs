@@ -42,7 +42,7 @@ struct Round {
 
 impl Engine {
     /// Starts each job that may start, for as long as `go_on` agrees.
-    pub(in crate::engine) fn start_jobs(&mut self, go_on: impl Fn() -> bool) -> Result {
+    pub(in crate::engine) fn start_jobs(&mut self, go_on: impl Fn(&Self) -> bool) -> Result {
         loop {
             self.settle()?;
             self.wake_classes();
@@ -53,7 +53,7 @@ impl Engine {
             // Only a start leads to another round, so this ends.
             let placed = self.placed.len();
             self.round(&go_on)?;
-            if !(self.placed.len() > placed && self.needs_another_round() && go_on()) {
+            if !(self.placed.len() > placed && self.needs_another_round() && go_on(self)) {
                 break;
             }
         }
@@ -83,7 +83,7 @@ impl Engine {
         (jobs.has_woken, jobs.has_refused) = (false, false);
     }
 
-    fn round(&mut self, go_on: &impl Fn() -> bool) -> Result {
+    fn round(&mut self, go_on: &impl Fn(&Self) -> bool) -> Result {
         let mut round =
             Round { earlier: std::mem::take(&mut self.jobs.reservations), ..Round::default() };
         if std::mem::take(&mut self.jobs.are_stale)
@@ -114,10 +114,10 @@ impl Engine {
 
     /// Starts jobs in order, and reserves for those that do not fit, until the policy wants no more.
     /// After that, only a job that competes for no node with those that wait can be a head.
-    fn serve_heads(&mut self, round: &mut Round, go_on: &impl Fn() -> bool) -> Result {
+    fn serve_heads(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
         let mut turns = self.turns(Order::Head, false);
         let (mut contested, mut has_enough) = (NodeSet::default(), false);
-        while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on()) {
+        while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on(self)) {
             if has_enough && self.usable_nodes(&job).meets(&contested) {
                 continue;
             }
@@ -199,9 +199,9 @@ impl Engine {
         true
     }
 
-    fn backfill(&mut self, round: &mut Round, go_on: &impl Fn() -> bool) -> Result {
+    fn backfill(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
         let mut turns = self.turns(Order::Backfill, round.uses_guesses());
-        while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on()) {
+        while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on(self)) {
             let is_reserved =
                 round.reservations.iter().any(|reservation| reservation.gang.id == job.gang.id);
             if !is_reserved
@@ -222,7 +222,10 @@ impl Engine {
     /// Asks the queue policy about a job, and takes note of a hold.
     fn review(&mut self, class: usize, job: &Queued) -> Result<Verdict> {
         self.status_page.set_request(job.gang.name());
-        let verdict = self.policies.review(&mut self.cluster, self.now, &job.gang)?;
+        let mut verdict = self.policies.review(&mut self.cluster, self.now, &job.gang)?;
+        if job.gang.is_remainder() {
+            verdict = Verdict::default();
+        }
         if let (Some(hold), Some(policy)) = (&verdict.hold, self.policies.queue_policy) {
             self.journal.push(Entry::Refused(
                 Rc::clone(&job.gang.members[0]),
@@ -258,7 +261,7 @@ impl Engine {
 
     /// The quickest test, which spares the plugins most of the jobs that cannot start.
     fn has_plainly_no_room(&mut self, class: usize, job: &Queued, round: &Round) -> bool {
-        if self.jobs.preempts && self.jobs.running.has_victims_below(job.gang.priority) {
+        if self.jobs.preempts && self.jobs.running.has_victims_below(job.gang.preempts_below()) {
             return false;
         }
         let (shape, nodes) = (&job.gang.members[0].shape, self.cluster.all_nodes());
@@ -370,7 +373,7 @@ impl Engine {
         }
     }
 
-    fn turn_of(&self, job: &Queued, order: Order) -> Turn {
+    pub(super) fn turn_of(&self, job: &Queued, order: Order) -> Turn {
         job.turn(order, self.policies.group_rank(job.rank.group).ranks[order as usize])
     }
 

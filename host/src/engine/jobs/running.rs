@@ -6,7 +6,8 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::cluster::{Gang, NEVER, Placement, Time};
+use super::budget::Budgets;
+use crate::cluster::{Gang, Mobility, NEVER, Placement, Time};
 
 pub type Placements = SmallVec<[Rc<Placement>; 1]>;
 
@@ -50,7 +51,10 @@ impl Running {
 
     /// No job with its id may be running.
     pub fn add(&mut self, gang: Rc<Gang>, placements: Placements, guess: Time) {
-        let is_pinned = placements.iter().any(|placement| placement.policy.is_none());
+        let is_pinned = placements.iter().any(|placement| {
+            placement.policy.is_none()
+                && matches!(placement.job.mobility, Mobility::Fixed | Mobility::Daemon)
+        });
         let job = RunningJob { left: placements.len(), gang, placements, guess, is_pinned };
         self.ends.extend(
             job.residents()
@@ -101,10 +105,22 @@ impl Running {
         self.priorities.range(..priority).any(|(_, count)| *count > 0)
     }
 
-    /// In no particular order.
-    pub fn victims_below(&self, priority: i32) -> impl Iterator<Item = &RunningJob> {
-        let jobs =
-            self.has_victims_below(priority).then(|| self.jobs.values()).into_iter().flatten();
-        jobs.filter(move |job| !job.is_pinned && job.gang.priority < priority)
+    /// The jobs that a waiting one may evict, in no particular order.
+    pub fn victims_of<'a>(
+        &'a self,
+        gang: &Gang,
+        budgets: &'a Budgets,
+    ) -> impl Iterator<Item = &'a RunningJob> + use<'a> {
+        let (id, priority) = (gang.id, gang.preempts_below());
+        let jobs = (self.has_victims_below(priority) && !budgets.are_unknown)
+            .then(|| self.jobs.values())
+            .into_iter()
+            .flatten();
+        jobs.filter(move |job| {
+            !job.is_pinned
+                && job.gang.priority < priority
+                && job.gang.id != id
+                && budgets.first_beyond(job.residents()).is_none()
+        })
     }
 }

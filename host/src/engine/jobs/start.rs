@@ -58,6 +58,11 @@ impl Engine {
         Ok(attempt)
     }
 
+    /// Whether there is room for another job like this one, whatever is reserved.
+    pub fn has_room_for(&mut self, members: &[Rc<Job>]) -> bool {
+        self.fits_now(&Gang::new(members.iter().cloned().collect(), self.now))
+    }
+
     /// Whether it fits as things are, whatever is reserved.
     pub(super) fn fits_now(&mut self, gang: &Gang) -> bool {
         let (no_limits, nowhere) = (Spare::default(), NodeSet::default());

@@ -167,8 +167,9 @@ impl Policies {
             }
         }
         let (learned_mix, faults) = Default::default();
+        let queue_policy = table.queue_policies().find(|id| members.is_working(*id));
         let mut policies = Self {
-            queue_policy: table.queue_policy,
+            queue_policy,
             table,
             members,
             selectors,
@@ -238,7 +239,8 @@ impl Policies {
         });
         self.combine_members();
         self.queue_policy = self.table.queue_policies().find(|id| self.members.is_working(*id));
-        if is_fatal || self.queue_policy.is_some() != self.table.queue_policy.is_some() {
+        let has_lost_order = self.queue_policy.is_none() && self.table.queue_policy.is_some();
+        if is_fatal || (has_lost_order && self.table.last_resort.is_none()) {
             return Err(fault);
         }
         let stand_in = stand_in.filter(|_| !self.table.shadows.contains(&id));

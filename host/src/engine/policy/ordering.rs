@@ -97,7 +97,7 @@ impl Policies {
             self.call(id, cluster, |member, cluster| {
                 member.policy.job_changed(&cluster.view(now), job, event)
             })?;
-            if Some(id) != self.queue_policy {
+            if Some(id) != self.queue_policy && self.members.is_working(id) {
                 self.members[id].ordering.rerank.clear();
             }
             next = self.table.compositions[id].fallback;

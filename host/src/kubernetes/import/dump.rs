@@ -116,7 +116,7 @@ impl Dump {
             json: &str,
         ) -> Result<(), String> {
             parse::<K>(json)
-                .map(|object| dump.references.entry(K::PLURAL).or_default().push(object.into()))
+                .map(|object| dump.references.entry(K::KEY).or_default().push(object.into()))
         }
 
         let head: Head = serde_json::from_str(json).map_err(|_| "an item is no object")?;
@@ -141,6 +141,7 @@ impl Dump {
             "ResourceSlice" => reference::<objects::ResourceSlice>(self, json)?,
             "ResourceClaim" => reference::<objects::ResourceClaim>(self, json)?,
             "ResourceClaimTemplate" => reference::<objects::ResourceClaimTemplate>(self, json)?,
+            "CSINode" => reference::<objects::CSINode>(self, json)?,
             "PodGroup" => reference::<objects::PodGroup>(self, json)?,
             other => *self.ignored.entry(other.chars().take(64).collect()).or_default() += 1,
         }

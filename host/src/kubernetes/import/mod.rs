@@ -73,7 +73,7 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
                 leave_out("pods that are in the dump twice")
             }
             _ => {
-                let Translated { request, not_modelled } = translator.request(&catalog, pod, 0);
+                let Translated { request, not_modelled, .. } = translator.request(&catalog, pod, 0);
                 let is_daemon = pod.is_daemon() && ran_on.is_some();
                 // Another scheduler may be holding it back for reasons of its own.
                 let is_anothers = ran_on.is_none()

@@ -97,6 +97,10 @@ impl Recorder {
         self.timeline.see(time, update);
     }
 
+    pub fn queued(&mut self, time: Time, uid: &str, order: u64) {
+        self.timeline.queued(time, uid, order);
+    }
+
     pub fn booked(&mut self, time: Time, pod: &PodFacts) {
         self.timeline.booked(time, pod);
     }

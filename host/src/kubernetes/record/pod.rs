@@ -6,7 +6,7 @@ use super::gang::GangRecord;
 use crate::cluster::{Catalog, Request, Time};
 use crate::config::{KubernetesConfig, LiveMode};
 use crate::kubernetes::tables::Fate;
-use crate::kubernetes::translation::facts::PodFacts;
+use crate::kubernetes::translation::facts::{PREEMPTED, PodFacts};
 use crate::kubernetes::translation::{Translated, Translator};
 
 /// When a pod is first seen, which says what it means if it is bound already.
@@ -26,6 +26,8 @@ pub struct PodRecord {
     /// Since when it has had no scheduling gate.
     ready_at: Option<Time>,
     had_to_wait: bool,
+    /// When Berth first queued it as the scheduler, and in which place.
+    queued: Option<(Time, u64)>,
     was_there: bool,
     /// Why no policy would have placed it.
     bypass: Option<&'static str>,
@@ -44,7 +46,7 @@ impl PodRecord {
         settings: &KubernetesConfig,
     ) -> Self {
         let is_anothers =
-            settings.mode == LiveMode::Extender && facts.scheduler != settings.scheduler_name;
+            settings.mode != LiveMode::Observe && facts.scheduler != settings.scheduler_name;
         let bypass = match facts.node {
             _ if facts.is_daemon() => None,
             _ if is_anothers => Some("being another scheduler's"),
@@ -59,11 +61,16 @@ impl PodRecord {
             gang: None,
             ready_at: None,
             had_to_wait: false,
+            queued: None,
             was_there,
             bypass,
             started: None,
             run: None,
         }
+    }
+
+    pub fn queue(&mut self, time: Time, order: u64) {
+        self.queued.get_or_insert((time, order));
     }
 
     pub fn book(&mut self, time: Time) {
@@ -91,7 +98,7 @@ impl PodRecord {
         }
         let has_changed = facts.template != self.facts.template;
         self.facts = facts.clone();
-        self.had_to_wait |= facts.failed_attempt.is_some();
+        self.had_to_wait |= facts.failed_attempt().is_some();
         self.ready_at = self.ready_at.or((!facts.is_gated).then_some(time));
         if facts.node.is_none() || (self.run.is_some() && !has_changed) {
             return None;
@@ -116,14 +123,17 @@ impl PodRecord {
         translator: &mut Translator,
         catalog: &Catalog,
     ) -> Option<(Request, Fate<'a>)> {
-        let (ready_at, gang) = (self.ready_at.unwrap_or(self.seen_at), self.gang.as_deref());
+        let (queued_at, order) = self.queued.unzip();
+        let (ready_at, gang) =
+            (queued_at.or(self.ready_at).unwrap_or(self.seen_at), self.gang.as_deref());
         let (Some((at_binding, _)), Some(started)) = (&self.run, self.started) else {
-            let Translated { request, not_modelled } = self.translate(translator, catalog);
+            let Translated { request, not_modelled, .. } = self.translate(translator, catalog);
             let fate = Fate {
                 arrival: Some(ready_at),
                 leaves_after: ended.map(|ended| ended - ready_at),
                 not_modelled,
                 gang: gang.map(|gang| &gang.facts),
+                order,
                 ..Fate::default()
             };
             return (self.bypass.is_none() && (self.ready_at.is_some() || ended.is_none()))
@@ -133,12 +143,14 @@ impl PodRecord {
             (self.facts.is_daemon(), self.bypass.or(at_binding.not_modelled));
         // A scheduler takes pods in its own order, so only the time of its decision replays the same.
         // But for a pod that found no room at first, the wait is what the recording is for.
-        let arrival =
-            if (self.had_to_wait || gang.is_some()) && !is_daemon && not_modelled.is_none() {
-                ready_at.min(started)
-            } else {
-                started
-            };
+        let arrival = if (self.had_to_wait || gang.is_some() || order.is_some())
+            && !is_daemon
+            && not_modelled.is_none()
+        {
+            ready_at.min(started)
+        } else {
+            started
+        };
         // A gang's work begins when its last member starts.
         let last_start = gang
             .filter(|_| not_modelled.is_none() && !self.was_there)
@@ -152,7 +164,13 @@ impl PodRecord {
             waited: started - arrival,
             was_there: self.was_there,
             is_daemon,
-            leaves_after: None,
+            order,
+            // Its replacement is another pod, so a replay that preempts it too must not run it again.
+            leaves_after: ended
+                .filter(|_| {
+                    order.is_some() && self.facts.disruption.as_deref().or(cause) == Some(PREEMPTED)
+                })
+                .map(|ended| ended - arrival),
             cut_short: self
                 .facts
                 .disruption

@@ -168,6 +168,11 @@ impl Timeline {
         }
     }
 
+    pub fn queued(&mut self, time: Time, uid: &str, order: u64) {
+        let pod = self.pods.get_mut(uid).filter(|_| !self.is_cut);
+        pod.into_iter().for_each(|pod| pod.queue(time, order));
+    }
+
     pub fn booked(&mut self, time: Time, facts: &PodFacts) {
         if !self.is_cut {
             // The filter call can be ahead of the watch.

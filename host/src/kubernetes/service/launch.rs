@@ -20,7 +20,8 @@ use crate::process::{Child, Session, Setup, Supervisor, WorkerLine};
 pub struct Launcher {
     kubeconfig: Option<PathBuf>,
     records: bool,
-    log: LogOptions,
+    pub log: LogOptions,
+    identity: String,
     sockets: Vec<File>,
     heard: Sender<WorkerLine>,
     processes_started: usize,
@@ -32,6 +33,11 @@ impl Launcher {
             kubeconfig: options.kubeconfig.clone(),
             records: options.record.is_some(),
             log: options.log,
+            identity: format!(
+                "{}_{:016x}",
+                rustix::system::uname().nodename().to_string_lossy(),
+                fastrand::u64(..)
+            ),
             sockets,
             heard,
             processes_started: 0,
@@ -111,7 +117,8 @@ impl Launcher {
 
     fn task(&self, setup: Setup, shadows: Vec<PolicyId>, is_successor: bool) -> Serve {
         let (kubeconfig, records) = (self.kubeconfig.clone(), self.records);
-        Serve { setup, shadows, runs_shadows: false, kubeconfig, is_successor, records }
+        let identity = self.identity.clone();
+        Serve { setup, shadows, identity, runs_shadows: false, kubeconfig, is_successor, records }
     }
 
     fn supervisor<'a>(&self, session: &'a Session) -> Supervisor<'a> {

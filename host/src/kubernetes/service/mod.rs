@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::protocol::{Booking, Instruction, Note};
 use super::record::Recorder;
-use crate::config::{Config, ConfigFile, LAST_RESORT, OnFailure};
+use crate::config::{Config, ConfigFile, LAST_RESORT, LiveMode, OnFailure};
 use crate::failure::{Culprit, Failure, Result};
 use crate::logging::LogOptions;
 use crate::problem::Problem;
@@ -93,7 +93,7 @@ struct Service {
 
 pub fn serve(options: ServeOptions) -> Result {
     let mut changes = Changes::new();
-    let session = open(&options.config, &mut changes)?;
+    let session = open(&options.config, &mut changes, options.log)?;
     let recorder = options.record.as_deref();
     let recorder = recorder.map(|path| Recorder::new(path, &session.config)).transpose()?;
     let (heard, inbox) = mpsc::channel();
@@ -123,15 +123,23 @@ pub fn serve(options: ServeOptions) -> Result {
 }
 
 /// Reads the config and extracts its plugins, and watches their files from now on.
-fn open(path: &std::path::Path, changes: &mut Changes) -> Result<Session> {
+fn open(path: &std::path::Path, changes: &mut Changes, log: LogOptions) -> Result<Session> {
     changes.watch_config(path);
-    let (mut config, mut problems) = Config::parse(ConfigFile::read(path)?)?;
+    let (mut config, problems) = Config::parse(ConfigFile::read(path)?)?;
     changes.watch_files_of(&config);
-    problems.extend(config.missing_for_serving().into_iter().chain(config.beyond_an_extender()));
     config.add_last_resort();
     let loads = Lineup::Live { has_shadows: false }.loads(&config);
     let only_for_shadows: Vec<_> = loads.into_iter().map(|is_loaded| !is_loaded).collect();
     let mut session = Session::of(config, problems, &only_for_shadows)?;
+    if session.config.kubernetes.mode != LiveMode::Observe
+        && session.config.default_policy == session.config.last_resort
+    {
+        session = session.find_roles(log, false);
+    }
+    let config = &session.config;
+    session
+        .problems
+        .extend(config.missing_for_serving().into_iter().chain(config.beyond_an_extender()));
     Failure::unless_empty(std::mem::take(&mut session.problems))?;
     Ok(session)
 }
@@ -218,7 +226,7 @@ impl Service {
     }
 
     fn reopen(&mut self) -> Result<Session> {
-        let session = open(&self.config_path, &mut self.changes)?;
+        let session = open(&self.config_path, &mut self.changes, self.launcher.log)?;
         let addresses = |session: &Session| {
             (session.config.kubernetes.listen, session.config.kubernetes.status_listen)
         };
@@ -339,6 +347,9 @@ impl Service {
             }
             Note::Saw(time, update) => {
                 self.recorder.iter_mut().for_each(|recorder| recorder.see(time, &update))
+            }
+            Note::Queued(time, uid, order) => {
+                self.recorder.iter_mut().for_each(|recorder| recorder.queued(time, &uid, order))
             }
             Note::Booked(time, pod) => {
                 self.recorder.iter_mut().for_each(|recorder| recorder.booked(time, &pod))

@@ -26,6 +26,8 @@ pub enum Event<'a> {
     Adopt(Cow<'a, [Booking]>),
     Update(Cow<'a, Update>),
     Offer(Box<Offer>),
+    /// The booking of the pod with this UID has been rolled back.
+    Unbook(String),
     /// Bookings whose time is up have ended.
     Expire,
 }

@@ -147,6 +147,7 @@ impl Follower {
         let uid = match event {
             Event::FirstLists(_) => None,
             Event::Adopt(bookings) => self.model.adopt(engine, bookings.into()).map(|()| None)?,
+            Event::Unbook(uid) => self.model.unbook(engine, &uid).map(|()| None)?,
             Event::Expire => self.model.expire(engine).map(|()| None)?,
             Event::Update(update) => self.update(engine, &update, is_fresh)?,
             Event::Offer(offer) => Some(self.offer(engine, *offer, is_fresh)?),
@@ -191,7 +192,10 @@ impl Follower {
         self.skipped_offers += u64::from(!is_fresh);
         let (uid, chosen) = (offer.pod.uid.clone(), offer.chosen);
         if is_fresh {
-            let nodes: Vec<_> = offer.nodes.iter().collect();
+            let mut nodes =
+                offer.nodes.unwrap_or_else(|| engine.feasible_nodes(&job).into_iter().collect());
+            chosen.into_iter().for_each(|node| nodes.set(node, true));
+            let nodes: Vec<_> = nodes.iter().collect();
             engine.ask_shadows(
                 &job,
                 Candidates::Given(&nodes),

@@ -37,7 +37,7 @@ impl Table {
             Self::Nodes => format!("name,{NODE_SPEC}"),
             Self::Events => format!("time,node,event,timeout,{NODE_SPEC}"),
             Self::Requests => format!(
-                "name,arrival,duration,pinned_to,priority,running_on,recorded_on,recorded_wait,leaves_after,cut_short,not_modelled,estimate,gang,gang_size,within,{DESCRIPTION}"
+                "name,arrival,duration,pinned_to,priority,running_on,recorded_on,recorded_wait,leaves_after,cut_short,not_modelled,estimate,gang,gang_size,within,preemption_policy,arrival_order,{DESCRIPTION}"
             ),
             Self::Changes => format!("name,after,{DESCRIPTION}"),
         };
@@ -61,6 +61,8 @@ pub struct Fate<'a> {
     pub cut_short: Option<&'a str>,
     pub not_modelled: Option<&'a str>,
     pub gang: Option<&'a GangFacts>,
+    /// It breaks a tie between equal arrivals.
+    pub order: Option<u64>,
 }
 
 /// Writes rows with the names of one catalog.
@@ -108,6 +110,8 @@ impl Rows<'_> {
             fate.gang.map(|gang| gang.name.clone()).unwrap_or_default(),
             fate.gang.and_then(|gang| gang.size).map(|size| size.to_string()).unwrap_or_default(),
             fate.gang.map(|gang| gang.within.clone()).unwrap_or_default(),
+            if request.never_preempts { "Never" } else { "" }.into(),
+            fate.order.map(|order| order.to_string()).unwrap_or_default(),
         ];
         line(own.into_iter().chain(self.description(request, policy, fate.is_daemon)))
     }

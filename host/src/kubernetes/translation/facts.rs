@@ -13,6 +13,8 @@ use crate::cluster::Time;
 use crate::cluster::rules::{CORDON, Effect, NodeRules, PodRules, Taint};
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+/// The reason that a scheduler gives for the disruption of a victim.
+pub const PREEMPTED: &str = "PreemptionByScheduler";
 const MAX_ANNOTATION_BYTES: usize = 1024;
 
 /// What the watch of the cluster reports.
@@ -98,6 +100,7 @@ pub struct Template {
     pub selector: LabelMap,
     pub requests: Resources,
     pub priority: i32,
+    pub never_preempts: bool,
     pub queue: Option<String>,
     pub policy: Option<String>,
     pub scheduler: String,
@@ -120,17 +123,28 @@ pub struct PodFacts {
     pub node: Option<String>,
     /// Succeeded or Failed, and so holding nothing.
     pub has_ended: bool,
+    pub has_succeeded: bool,
     pub is_gated: bool,
     /// Why it is being ended before its time.
     pub disruption: Option<String>,
     /// Its `resourceVersion`.
     pub version: u64,
-    /// Why a scheduler's last attempt at it failed.
-    pub failed_attempt: Option<String>,
+    /// In seconds since the epoch.
+    pub created: i64,
+    /// What a scheduler has said of it, if it is pending.
+    pub status: Option<Box<PendingStatus>>,
+}
+
+/// The condition `PodScheduled=False`, and `nominatedNodeName` or nothing.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PendingStatus {
+    pub reason: String,
+    pub message: String,
+    pub nominated: String,
 }
 
 /// The name of a ResourceClaim, which is empty until it is made, and that of its template.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct DeviceClaim {
     pub claim: String,
     pub template: String,
@@ -161,9 +175,13 @@ impl From<Pod> for PodFacts {
 
         let condition =
             |kind: &str| status.conditions.iter().find(|condition| condition.r#type == kind);
-        // A policy's refusal, and a binding that failed, reach the pod as an error.
-        let failed_attempt = condition("PodScheduled")
-            .filter(|condition| matches!(&*condition.reason, "Unschedulable" | "SchedulerError"));
+        let unscheduled = condition("PodScheduled").filter(|condition| condition.status != "True");
+        let (reason, message) =
+            unscheduled.map(|it| (it.reason.clone(), it.message.clone())).unwrap_or_default();
+        let pending =
+            PendingStatus { reason, message, nominated: status.nominated_node_name.clone() };
+        let pending =
+            Some(pending).filter(|it| spec.node_name.is_empty() && *it != PendingStatus::default());
         let disruption =
             condition("DisruptionTarget").filter(|condition| condition.status == "True");
         let volume_claims = spec.volumes.iter().filter_map(|volume| {
@@ -199,10 +217,12 @@ impl From<Pod> for PodFacts {
             device_claims: device_claims.collect(),
             node: Some(spec.node_name).filter(|name| !name.is_empty()),
             has_ended: matches!(&*status.phase, "Succeeded" | "Failed"),
+            has_succeeded: status.phase == "Succeeded",
             is_gated: !spec.scheduling_gates.is_empty(),
             disruption: disruption.map(|condition| condition.reason.clone()),
             version: metadata.resource_version.parse().unwrap_or(0),
-            failed_attempt: failed_attempt.map(|condition| condition.message.clone()),
+            created: metadata.creation_timestamp.parse().map_or(0, jiff::Timestamp::as_second),
+            status: pending.map(Box::new),
             template: Arc::new(Template {
                 namespace: metadata.namespace,
                 owner,
@@ -210,6 +230,7 @@ impl From<Pod> for PodFacts {
                 selector: spec.node_selector,
                 requests,
                 priority: spec.priority,
+                never_preempts: spec.preemption_policy == "Never",
                 // Any other annotation may hold a secret, and is not kept.
                 queue: metadata.annotations.get("berth/queue").cloned(),
                 policy: metadata.annotations.get("berth/policy").cloned(),
@@ -230,6 +251,13 @@ impl PodFacts {
     /// Its name as a request, live and in a recording.
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// Why a scheduler's last attempt at it failed. A policy's refusal, and a binding that failed, reach
+    /// the pod as an error.
+    pub fn failed_attempt(&self) -> Option<&str> {
+        let status = self.status.as_ref()?;
+        matches!(&*status.reason, "Unschedulable" | "SchedulerError").then_some(&status.message)
     }
 
     /// A DaemonSet's pod or a static one, which belongs to its node.

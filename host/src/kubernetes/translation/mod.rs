@@ -8,29 +8,30 @@ pub mod objects;
 mod pool;
 mod references;
 mod rules;
+pub mod volumes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-pub use references::Reference;
+pub use references::{Reference, References};
 
 use crate::cluster::rules::{
     DRA_LABEL, NAMESPACE_NAME, NodeRules, Operator, PodRules, Requirement, Selector,
 };
 use crate::cluster::{
-    Amounts, CPU, Catalog, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, NEVER, Names,
-    NodeSpec, Request, Shape, Tags, Time, WHOLE_DEVICE,
+    Amounts, CPU, Catalog, GPU, Labels, MAX_DEVICES, MAX_NAMED_RESOURCES, MEMORY, Mobility, NEVER,
+    Names, NodeSpec, Request, Shape, Tags, Time, WHOLE_DEVICE,
 };
-use crate::config::{Config, Route};
+use crate::config::{Config, LiveMode, Route};
 use accounting::Resources;
 use facts::{Change, NodeFacts, PodFacts};
 use gangs::GangFacts;
 use objects::LabelMap;
 use pool::Pool;
-use references::References;
 
 /// The most terms that the node affinities of a pod's volumes may multiply out to.
 const MAX_VOLUME_TERMS: usize = 64;
+pub const INLINE_DISK: &str = "a disk that it names without a claim";
 
 pub struct Translator {
     pub config: Rc<Config>,
@@ -47,6 +48,8 @@ pub struct Translated {
     pub request: Request,
     /// What Berth cannot model of it, and so why it must not move it.
     pub not_modelled: Option<&'static str>,
+    /// The same, where not even a scheduler that sees the live cluster can place it.
+    pub obstacle: Option<&'static str>,
 }
 
 fn labels<'a>(map: &'a LabelMap, more: Option<(&'a str, &'a str)>) -> Labels {
@@ -54,7 +57,7 @@ fn labels<'a>(map: &'a LabelMap, more: Option<(&'a str, &'a str)>) -> Labels {
 }
 
 /// The terms that a node meets if it meets one of `these` and one of `those`. No term means any node.
-fn both(these: &[Selector], those: &[Selector]) -> Vec<Selector> {
+pub fn both(these: &[Selector], those: &[Selector]) -> Vec<Selector> {
     match (these, those) {
         ([], terms) | (terms, []) => terms.to_vec(),
         _ if these == those => these.to_vec(),
@@ -73,11 +76,18 @@ impl Translator {
 
     /// Takes in objects of another kind. Returns the nodes that must be translated again.
     pub fn take_in(&mut self, kind: &str, change: &Change<Reference>) -> Vec<NodeFacts> {
-        self.references
-            .apply(kind, change)
-            .iter()
-            .filter_map(|node| self.nodes.get(node).cloned())
-            .collect()
+        let drivers = self.references.limited_drivers.len();
+        let changed = self.references.apply(kind, change);
+        match self.references.limited_drivers.len() == drivers {
+            true => changed.iter().filter_map(|node| self.nodes.get(node).cloned()).collect(),
+            false => self.nodes.values().cloned().collect(),
+        }
+    }
+
+    /// One that no request or gang has had.
+    pub fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id
     }
 
     pub fn forget_node(&mut self, name: &str) {
@@ -88,16 +98,16 @@ impl Translator {
     pub fn node(&mut self, catalog: &mut Catalog, facts: &NodeFacts) -> NodeSpec {
         self.nodes.insert(facts.name.clone(), facts.clone());
         let settings = &self.config.kubernetes;
-        for name in facts.allocatable.keys().filter(|name| **name != settings.gpu_resource) {
+        let mut allocatable = facts.allocatable.clone();
+        allocatable.extend(self.references.attach_limits(&facts.name));
+        for name in allocatable.keys().filter(|name| **name != settings.gpu_resource) {
             if catalog.resources.len() <= GPU + MAX_NAMED_RESOURCES {
                 catalog.resources.intern(&name.to_lowercase());
             }
         }
         let label = |key: &String| facts.labels.get(key).map(String::as_str);
-        let (mut capacity, (claimable, claimable_model)) = (
-            self.amounts(&catalog.resources, &facts.allocatable),
-            self.references.gpus_of(&facts.name),
-        );
+        let (mut capacity, (claimable, claimable_model)) =
+            (self.amounts(&catalog.resources, &allocatable), self.references.gpus_of(&facts.name));
         let dra_label = (claimable > 0)
             .then_some((DRA_LABEL, if capacity.of(GPU) > 0 { "too" } else { "only" }));
         capacity.add(GPU, (claimable.min(MAX_DEVICES) * WHOLE_DEVICE - capacity.of(GPU)).max(0));
@@ -161,34 +171,48 @@ impl Translator {
     }
 
     pub fn request(&mut self, catalog: &Catalog, facts: &PodFacts, now: Time) -> Translated {
-        let (shape, tags) = (self.shape(catalog, facts), self.tags(facts));
-        self.next_id += 1;
+        let ((shape, obstacle, beyond_a_replay), (tags, unseen)) =
+            (self.shape(catalog, facts), self.tags(facts));
+        let is_mortal = self.config.kubernetes.mode == LiveMode::Scheduler && !facts.is_daemon();
         let request = Request {
-            id: self.next_id,
+            id: self.new_id(),
             name: facts.full_name().into(),
-            estimate: facts.time_limit.unwrap_or(if tags.0.is_service() { NEVER } else { 0 }),
-            shape: self.shapes.share(shape.0),
-            tags: self.tags.share(tags.0),
+            estimate: facts.time_limit.unwrap_or(if tags.is_service() { NEVER } else { 0 }),
+            shape: self.shapes.share(shape),
+            tags: self.tags.share(tags),
             priority: facts.priority,
+            never_preempts: facts.never_preempts,
+            mobility: if is_mortal { Mobility::Mortal } else { Mobility::Fixed },
             arrival: now,
             ..Request::default()
         };
-        Translated { request, not_modelled: shape.1.or(tags.1) }
+        let obstacle = obstacle.or(unseen);
+        Translated { request, obstacle, not_modelled: obstacle.or(beyond_a_replay) }
     }
 
-    fn shape(&mut self, catalog: &Catalog, facts: &PodFacts) -> (Shape, Option<&'static str>) {
+    /// With what keeps any scheduler from placing it, and what keeps only a replay from that.
+    fn shape(
+        &mut self,
+        catalog: &Catalog,
+        facts: &PodFacts,
+    ) -> (Shape, Option<&'static str>, Option<&'static str>) {
         let (settings, mut rules) = (&self.config.kubernetes, facts.node_rules.clone());
         let mut demand = self.amounts(&catalog.resources, &facts.requests);
-        let mut not_modelled =
-            facts.has_inline_disk.then_some("a disk that it names without a claim");
-        for claim in &facts.volume_claims {
-            match self
-                .references
-                .volume_terms(facts, claim)
-                .map(|terms| both(&rules.volume_affinity, terms))
-            {
-                Ok(terms) if terms.len() <= MAX_VOLUME_TERMS => rules.volume_affinity = terms,
-                Ok(_) => not_modelled = Some("volumes with too many node affinity terms"),
+        let (mut not_modelled, mut beyond_a_replay) =
+            (facts.has_inline_disk.then_some(INLINE_DISK), None);
+        for claim in BTreeSet::from_iter(&facts.volume_claims) {
+            match self.references.claim(&facts.namespace, claim) {
+                Ok(claim) => {
+                    beyond_a_replay =
+                        beyond_a_replay.or(claim.beyond_a_replay(facts.node.is_none()));
+                    let attachments =
+                        catalog.resources.find(&volumes::attachment_resource(claim.driver));
+                    attachments.into_iter().for_each(|resource| demand.add(resource as usize, 1));
+                    match both(&rules.volume_affinity, &claim.terms) {
+                        terms if terms.len() <= MAX_VOLUME_TERMS => rules.volume_affinity = terms,
+                        _ => not_modelled = Some("volumes with too many node affinity terms"),
+                    }
+                }
                 Err(why) => not_modelled = Some(why),
             }
         }
@@ -238,7 +262,7 @@ impl Translator {
                 .unwrap_or(0),
             rules: Some(self.node_rules.share(rules)),
         };
-        (shape, not_modelled)
+        (shape, not_modelled, beyond_a_replay)
     }
 
     fn tags(&self, facts: &PodFacts) -> (Tags, Option<&'static str>) {

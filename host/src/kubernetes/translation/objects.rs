@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{
     Affinity, NodeSelector, ResourceRequirements, Toleration, TopologySpreadConstraint,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -18,6 +19,7 @@ macro_rules! objects {
     ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
+        #[allow(clippy::upper_case_acronyms, reason = "kinds have their own names")]
         pub struct $name {
             $(#[serde(default, deserialize_with = "or_default")] pub $field: $type,)*
         }
@@ -57,6 +59,7 @@ objects! {
         scheduler_name: Option<String>,
         node_name: String,
         priority: i32,
+        preemption_policy: String,
         active_deadline_seconds: i64,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
@@ -86,6 +89,7 @@ objects! {
     PodClaim { name: String, resource_claim_name: String, resource_claim_template_name: String }
     PodStatus {
         phase: String,
+        nominated_node_name: String,
         conditions: Vec<Condition>,
         container_statuses: Vec<ContainerStatus>,
         init_container_statuses: Vec<ContainerStatus>,
@@ -101,10 +105,39 @@ objects! {
     Service { metadata: Metadata, spec: ServiceSpec }
     ServiceSpec { selector: LabelMap }
     PersistentVolume { metadata: Metadata, spec: VolumeSpec }
-    VolumeSpec { node_affinity: VolumeAffinity }
+    VolumeSpec {
+        node_affinity: VolumeAffinity,
+        claim_ref: Metadata,
+        csi: CsiVolume,
+        aws_elastic_block_store: Option<IgnoredAny>,
+        azure_disk: Option<IgnoredAny>,
+        gce_persistent_disk: Option<IgnoredAny>,
+    }
+    CsiVolume { driver: String }
     VolumeAffinity { required: Option<NodeSelector> }
     PersistentVolumeClaim { metadata: Metadata, spec: VolumeClaimSpec }
-    VolumeClaimSpec { volume_name: String, access_modes: Vec<String> }
+    VolumeClaimSpec {
+        volume_name: String,
+        access_modes: Vec<String>,
+        storage_class_name: String,
+        selector: Option<IgnoredAny>,
+    }
+    StorageClass {
+        metadata: Metadata,
+        provisioner: String,
+        volume_binding_mode: String,
+        allowed_topologies: Vec<Topology>,
+    }
+    Topology { match_label_expressions: Vec<TopologyLabel> }
+    TopologyLabel { key: String, values: Vec<String> }
+    CSINode { metadata: Metadata, spec: CsiNodeSpec }
+    CsiNodeSpec { drivers: Vec<CsiDriver> }
+    CsiDriver { name: String, allocatable: AttachLimit }
+    AttachLimit { count: Option<i64> }
+
+    PodDisruptionBudget { metadata: Metadata, spec: BudgetSpec, status: BudgetStatus }
+    BudgetSpec { selector: Option<LabelSelector> }
+    BudgetStatus { disruptions_allowed: i64 }
 
     ResourceSlice { metadata: Metadata, spec: SliceSpec }
     SliceSpec { driver: String, node_name: String, pool: Pool, devices: Vec<Device> }
@@ -131,6 +164,7 @@ objects! {
     Consumer { name: String }
 
     PodGroup { metadata: Metadata, spec: PodGroupSpec }
+    VolcanoPodGroup { metadata: Metadata, spec: PodGroupSpec }
     PodGroupSpec { min_member: usize }
 }
 
@@ -149,6 +183,9 @@ pub trait Object: serde::de::DeserializeOwned + 'static {
     const KIND: &str;
     const PLURAL: &str;
     const GROUP: &str;
+    const VERSION: &str;
+    /// The name that its objects are kept under.
+    const KEY: &str;
 
     fn metadata(&self) -> &Metadata;
     /// An object of which nothing else is known.
@@ -156,11 +193,13 @@ pub trait Object: serde::de::DeserializeOwned + 'static {
 }
 
 macro_rules! kinds {
-    ($($kind:ident $plural:literal $group:literal,)*) => {$(
+    ($($kind:ident $plural:literal $group:literal $version:literal $(as $key:literal)?,)*) => {$(
         impl Object for $kind {
             const KIND: &str = stringify!($kind);
             const PLURAL: &str = $plural;
             const GROUP: &str = $group;
+            const VERSION: &str = $version;
+            const KEY: &str = [$($key,)? $plural][0];
 
             fn metadata(&self) -> &Metadata {
                 &self.metadata
@@ -175,14 +214,18 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Node "nodes" "",
-    Pod "pods" "",
-    Namespace "namespaces" "",
-    Service "services" "",
-    PersistentVolume "persistentvolumes" "",
-    PersistentVolumeClaim "persistentvolumeclaims" "",
-    ResourceSlice "resourceslices" "resource.k8s.io",
-    ResourceClaim "resourceclaims" "resource.k8s.io",
-    ResourceClaimTemplate "resourceclaimtemplates" "resource.k8s.io",
-    PodGroup "podgroups" "scheduling.x-k8s.io",
+    Node "nodes" "" "v1",
+    Pod "pods" "" "v1",
+    Namespace "namespaces" "" "v1",
+    Service "services" "" "v1",
+    PersistentVolume "persistentvolumes" "" "v1",
+    PersistentVolumeClaim "persistentvolumeclaims" "" "v1",
+    ResourceSlice "resourceslices" "resource.k8s.io" "v1",
+    ResourceClaim "resourceclaims" "resource.k8s.io" "v1",
+    ResourceClaimTemplate "resourceclaimtemplates" "resource.k8s.io" "v1",
+    PodGroup "podgroups" "scheduling.x-k8s.io" "v1alpha1",
+    VolcanoPodGroup "podgroups" "scheduling.volcano.sh" "v1beta1" as "podgroups.scheduling.volcano.sh",
+    StorageClass "storageclasses" "storage.k8s.io" "v1",
+    CSINode "csinodes" "storage.k8s.io" "v1",
+    PodDisruptionBudget "poddisruptionbudgets" "policy" "v1",
 }

@@ -6,31 +6,32 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{Change, DeviceClaim, PodFacts};
 use super::objects::{
-    ClaimSpec, ClaimStatus, LabelMap, Metadata, Namespace, Object, PersistentVolume,
-    PersistentVolumeClaim, PodGroup, ResourceClaim, ResourceClaimTemplate, ResourceSlice, Service,
+    CSINode, ClaimSpec, ClaimStatus, LabelMap, Metadata, Namespace, Object, PodDisruptionBudget,
+    PodGroup, ResourceClaim, ResourceClaimTemplate, ResourceSlice, Service, VolcanoPodGroup,
 };
-use super::rules::node_term;
+use super::rules::label_selector;
+use super::volumes::{Class, Volume, VolumeClaim};
 use crate::cluster::MAX_DEVICES;
-use crate::cluster::rules::{NAMESPACE_NAME, Operator, Requirement, Selector, ZONE};
+use crate::cluster::rules::{NAMESPACE_NAME, Requirement, Selector};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Reference {
-    /// Its namespace, or for a slice its node.
-    scope: String,
-    name: String,
-    detail: Detail,
+    /// Its namespace, or for a slice or a CSINode its node.
+    pub scope: String,
+    pub name: String,
+    pub(super) detail: Detail,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-enum Detail {
+pub(super) enum Detail {
     /// Those of a namespace, or the selector of a Service.
     Labels(LabelMap),
-    /// A node must match one, unless there is none.
-    Volume(Vec<Selector>),
-    VolumeClaim {
-        volume: String,
-        is_for_one_pod: bool,
-    },
+    Volume(Volume),
+    VolumeClaim(VolumeClaim),
+    Class(Class),
+    /// By driver: how many volumes a node can attach.
+    AttachLimits(Vec<(String, i64)>),
+    Budget(Selector, usize),
     Slice {
         pool: String,
         generation: i64,
@@ -47,7 +48,7 @@ enum Detail {
 }
 
 impl Reference {
-    fn of(metadata: Metadata, detail: Detail) -> Self {
+    pub(super) fn of(metadata: Metadata, detail: Detail) -> Self {
         Self { scope: metadata.namespace, name: metadata.name, detail }
     }
 }
@@ -77,31 +78,16 @@ impl From<Service> for Reference {
     }
 }
 
-impl From<PersistentVolume> for Reference {
-    fn from(PersistentVolume { metadata, spec }: PersistentVolume) -> Self {
-        let mut terms: Vec<_> = spec
-            .node_affinity
-            .required
-            .iter()
-            .flat_map(|required| &required.node_selector_terms)
-            .map(node_term)
-            .collect();
-        // An old volume says its zones by a label.
-        let zones = [ZONE, "failure-domain.beta.kubernetes.io/zone"]
-            .iter()
-            .find_map(|key| metadata.labels.get(*key));
-        if let Some(zones) = zones.filter(|_| terms.is_empty()) {
-            let operator = Operator::In(zones.split("__").map(str::to_owned).collect());
-            terms.push(Selector(vec![Requirement { key: ZONE.into(), operator }]));
-        }
-        Self::of(metadata, Detail::Volume(terms))
+impl From<VolcanoPodGroup> for Reference {
+    fn from(VolcanoPodGroup { metadata, spec }: VolcanoPodGroup) -> Self {
+        PodGroup { metadata, spec }.into()
     }
 }
 
-impl From<PersistentVolumeClaim> for Reference {
-    fn from(PersistentVolumeClaim { metadata, spec }: PersistentVolumeClaim) -> Self {
-        let is_for_one_pod = spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
-        Self::of(metadata, Detail::VolumeClaim { volume: spec.volume_name, is_for_one_pod })
+impl From<PodDisruptionBudget> for Reference {
+    fn from(PodDisruptionBudget { metadata, spec, status }: PodDisruptionBudget) -> Self {
+        let allowed = status.disruptions_allowed.max(0) as usize;
+        Self::of(metadata, Detail::Budget(label_selector(spec.selector.as_ref()), allowed))
     }
 }
 
@@ -177,10 +163,12 @@ pub struct References {
     /// By the plural of their kind.
     kinds: BTreeMap<String, Objects>,
     pub unread: BTreeSet<String>,
+    /// The CSI drivers that some node has had a limit for.
+    pub(super) limited_drivers: BTreeSet<String>,
 }
 
 impl References {
-    /// Returns the nodes whose devices may have changed.
+    /// Returns the nodes whose devices or attach limits may have changed.
     pub fn apply(&mut self, kind: &str, change: &Change<Reference>) -> BTreeSet<String> {
         let (objects, mut scopes) =
             (self.kinds.entry(kind.to_owned()).or_default(), BTreeSet::new());
@@ -203,18 +191,21 @@ impl References {
             }
         };
         for Reference { scope, name, detail } in added.iter().cloned() {
+            if let Detail::AttachLimits(limits) = &detail {
+                self.limited_drivers.extend(limits.iter().map(|(driver, _)| driver.clone()));
+            }
             scopes.insert(scope.clone());
             objects.entry(scope).or_default().insert(name, detail);
         }
-        scopes.retain(|_| kind == ResourceSlice::PLURAL);
+        scopes.retain(|_| kind == ResourceSlice::KEY || kind == CSINode::KEY);
         scopes
     }
 
-    fn within<K: Object>(&self, scope: &str) -> Option<&BTreeMap<String, Detail>> {
-        self.kinds.get(K::PLURAL)?.get(scope)
+    pub(super) fn within<K: Object>(&self, scope: &str) -> Option<&BTreeMap<String, Detail>> {
+        self.kinds.get(K::KEY)?.get(scope)
     }
 
-    fn find<K: Object>(&self, scope: &str, name: &str) -> Option<&Detail> {
+    pub(super) fn find<K: Object>(&self, scope: &str, name: &str) -> Option<&Detail> {
         self.within::<K>(scope)?.get(name)
     }
 
@@ -248,7 +239,10 @@ impl References {
     }
 
     pub fn size_of_group(&self, namespace: &str, name: &str) -> Option<usize> {
-        if let Detail::Group(size) = self.find::<PodGroup>(namespace, name)? { *size } else { None }
+        let group = self
+            .find::<PodGroup>(namespace, name)
+            .or(self.find::<VolcanoPodGroup>(namespace, name));
+        if let Detail::Group(size) = group? { *size } else { None }
     }
 
     /// What all the Services that select a pod ask for.
@@ -265,19 +259,14 @@ impl References {
         Selector(merged.into_iter().map(|(key, value)| Requirement::equals(key, value)).collect())
     }
 
-    /// The terms of the volume that a claim is bound to, or why Berth cannot tell where it may go.
-    pub fn volume_terms(&self, pod: &PodFacts, claim: &str) -> Result<&[Selector], &'static str> {
-        let Some(Detail::VolumeClaim { volume, is_for_one_pod }) =
-            self.find::<PersistentVolumeClaim>(&pod.namespace, claim)
-        else {
-            return Err("a volume claim that Berth has not seen");
-        };
-        match self.find::<PersistentVolume>("", volume) {
-            _ if *is_for_one_pod && pod.node.is_none() => Err("a volume that only one pod can use"),
-            Some(Detail::Volume(terms)) => Ok(terms),
-            _ if volume.is_empty() => Err("a volume claim that is not bound"),
-            _ => Err("a volume that Berth has not seen"),
-        }
+    /// The name of each disruption budget of a namespace, with its selector and what it allows.
+    pub fn budgets_of(&self, namespace: &str) -> impl Iterator<Item = (&str, &Selector, usize)> {
+        self.within::<PodDisruptionBudget>(namespace).into_iter().flatten().filter_map(
+            |(name, detail)| match detail {
+                Detail::Budget(selector, allowed) => Some((&**name, selector, *allowed)),
+                _ => None,
+            },
+        )
     }
 
     /// The GPUs that a claim counts for this pod, and why Berth cannot move it, if it cannot.

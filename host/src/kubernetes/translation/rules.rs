@@ -38,7 +38,7 @@ pub fn node_term(term: &NodeSelectorTerm) -> Selector {
 }
 
 /// An absent selector matches nothing, and an empty one everything.
-fn label_selector(selector: Option<&LabelSelector>) -> Selector {
+pub fn label_selector(selector: Option<&LabelSelector>) -> Selector {
     let Some(LabelSelector { match_labels, match_expressions }) = selector else {
         return Selector::nothing();
     };

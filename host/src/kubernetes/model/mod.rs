@@ -1,5 +1,9 @@
 //! Keeps the engine's cluster in step with the real one, and holds the bookings.
 
+mod bookings;
+mod nodes;
+mod victims;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -7,17 +11,14 @@ use foldhash::{HashMap, HashSet};
 
 use super::protocol::Booking;
 use super::translation::Translator;
-use super::translation::facts::{Change, NodeFacts, PodFacts, Update};
+use super::translation::facts::{Change, PodFacts, Update};
 use crate::cluster::{
-    Cluster, GPU, Job, MAX_NAMED_RESOURCES, NodeAction, NodeId, NodeState, Placement, Request,
-    Revision, SECOND, Shape, Tags, Time, Timeout,
+    Cluster, GPU, Job, MAX_NAMED_RESOURCES, NodeId, Placement, Request, Revision, Shape, Tags, Time,
 };
 use crate::config::LiveMode;
 use crate::engine::{Candidates, Choice, Decision, Engine, ReleaseReason};
 use crate::failure::Result;
 
-/// A pod without a booking is remembered for so long, so that its retries count as one arrival.
-const UNPLACED_MEMORY: Time = 30 * SECOND;
 /// At least so many deleted pods are remembered, since a filter call can come after the deletion.
 const DELETED_MEMORY: usize = 4096;
 /// Fewer departed nodes than this are not worth a new worker, which lists the cluster again.
@@ -160,67 +161,7 @@ impl Model {
         found.into_iter().map(|(uid, _)| uid.clone()).collect()
     }
 
-    fn set_nodes(&mut self, engine: &mut Engine, nodes: &[NodeFacts]) -> Result {
-        let (mut new, mut has_arrivals) = (Vec::new(), false);
-        for facts in nodes {
-            let spec = engine.extend_catalog(|catalog| self.translator.node(catalog, facts));
-            match engine.cluster().find(&facts.name) {
-                Some(node) if !engine.cluster().matches(node, &spec) => {
-                    engine.update_node(node, spec)?
-                }
-                Some(_) => {}
-                None => new.push(spec),
-            }
-        }
-        if !new.is_empty() {
-            new.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-            engine.add_nodes(new);
-        }
-        let ids: Vec<NodeId> =
-            nodes.iter().filter_map(|facts| engine.cluster().find(&facts.name)).collect();
-        for &node in &ids {
-            if !engine.cluster().state(node).is_present() {
-                has_arrivals = true;
-                engine.apply(node, NodeAction::Join)?;
-            }
-        }
-        if has_arrivals {
-            // Their pods can have been seen first.
-            let unplaced = self.uids(|_, pod| pod.placement.is_none() && pod.state.is_bound());
-            unplaced.iter().try_for_each(|uid| self.place_bound_pod(engine, uid))?;
-        }
-        for (facts, node) in nodes.iter().zip(ids) {
-            match (facts.is_closed(), engine.cluster().state(node) == NodeState::Running) {
-                (true, true) => engine.apply(node, NodeAction::Drain(Some(Timeout::Never)))?,
-                (false, false) => engine.apply(node, NodeAction::Recommission)?,
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Berth evicts nothing: the pods stay known, and count again if the node returns.
-    fn remove_node(&mut self, engine: &mut Engine, node: NodeId) -> Result {
-        if !engine.cluster().residents(node).is_empty() {
-            for uid in self.uids(|_, pod| {
-                pod.placement.as_ref().is_some_and(|placement| placement.node == node)
-            }) {
-                match self
-                    .pods
-                    .get_mut(&uid)
-                    .filter(|pod| pod.state.is_bound())
-                    .and_then(|pod| pod.placement.take())
-                {
-                    Some(placement) => engine.release(&placement, ReleaseReason::Withdrawn)?,
-                    None => self.forget(engine, &uid)?,
-                }
-            }
-        }
-        self.translator.forget_node(engine.cluster().name(node));
-        Ok(engine.apply(node, NodeAction::Lose)?)
-    }
-
-    fn set_pod(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result {
+    pub fn set_pod(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result {
         if facts.has_ended {
             return self.forget(engine, &facts.uid);
         }
@@ -271,9 +212,10 @@ impl Model {
     /// kube-scheduler gives a pod's room up when its binding fails, and writes that in its status.
     fn set_pending_pod(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result {
         let has_failed_since = |offered: &PodFacts| {
-            facts.version > offered.version
-                && facts.failed_attempt.is_some()
-                && facts.failed_attempt != offered.failed_attempt
+            self.translator.config.kubernetes.mode != LiveMode::Scheduler
+                && facts.version > offered.version
+                && facts.failed_attempt().is_some()
+                && facts.failed_attempt() != offered.failed_attempt()
         };
         match self.pods.get(&*facts.uid).map(|pod| &pod.state) {
             Some(State::Booked(booked)) if has_failed_since(&booked.0.pod) => {
@@ -310,7 +252,12 @@ impl Model {
         );
         let job = match earlier.as_ref().map(|earlier| &earlier.job) {
             Some(job) if job.shape == request.shape && job.tags == request.tags => Rc::clone(job),
-            Some(job) => Job::new(Request { id: job.id, arrival: job.arrival, ..request }),
+            Some(job) => Job::new(Request {
+                id: job.id,
+                arrival: job.arrival,
+                gang: job.gang.clone(),
+                ..request
+            }),
             None => engine.arrive(request),
         };
         (job, earlier)
@@ -336,98 +283,15 @@ impl Model {
     }
 
     fn let_go(&mut self, engine: &mut Engine, pod: Tracked) -> Result {
-        self.settle(engine, &pod.state, false);
         let reason =
             if pod.state.is_bound() { ReleaseReason::Finished } else { ReleaseReason::Withdrawn };
-        Ok(pod.placement.map_or(Ok(()), |placement| engine.release(&placement, reason))?)
+        self.release(engine, pod, reason)
     }
 
-    /// False for a pod that is known to be bound or deleted.
-    pub fn may_be_pending(&self, uid: &str) -> bool {
-        self.pods.get(uid).is_none_or(|pod| !pod.state.is_bound())
-            && !self.deleted.iter().any(|uids| uids.contains(uid))
-    }
-
-    pub fn job_of(&self, uid: &str) -> Option<&Rc<Job>> {
-        self.pods.get(uid).map(|pod| &pod.job)
-    }
-
-    /// Starts an offer, and drops the booking of an earlier one. Follow it with `end_offer`.
-    pub fn begin_offer(&mut self, engine: &mut Engine, facts: &PodFacts) -> Result<Rc<Job>> {
-        let (job, earlier) = self.take(engine, facts);
-        earlier.map_or(Ok(()), |earlier| self.let_go(engine, earlier))?;
-        Ok(job)
-    }
-
-    /// Books the engine's last placement, if the offer made one.
-    pub fn end_offer(&mut self, engine: &Engine, pod: PodFacts, job: Rc<Job>, is_placed: bool) {
-        let now = engine.now();
-        match engine.last_placement().filter(|_| is_placed) {
-            Some((placement, _)) => {
-                let node = engine.cluster().name(placement.node).into();
-                let until = now.saturating_add(self.translator.config.kubernetes.booking_timeout);
-                self.book(engine, Booking { pod, node, since: now, until }, job);
-            }
-            None => {
-                let state = State::Unplaced { until: now + UNPLACED_MEMORY };
-                self.track(&pod.uid, Tracked { job, state, placement: None });
-            }
-        }
-    }
-
-    /// Holds the engine's last placement for the pod.
-    fn book(&mut self, engine: &Engine, booking: Booking, job: Rc<Job>) {
-        let (placement, decision) = engine.last_placement().expect("the pod was just placed");
-        let (uid, placement) = (booking.pod.uid.clone(), Some(Rc::clone(placement)));
-        self.counts.open_bookings += 1;
-        let state = State::Booked(Box::new((booking, decision.clone())));
-        self.track(&uid, Tracked { job, state, placement });
-    }
-
-    fn track(&mut self, uid: &str, pod: Tracked) {
-        self.expiries.extend(pod.state.until().map(|until| ((until, pod.job.id), uid.into())));
-        self.pods.insert(uid.into(), pod);
-    }
-
-    /// The pods that have been offered, and are not bound yet.
-    pub fn unbound(&self) -> usize {
-        self.expiries.len()
-    }
-
-    pub fn next_expiry(&self) -> Option<Time> {
-        self.expiries.first_key_value().map(|((until, _), _)| *until)
-    }
-
-    pub fn expire(&mut self, engine: &mut Engine) -> Result {
-        while let Some(due) =
-            self.expiries.first_entry().filter(|first| first.key().0 <= engine.now())
-        {
-            let uid = due.remove();
-            self.forget(engine, &uid)?;
-        }
-        Ok(())
-    }
-
-    pub fn bookings(&self) -> Vec<Booking> {
-        let states = self.expiries.values().map(|uid| &self.pods[uid].state);
-        states
-            .filter_map(|state| {
-                if let State::Booked(booked) = state { Some(booked.0.clone()) } else { None }
-            })
-            .collect()
-    }
-
-    /// Takes over the bookings of another worker, but for pods that we know better already.
-    pub fn adopt(&mut self, engine: &mut Engine, bookings: Vec<Booking>) -> Result {
-        for booking in bookings {
-            let node = present(engine, &booking.node);
-            if let Some(node) = node.filter(|_| self.may_be_pending(&booking.pod.uid)) {
-                let job = self.begin_offer(engine, &booking.pod)?;
-                engine.pin(Rc::clone(&job), node)?;
-                self.book(engine, booking, job);
-            }
-        }
-        Ok(())
+    fn release(&mut self, engine: &mut Engine, pod: Tracked, reason: ReleaseReason) -> Result {
+        self.settle(engine, &pod.state, false);
+        let placement = pod.placement.filter(|placement| placement.is_resident());
+        Ok(placement.map_or(Ok(()), |placement| engine.release(&placement, reason))?)
     }
 }
 

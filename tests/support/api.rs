@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::kube::Kube;
-use crate::support::{Running, eventually};
+use super::kube::Kube;
+use super::{Running, eventually};
 
 pub struct Api {
     _proxy: Running,
@@ -39,8 +39,21 @@ impl Api {
         self.call("GET", path, String::new())
     }
 
+    pub fn patch(&self, path: &str, patch: Value) {
+        self.call("PATCH", path, patch.to_string());
+    }
+
     pub fn delete(&self, path: &str, grace_seconds: u32) {
         self.call("DELETE", &format!("{path}?gracePeriodSeconds={grace_seconds}"), String::new());
+    }
+
+    /// Deletes those of a collection that a field selector matches.
+    pub fn delete_where(&self, path: &str, fields: &str) {
+        self.call(
+            "DELETE",
+            &format!("{path}?gracePeriodSeconds=0&fieldSelector={fields}"),
+            String::new(),
+        );
     }
 
     /// Creates an object in the state that it describes, and returns its path.
