@@ -65,6 +65,8 @@ impl Policy for Tightest {
 
 /// An engine without nodes. Whichever plugin a policy names, it gets [`Tightest`].
 pub fn engine(config: &Config) -> Engine {
+    // The linked SDK would install a subscriber that hands the host's own log lines back to the host.
+    drop(tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::default()));
     let file = Extracted {
         source: "linked".into(),
         file: None,

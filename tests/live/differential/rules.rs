@@ -59,7 +59,7 @@ impl Edit {
         (name, Box::new(move |dump, case| edit.matters(dump, case)))
     }
 
-    fn matters(&self, dump: &Dump, Case { pod, expected }: &Case) -> bool {
+    fn matters(&self, dump: &Dump, Case { pod, expected, .. }: &Case) -> bool {
         let is_indifferent = self.is_preference && expected.best == expected.feasible;
         if is_indifferent || !has(&dump.named(pod)["spec"], &self.only_for) {
             return false;

@@ -126,8 +126,7 @@ fn a_pending_pod_says_why_and_is_unschedulable_only_where_more_nodes_would_help(
     assert_eq!(cluster.await_node("first"), "a");
     cluster.await_event("first", "Scheduled", "Successfully assigned default/first to a");
     cluster.add("head", 4, json!({}));
-    let counts =
-        "0/2 nodes are available: 1 a taint that it does not tolerate, 1 too little free cpu.";
+    let counts = "0/2 nodes are available: 1 taint spot not tolerated, 1 too little free cpu.";
     cluster.await_status(
         "head",
         "Unschedulable",

@@ -56,9 +56,9 @@ fn a_recording_replays_to_the_same_nodes_in_the_same_order() {
     let replayed = replayed.iter().filter(|row| row["event"] == "placed");
     let replayed =
         Vec::from_iter(replayed.map(|row| format!("{} {}", row["request"], row["node"])));
-    let live = ran.logged("decision").into_iter().filter(|line| line.contains("Placed"));
+    let live = ran.logged("hears Placed").into_iter();
     let live =
-        Vec::from_iter(live.map(|line| Vec::from_iter(line.split(' ').skip(2).take(2)).join(" ")));
+        Vec::from_iter(live.map(|line| Vec::from_iter(line.split(' ').skip(1).take(2)).join(" ")));
     assert!(replayed.len() > 60);
     assert_eq!(replayed, live);
 }

@@ -48,7 +48,7 @@ impl World {
             "kubernetes.mode = 'scheduler'\nqueue_policy = 'none'\npolicies.p.plugin = 'x'",
         ));
         let node = |index| {
-            let node = json!({ "metadata": { "name": format!("n{index}") }, "status": { "allocatable": { "cpu": CORES.to_string() } } });
+            let node = json!({ "metadata": { "name": format!("n{index}") }, "status": { "allocatable": { "cpu": CORES.to_string(), "pods": "99" } } });
             serde_json::from_value::<Node>(node).unwrap().into()
         };
         let watch = [Update::Nodes(Change::Listed(0, (0..nodes).map(node).collect()))].into();
@@ -195,7 +195,7 @@ fn a_failed_binding_is_rolled_back_and_splits_no_gang() {
         (
             "the gang is refused",
             |pod, _| refused().filter(|_| pod.starts_with('g')),
-            "g0 -, g1 -, g2 -, x0 n1, y0 n0",
+            "g0 -, g1 -, g2 -, x0 n1, y0 n1",
         ),
         (
             "one pod is refused",
