@@ -1,8 +1,6 @@
 //! Berth as the scheduler beside kube-scheduler, from the start of each to its last binding.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 use serde_json::{Value, json};
@@ -53,8 +51,6 @@ pub fn beside_kube_scheduler() {
 
 /// Pods a second, CPU milliseconds a pod, and the peak of memory in MiB.
 fn bind_all(kube: &Kube, pods: usize, is_berth: bool) -> [f64; 3] {
-    let bound = "get --raw /api/v1/pods?watch=true&fieldSelector=spec.nodeName!%3D";
-    let mut watch = kube.kubectl_command(bound).stdout(Stdio::piped()).spawn().unwrap();
     let started = Instant::now();
     let process: Running = match is_berth {
         true => {
@@ -67,14 +63,19 @@ fn bind_all(kube: &Kube, pods: usize, is_berth: bool) -> [f64; 3] {
                 .replace("clientConnection: {", "clientConnection: {qps: -1, ")
         }),
     };
-    let events = BufReader::new(watch.stdout.take().unwrap()).lines().map_while(Result::ok);
-    assert_eq!(
-        events.filter(|line| line.starts_with(r#"{"type":"ADDED""#)).take(pods).count(),
-        pods
-    );
-    let seconds = started.elapsed().as_secs_f64();
     let mut pids = vec![process.pid()];
     let berth = if is_berth { Ok(Berth::of(process)) } else { Err(process) };
+    // Each is asked for its own count, since a watch of ours would take from the two cores.
+    let bound = || match &berth {
+        Ok(berth) => {
+            berth.metric(r#"api_calls_total{call="bind",result="done""#).unwrap_or(0.0) as usize
+        }
+        Err(scheduler) => scheduler.log().matches("Successfully bound pod").count(),
+    };
+    while bound() < pods {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let seconds = started.elapsed().as_secs_f64();
     pids.extend(berth.as_ref().ok().map(Berth::worker));
     let [cpu, mib] =
         pids.into_iter().map(usage).fold([0.0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
@@ -83,7 +84,7 @@ fn bind_all(kube: &Kube, pods: usize, is_berth: bool) -> [f64; 3] {
         berth.process.signal(rustix::process::Signal::TERM);
         berth.process.wait().ok();
     }
-    watch.kill().and_then(|()| watch.wait()).unwrap();
+    assert_eq!(kube.kubectl("get pods --field-selector spec.nodeName= -o name"), "");
     [pods as f64 / seconds, cpu / pods as f64, mib]
 }
 

@@ -84,7 +84,7 @@ impl Kube {
         apiserver
     }
 
-    pub fn kubectl_command(&self, arguments: &str) -> Command {
+    fn kubectl_command(&self, arguments: &str) -> Command {
         let mut command = self.sandbox.command("kubectl");
         command.args(["--kubeconfig", "cluster/kubeconfig"]).args(arguments.split_whitespace());
         command

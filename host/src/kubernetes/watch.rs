@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 use super::client::with_causes;
 use super::translation::Reference;
-use super::translation::facts::{Change, Update};
+use super::translation::facts::{Change, Commons, Facts, Update};
 use super::translation::objects::{self, Metadata, Object};
 use super::wall_clock;
 use crate::config::LiveMode;
@@ -159,7 +159,7 @@ pub fn watch_all(
 }
 
 /// Sends each change to objects of kind `K` to `out`, until the receiver is dropped.
-async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
+async fn watch<K: Object, T: Facts + From<K> + Clone + Send + 'static>(
     client: Client,
     as_update: fn(Change<T>) -> Update,
     need: Need,
@@ -167,6 +167,7 @@ async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
     relist: Rc<Notify>,
 ) -> Option<()> {
     let (mut backoff, mut has_reported, mut is_absent) = (INITIAL_BACKOFF, false, false);
+    let mut commons = Commons::default();
     'lists: loop {
         // After an error, a new watcher lists again. Resuming could miss changes after an etcd
         // restore.
@@ -186,12 +187,14 @@ async fn watch<K: Object, T: From<K> + Clone + Send + 'static>(
                     continue;
                 }
                 Ok(Event::InitApply(item)) => {
-                    listed.extend(item.is_whole.then_some(item.facts));
+                    listed.extend(item.is_whole.then(|| item.facts.shared(&mut commons)));
                     continue;
                 }
                 Ok(Event::InitDone) => Change::Listed(started, std::mem::take(&mut listed)),
                 Ok(Event::Apply(item)) if !item.is_whole => continue,
-                Ok(Event::Apply(item)) => Change::Applied(Box::new(item.facts)),
+                Ok(Event::Apply(item)) => {
+                    Change::Applied(Box::new(item.facts.shared(&mut commons)))
+                }
                 Ok(Event::Delete(item)) => Change::Deleted(Box::new(item.facts)),
                 Err(error) => break error,
             };

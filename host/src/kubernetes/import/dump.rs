@@ -1,11 +1,10 @@
 //! Reads what `kubectl get -o json` or `-o yaml` wrote, one object at a time.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::BufReader;
 use std::marker::PhantomData;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -13,7 +12,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::kubernetes::translation::Reference;
-use crate::kubernetes::translation::facts::{NodeFacts, PodFacts, Template};
+use crate::kubernetes::translation::facts::{Commons, Facts, NodeFacts, PodFacts};
 use crate::kubernetes::translation::objects::{self, Object};
 use crate::problem::Problem;
 use crate::text::decoded;
@@ -22,13 +21,12 @@ use crate::text::decoded;
 #[derive(Default)]
 pub struct Dump {
     pub nodes: Vec<NodeFacts>,
-    /// Each with the time of its creation, as text that sorts.
-    pub pods: Vec<(String, PodFacts)>,
+    pub pods: Vec<PodFacts>,
     /// By the plural of their kind.
     pub references: BTreeMap<&'static str, Vec<Reference>>,
     /// By kind: how many objects were of no use.
     pub ignored: BTreeMap<String, u64>,
-    templates: HashSet<Arc<Template>>,
+    commons: Commons,
 }
 
 impl Dump {
@@ -127,12 +125,7 @@ impl Dump {
                 if pod.metadata.namespace.is_empty() {
                     pod.metadata.namespace = "default".into();
                 }
-                let (created, mut facts) =
-                    (pod.metadata.creation_timestamp.clone(), PodFacts::from(pod));
-                facts.template =
-                    self.templates.get(&facts.template).cloned().unwrap_or(facts.template);
-                self.templates.insert(Arc::clone(&facts.template));
-                self.pods.push((created, facts));
+                self.pods.push(PodFacts::from(pod).shared(&mut self.commons));
             }
             "Namespace" => reference::<objects::Namespace>(self, json)?,
             "Service" => reference::<objects::Service>(self, json)?,

@@ -53,13 +53,11 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
         .collect();
 
     // Pods are placed in the order in which they came, and those that have no node yet go last.
-    pods.sort_by(|(a_created, a), (b_created, b)| {
-        (a.node.is_none(), a_created).cmp(&(b.node.is_none(), b_created))
-    });
+    pods.sort_by_key(|pod| (pod.node.is_none(), pod.created));
     let (mut request_table, mut names) = (Table::Requests.header(&catalog), HashSet::new());
     let (mut coverage, mut running, mut pending) = (Coverage::default(), 0, 0);
     let mut members: HashMap<String, usize> = HashMap::new();
-    for (_, pod) in &pods {
+    for pod in &pods {
         let ran_on = pod.node.as_deref();
         match ran_on {
             _ if pod.has_ended => leave_out("pods that have ended"),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::accounting::{self, Resources};
 use super::gangs::{GangFacts, gang_of, time_limit_of};
 use super::objects::{LabelMap, Node, Pod, Volume};
+use super::pool::Pool;
 use super::references::Reference;
 use super::rules;
 use crate::cluster::Time;
@@ -50,12 +51,12 @@ pub enum Change<T> {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NodeFacts {
     pub name: String,
-    pub allocatable: Resources,
-    pub labels: LabelMap,
+    pub allocatable: Arc<Resources>,
+    pub labels: Arc<LabelMap>,
     /// With that of a cordon, which a controller adds only a moment later.
     pub taints: Vec<Taint>,
     /// Only those that the config lists reach a plugin or a file.
-    pub annotations: LabelMap,
+    pub annotations: Arc<LabelMap>,
     /// Its `resourceVersion`.
     pub version: u64,
 }
@@ -70,14 +71,15 @@ impl From<Node> for NodeFacts {
         taints.extend(Some(cordon).filter(|cordon| spec.unschedulable && !taints.contains(cordon)));
         Self {
             name: metadata.name,
-            allocatable: accounting::allocatable(&status.allocatable),
-            labels: metadata.labels,
+            allocatable: accounting::allocatable(&status.allocatable).into(),
+            labels: metadata.labels.into(),
             taints,
             annotations: metadata
                 .annotations
                 .into_iter()
                 .filter(|(_, value)| value.len() <= MAX_ANNOTATION_BYTES)
-                .collect(),
+                .collect::<LabelMap>()
+                .into(),
             version: metadata.resource_version.parse().unwrap_or(0),
         }
     }
@@ -87,6 +89,38 @@ impl NodeFacts {
     /// Cordoned, not ready or unreachable.
     pub fn is_closed(&self) -> bool {
         self.taints.iter().any(Taint::closes_its_node)
+    }
+}
+
+/// One copy of what many objects have in common.
+#[derive(Default)]
+pub struct Commons {
+    templates: Pool<Arc<Template>>,
+    allocatable: Pool<Arc<Resources>>,
+    annotations: Pool<Arc<LabelMap>>,
+}
+
+pub trait Facts: Sized {
+    fn shared(self, _: &mut Commons) -> Self {
+        self
+    }
+}
+
+impl Facts for Reference {}
+
+impl Facts for NodeFacts {
+    fn shared(self, commons: &mut Commons) -> Self {
+        let (allocatable, annotations) = (
+            commons.allocatable.share(self.allocatable),
+            commons.annotations.share(self.annotations),
+        );
+        Self { allocatable, annotations, ..self }
+    }
+}
+
+impl Facts for PodFacts {
+    fn shared(self, commons: &mut Commons) -> Self {
+        Self { template: commons.templates.share(self.template), ..self }
     }
 }
 

@@ -39,9 +39,9 @@ pub struct Translator {
     /// By name, to translate one again when its devices change.
     nodes: BTreeMap<String, NodeFacts>,
     next_id: u64,
-    shapes: Pool<Shape>,
-    tags: Pool<Tags>,
-    node_rules: Pool<NodeRules>,
+    shapes: Pool<Rc<Shape>>,
+    tags: Pool<Rc<Tags>>,
+    node_rules: Pool<Rc<NodeRules>>,
 }
 
 pub struct Translated {
@@ -98,7 +98,7 @@ impl Translator {
     pub fn node(&mut self, catalog: &mut Catalog, facts: &NodeFacts) -> NodeSpec {
         self.nodes.insert(facts.name.clone(), facts.clone());
         let settings = &self.config.kubernetes;
-        let mut allocatable = facts.allocatable.clone();
+        let mut allocatable = Resources::clone(&facts.allocatable);
         allocatable.extend(self.references.attach_limits(&facts.name));
         for name in allocatable.keys().filter(|name| **name != settings.gpu_resource) {
             if catalog.resources.len() <= GPU + MAX_NAMED_RESOURCES {
