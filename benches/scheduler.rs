@@ -14,6 +14,9 @@ use crate::support::{Running, Sandbox};
 const HOST: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
+/// What the pod with this index has beyond a plain one.
+type MakePod = dyn Fn(usize) -> Value + Sync;
+
 pub fn beside_kube_scheduler() {
     if Sandbox::new().command("kube-scheduler").arg("--version").output().is_err() {
         return show("mode = \"scheduler\"", "skipped: kube-scheduler is not on PATH");
@@ -26,7 +29,7 @@ pub fn beside_kube_scheduler() {
         let app = format!("app-{}", index / 20);
         all([label("app", &app), apart_from(&app, HOST), spread_over(&app, ZONE)])
     };
-    let cases: [(&str, usize, &(dyn Fn(usize) -> Value + Sync)); 2] = [
+    let cases: [(&str, usize, &MakePod); 2] = [
         ("10,000 plain pods", 10_000, &|_| json!({})),
         ("5,000 pods in 250 groups with rules", 5_000, &in_a_group),
     ];

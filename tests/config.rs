@@ -89,6 +89,9 @@ fn a_bad_value_is_an_error_on_its_line() {
         ),
         ("policies.q = {}", "has no `plugin`"),
         ("interceptors = { plugin = 'timer' }", "[[interceptors]]"),
+        ("kubernetes = { mode = 'scheduler', scheduler_name = 'My_Own' }", "lower-case letters"),
+        ("kubernetes.lease_namespace = 'a.b'", "lower-case letters"),
+        ("queue_policy = 'fifo'", "add the table [policies.fifo]"),
         ("seed = = 1", "berth.toml:3"),
     ] {
         let config = format!("{line}\ndefault_policy = 'p'\npolicies.p.plugin = 'best-fit'");

@@ -117,8 +117,8 @@ fn run_jobs(kube: &Kube) -> Vec<String> {
 
 /// Records into `rec`, and returns the nodes and pods as the apiserver has them at the end.
 fn record(kube: &Kube) -> Vec<Value> {
-    // The controllers would make its pod, which no scheduler here takes.
-    kube.kubectl("delete deployment berth-scheduler --namespace berth");
+    // The controllers would make their pods, which no scheduler here takes.
+    kube.kubectl("delete deployments --all --all-namespaces");
     kube.create(nodes().into_iter().chain(early_work()));
     let _controllers = controller_manager(kube);
     // A replay has no backoff, so waits are only comparable where lack of room is their cause.

@@ -131,7 +131,7 @@ fn explain_says_why_a_job_waited() {
             "At 2 s: behind `head`, which has reserved for a start at 100 s; it fits, but would delay a reservation",
         ),
         ("long --queue-policy fifo", "it fits, but the order is strict"),
-        ("huge", "At 3 s: it would not fit if all work ended that can"),
+        ("huge", "At 3 s: it would not fit even after all work that can end"),
         ("head --queue-policy none", "it has 4 cores free, and the request needs 8 cores"),
     ] {
         let ran = sandbox.berth(&format!("explain {question}")).ok().prints(&[answer]);
@@ -165,7 +165,7 @@ fn explain_says_what_keeps_a_gang_from_ever_fitting() {
     sandbox
         .berth("explain x")
         .ok()
-        .prints(&["it would not fit within one `rack` if all work ended"]);
+        .prints(&["it would not fit within one `rack` even after all work that can end"]);
     sandbox.berth("explain y").ok().prints(&["At 0 s: its gang has 1 of its 3 members"]);
     assert!(!sandbox.berth("run").ok().stdout.contains("No request waited"));
 }

@@ -204,6 +204,14 @@ fn a_policy_in_the_wrong_part_is_refused() {
 }
 
 #[test]
+fn check_warns_of_a_queue_policy_that_the_scheduler_would_not_use() {
+    let config = "kubernetes.mode = 'scheduler'\npolicies.p.plugin = 'best-fit'\npolicies.teams.plugin = 'fair-share'";
+    Sandbox::small(config).berth("check").ok().says(&["queue_policy = \"teams\""]);
+    let named = Sandbox::small(&format!("queue_policy = 'teams'\n{config}")).berth("check").ok();
+    assert_eq!(named.stderr, "");
+}
+
+#[test]
 fn an_interceptor_is_told_of_refusals() {
     let config = "interceptors = [{ name = 'w', plugin = WITNESS }]";
     let sandbox =

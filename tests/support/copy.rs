@@ -62,6 +62,14 @@ impl Tree {
     /// Writes it to a place that lasts. Only what differs is touched, so cargo rebuilds no more.
     pub fn write(&self, name: &str) -> PathBuf {
         let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        // A module that has moved since the last run would be found twice.
+        let earlier = walkdir::WalkDir::new(&root).into_iter();
+        for file in earlier.filter_entry(|entry| entry.file_name() != "target").flatten() {
+            let path = file.path().strip_prefix(&root).unwrap();
+            if path.extension().is_some_and(|it| it == "rs") && !self.0.contains_key(path) {
+                fs::remove_file(file.path()).unwrap();
+            }
+        }
         for (path, bytes) in self.0.iter().map(|(path, bytes)| (root.join(path), bytes)) {
             if fs::read(&path).ok().as_ref() != Some(bytes) {
                 fs::create_dir_all(path.parent().unwrap())

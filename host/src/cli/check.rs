@@ -39,6 +39,9 @@ pub fn execute(config: &Path, global: Global) -> Result {
     if is_for_replay && is_for_serve {
         check_as(&session, global, true)?;
     }
+    idle_queue_policies(&session.config, &checked.instances).for_each(|name| {
+        tracing::warn!("`berth serve` does not use `{name}` without queue_policy = \"{name}\"")
+    });
     let mut table = Table::new(["instance", "kind", "plugin", "loaded from"], 4);
     for CheckedInstance { name, plugin, dependence, loaded_from } in &checked.instances {
         let kind = match dependence {
@@ -65,6 +68,19 @@ pub fn execute(config: &Path, global: Global) -> Result {
         )),
         _ => print(format_args!("{table}\nok: {nodes}, {requests}, {events}\n")),
     }
+}
+
+/// Those that are listed while the scheduler's default orders the queue.
+fn idle_queue_policies<'a>(
+    config: &'a Config,
+    instances: &'a [CheckedInstance],
+) -> impl Iterator<Item = &'a str> {
+    let is_named = config.document.has(&Pointer::default().child("queue_policy"));
+    let default = config.queue_policy.filter(|_| !is_named).map(|id| config.policies[id].name());
+    let ordering = instances.iter().filter(|instance| instance.plugin.orders);
+    ordering
+        .map(|instance| &*instance.name)
+        .filter(move |name| default.is_some_and(|it| it != *name))
 }
 
 /// A line for each policy that is made of others, so that a forgotten filter shows.

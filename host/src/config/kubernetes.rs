@@ -59,18 +59,28 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
                 _ => Err(Problem::new("must be above 0 and at most 1Gi")),
             })
     });
+    let modes = [
+        ("extender", LiveMode::Extender),
+        ("observe", LiveMode::Observe),
+        ("scheduler", LiveMode::Scheduler),
+    ];
+    let mode = section.choice("mode", &modes).unwrap_or(LiveMode::Extender);
+    // As the scheduler, Berth names its Lease after itself.
+    let scheduler_name = section.checked("scheduler_name", |name: String| {
+        match mode != LiveMode::Scheduler || (name.len() <= 253 && name.split('.').all(is_a_word)) {
+            true => Ok(name),
+            false => Err(Problem::new("must be a name of lower-case letters, digits, `-` and `.`")),
+        }
+    });
+    let lease_namespace = section.checked("lease_namespace", |name: String| {
+        match name.len() <= 63 && is_a_word(&name) {
+            true => Ok(name),
+            false => Err(Problem::new("must be a name of lower-case letters, digits and `-`")),
+        }
+    });
     KubernetesConfig {
-        mode: section
-            .choice(
-                "mode",
-                &[
-                    ("extender", LiveMode::Extender),
-                    ("observe", LiveMode::Observe),
-                    ("scheduler", LiveMode::Scheduler),
-                ],
-            )
-            .unwrap_or(LiveMode::Extender),
-        scheduler_name: section.get("scheduler_name").unwrap_or_else(|| "berth".into()),
+        mode,
+        scheduler_name: scheduler_name.unwrap_or_else(|| "berth".into()),
         listen: listen.unwrap_or((Ipv4Addr::LOCALHOST, 8686).into()),
         status_listen: section.checked("status_listen", address),
         gpu_resource: section.get("gpu_resource").unwrap_or_else(|| "nvidia.com/gpu".into()),
@@ -86,9 +96,15 @@ pub(super) fn kubernetes(mut section: Section) -> KubernetesConfig {
         qps: section
             .number("qps", "0, for no limit, or at least 1", |qps| qps == 0.0 || qps >= 1.0)
             .unwrap_or(200.0),
-        lease_namespace: section.get("lease_namespace").unwrap_or_else(|| "kube-system".into()),
+        lease_namespace: lease_namespace.unwrap_or_else(|| "kube-system".into()),
         record_limit: record_limit.unwrap_or(64 << 20),
     }
+}
+
+/// Whether Kubernetes takes this as a name, or as a part of one between dots.
+fn is_a_word(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    !text.is_empty() && text.chars().all(is_allowed) && text.trim_matches('-') == text
 }
 
 /// What a replay can read back.

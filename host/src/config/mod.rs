@@ -314,6 +314,11 @@ fn queue_policy_named(
 ) -> Result<Option<PolicyId>, Problem> {
     match policies::find_deciding(policies, name) {
         Err(_) if name == "none" => Ok(None),
+        Err(problem) if policies.iter().all(|policy| policy.name() != name) => {
+            let table = format!("add the table [policies.{name}] with plugin = \"{name}\"");
+            let is_bundled = ["fifo", "easy", "fair-share", "forecast"].contains(&name);
+            Err(if is_bundled { problem.help(table) } else { problem })
+        }
         found => needs_a_queue(mode).and(found.map(Some)),
     }
 }

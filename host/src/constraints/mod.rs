@@ -103,9 +103,7 @@ pub fn violations(cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violati
 
 /// Whether the rules about one node allow a request that is counted on it already.
 pub fn still_allows(cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
-    let mut asked = shape.demand.iter().enumerate().filter(|(_, demand)| **demand > 0);
     STATE_RULES.into_iter().chain(SPEC_RULES).all(|rule| rule.allows(cluster, shape, node))
-        && asked.all(|(resource, _)| cluster.free(node, resource) >= 0)
 }
 
 /// What the rules remember between requests.

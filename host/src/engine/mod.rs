@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use explain::{Moment, Outcome};
 pub use interceptors::Interceptors;
-pub use jobs::{Budget, Wait, WaitCause};
+pub use jobs::{Budget, Shield, Wait, WaitCause};
 pub use journal::{
     Decider, Decision, DecisionKind, Entry, NodeChange, RefusalCause, ReleaseReason,
 };

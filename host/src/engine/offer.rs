@@ -257,6 +257,28 @@ impl Engine {
 
     /// Whether a placement could still be made, as far as the rules about one node go.
     pub fn still_fits(&self, placement: &Placement) -> bool {
+        self.still_fits_without(placement, std::iter::empty())
+    }
+
+    /// The same, if these other placements did not count.
+    pub fn still_fits_without<'a>(
+        &self,
+        placement: &Placement,
+        others: impl Iterator<Item = &'a Placement> + Clone,
+    ) -> bool {
+        let others = others.filter(|other| other.node == placement.node && other.is_resident());
+        let has_room = |resource| {
+            let free = self.cluster.free(placement.node, resource);
+            let taken = others.clone().filter_map(|other| other.job.shape.demand.get(resource));
+            free >= 0 || free + taken.sum::<i64>() >= 0
+        };
+        let mut asked = placement.job.shape.demand.iter().enumerate();
+        self.is_still_allowed(placement)
+            && asked.all(|(resource, demand)| *demand == 0 || has_room(resource))
+    }
+
+    /// The same, whatever room its node has.
+    pub fn is_still_allowed(&self, placement: &Placement) -> bool {
         placement.is_resident() && still_allows(&self.cluster, &placement.job.shape, placement.node)
     }
 

@@ -25,12 +25,11 @@ pub fn caveats(coverage: &Coverage) -> Vec<String> {
 }
 
 /// Names the work that really ran and that a policy leaves unplaced, which its other figures can hide.
-pub fn displaced(summary: &Summary) -> Option<String> {
+pub fn displaced(name: &str, summary: &Summary) -> Option<String> {
     let (requests, names) = (summary.displaced.requests, &summary.displaced.names);
     let more = if requests > names.len() as u64 { ", ..." } else { "" };
     let sentence = format!(
-        "`{}` leaves {} unplaced that really ran: {}{more}.",
-        summary.policy,
+        "`{name}` leaves {} unplaced that really ran: {}{more}.",
         counted(requests, "request"),
         names.join(", ")
     );
@@ -39,6 +38,7 @@ pub fn displaced(summary: &Summary) -> Option<String> {
 
 /// All that a reader must know beside a comparison's figures.
 pub fn remarks(comparison: &Comparison) -> Vec<String> {
-    let displaced = comparison.finishers().filter_map(|(_, figures)| displaced(&figures.first));
+    let displaced =
+        comparison.finishers().filter_map(|(name, figures)| displaced(name, &figures.first));
     displaced.chain(caveats(&comparison.coverage)).collect()
 }

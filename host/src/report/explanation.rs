@@ -84,7 +84,7 @@ impl Display for Wait {
                 let within = within.unwrap_or_default();
                 write!(
                     f,
-                    "it would not fit{within} if all work ended that can, so it reserves nothing"
+                    "it would not fit{within} even after all work that can end, so it reserves nothing"
                 )
             }
             WaitCause::NeverOffered { reason } => f.write_str(reason),

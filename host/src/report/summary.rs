@@ -20,7 +20,7 @@ impl Display for Summary {
         writeln!(f, "{}", outcomes(self))?;
         writeln!(f, "{}", allocation(self))?;
         waits_by_size(self).iter().try_for_each(|table| writeln!(f, "{table}"))?;
-        super::coverage::displaced(self)
+        super::coverage::displaced(&self.policy, self)
             .into_iter()
             .chain(super::caveats(&self.coverage))
             .try_for_each(|caveat| writeln!(f, "{caveat}\n"))?;

@@ -98,3 +98,14 @@ fn a_pod_group_gives_the_size_and_the_rest_of_a_gang_goes_first_to_its_rack() {
         (cluster.bound().len() == 3).then_some(())
     });
 }
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_replacement_does_not_wait_for_the_node_of_its_own_peer() {
+    let cluster = Cluster::of(&[("a", 4), ("b", 4)]);
+    cluster.add("peer", 4, all([on("a"), in_gang("g", 2)]));
+    ["x", "y"].into_iter().for_each(|name| cluster.add(name, 2, on("b")));
+    let _berth = cluster.serve(PACK);
+    cluster.add("replacement", 4, in_gang("g", 2));
+    cluster.await_status("replacement", "Unschedulable", "has reserved b");
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, PACK, PODS, in_gang};
 use crate::support::eventually;
-use crate::support::objects::{all, label, on};
+use crate::support::objects::{all, label, namespaced, on};
 
 fn of_class(name: &str) -> Value {
     json!({ "spec": { "priorityClassName": name } })
@@ -57,12 +57,7 @@ fn victims_end_gracefully_within_their_budgets_and_their_room_is_kept() {
     cluster.add_running("plain", 4, "b", of_class("middle"));
     cluster.add_running("equal", 4, "c", of_class("high"));
     let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "db" } } });
-    cluster.kube.create([crate::support::objects::namespaced(
-        "policy/v1",
-        "PodDisruptionBudget",
-        "db",
-        spec,
-    )]);
+    cluster.kube.create([namespaced("policy/v1", "PodDisruptionBudget", "db", spec)]);
     let berth = cluster.serve(PACK);
 
     cluster.add("patient", 4, of_class("patient"));
@@ -97,6 +92,45 @@ fn victims_end_gracefully_within_their_budgets_and_their_room_is_kept() {
     cluster.remove("guarded");
     assert_eq!(cluster.await_node("second"), "a");
     assert!(!cluster.bound().contains_key("low"));
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn nothing_is_preempted_in_vain_and_the_pod_says_what_is_in_its_way() {
+    let cluster = Cluster::with_classes(&[("a", 4)]);
+    cluster.add_running("plain", 2, "a", json!({}));
+    cluster.add_running("kept", 2, "a", label("app", "db"));
+    let admission = |kind: &str, spec: Value| json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": "keep" }, "spec": spec });
+    let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"] });
+    let validation = json!({ "expression": "oldObject.metadata.name != 'kept'" });
+    let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "db" } } });
+    cluster.kube.create([
+        admission(
+            "ValidatingAdmissionPolicy",
+            json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] }),
+        ),
+        admission(
+            "ValidatingAdmissionPolicyBinding",
+            json!({ "policyName": "keep", "validationActions": ["Deny"] }),
+        ),
+        namespaced("policy/v1", "PodDisruptionBudget", "db", spec),
+    ]);
+    let _berth = cluster.serve(PACK);
+    cluster.add("urgent", 4, of_class("high"));
+    cluster.await_status("urgent", "Unschedulable", "budget keeps it from preempting default/kept");
+
+    // The apiserver takes a second or so to enforce a new policy.
+    let mut deletion = cluster.kube.sandbox.command("kubectl");
+    deletion.args(["--kubeconfig=cluster/kubeconfig", "delete", "pod", "kept", "--dry-run=server"]);
+    eventually("the policy holds", || {
+        String::from_utf8_lossy(&deletion.output().unwrap().stderr).contains("denied").then_some(())
+    });
+    let budget = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/db/status";
+    cluster.api.patch(budget, json!({ "status": { "disruptionsAllowed": 1 } }));
+    cluster.await_status("urgent", "Unschedulable", "default/kept is in its way");
+    cluster.await_event("urgent", "FailedScheduling", "It cannot preempt default/kept");
+    assert!(cluster.terminating().is_empty());
+    assert!(!cluster.pod("plain").to_string().contains("DisruptionTarget"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn a_recording_replays_to_the_same_nodes_in_the_same_order() {
     let mut submit = |job: usize| {
         let (members, cores) = ([1, 1, 1, 1, 3][random.usize(..5)], random.u32(1..5));
         let limit = if random.bool() { limited_to(random.u32(1..9) * 1000) } else { json!({}) };
-        let rules = if job % 7 == 0 {
+        let rules = if job.is_multiple_of(7) {
             all([label("app", "lone"), apart_from("lone", "kubernetes.io/hostname")])
         } else {
             json!({})

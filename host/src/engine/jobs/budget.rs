@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::cluster::rules::Selector;
 use crate::cluster::{NodeId, Placement, Tags};
@@ -25,6 +25,8 @@ pub struct Budgets {
     pub by_namespace: HashMap<String, Vec<Budget>>,
     /// Then nothing may be preempted.
     pub are_unknown: bool,
+    /// The ids of the requests that would not go if they were preempted.
+    pub holdouts: HashSet<u64>,
 }
 
 /// How much of each budget has been taken: in all, or on one node.
@@ -49,6 +51,13 @@ impl Budgets {
                 is_allowed && *taken <= budget.allowed
             },
         )
+    }
+
+    pub fn first_holdout<'a>(
+        &self,
+        mut victims: impl Iterator<Item = &'a Rc<Placement>>,
+    ) -> Option<&'a Rc<Placement>> {
+        victims.find(|victim| self.holdouts.contains(&victim.job.id))
     }
 
     /// The first of these victims that is one too many.

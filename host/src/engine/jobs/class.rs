@@ -147,7 +147,7 @@ pub enum Failure {
     Delays,
     /// It holds until a node gains enough room.
     NoRoom,
-    /// It would not fit if all work ended that can. That holds until a node changes, or work leaves
+    /// It would not fit even after all work that can end. That holds until a node changes, or work leaves
     /// that was not expected to.
     NeverFits,
 }

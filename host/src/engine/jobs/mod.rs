@@ -23,6 +23,7 @@ use smallvec::SmallVec;
 
 pub use budget::Budget;
 pub use explain::{Wait, WaitCause};
+pub use preempt::Shield;
 
 use super::policy::Result;
 use super::{Engine, Entry, ReleaseReason};
@@ -206,6 +207,15 @@ impl Engine {
     /// For a time in which the budgets are not known.
     pub fn suspend_preemption(&mut self, is_suspended: bool) {
         if std::mem::replace(&mut self.jobs.budgets.are_unknown, is_suspended) != is_suspended {
+            self.jobs.node_changed();
+        }
+    }
+
+    /// Says whether the request with this id would stay though it were preempted.
+    pub fn set_holdout(&mut self, id: u64, is_holdout: bool) {
+        let holdouts = &mut self.jobs.budgets.holdouts;
+        let has_changed = if is_holdout { holdouts.insert(id) } else { holdouts.remove(&id) };
+        if has_changed {
             self.jobs.node_changed();
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use super::budget::Ledger;
+use super::budget::{Budgets, Ledger};
 use super::reserve::Reservation;
 use super::start::{Attempt, MOST_TRIES, spare_of};
 use crate::cluster::{Gang, NodeSet, Placement};
@@ -14,7 +14,35 @@ use crate::engine::{Engine, Entry, RefusalCause};
 /// After so many searches that a budget spoilt, the job waits.
 const MOST_STRUCK_OFF: usize = 32;
 
+/// What keeps a job from a preemption that would make room for it, with the victim's name.
+#[derive(Clone)]
+pub enum Shield {
+    Budget(String),
+    Holdout(String),
+    UnknownBudgets,
+}
+
 impl Engine {
+    /// For the waiting job with this id.
+    pub fn shield_against(&mut self, id: u64) -> Option<Shield> {
+        let Budgets { by_namespace, are_unknown, holdouts } = &self.jobs.budgets;
+        let has_shields = *are_unknown || !by_namespace.is_empty() || !holdouts.is_empty();
+        let job = self.jobs.waiting.get(&id).filter(|_| self.jobs.preempts && has_shields)?;
+        let (gang, none) = (Rc::clone(&job.gang), Budgets::default());
+        let candidates = self.jobs.running.victims_of(&gang, &none);
+        let mut candidates = Vec::from_iter(candidates.map(|job| job.gang.id));
+        candidates.sort_unstable();
+        let victims =
+            self.fewest_victims(&gang, &candidates, &Spare::default(), &NodeSet::default());
+        let (budgets, name) =
+            (&self.jobs.budgets, |victim: &Rc<Placement>| victim.job.name.to_string());
+        let unknown =
+            (budgets.are_unknown && !victims.is_empty()).then_some(Shield::UnknownBudgets);
+        unknown
+            .or_else(|| budgets.first_holdout(victims.iter()).map(name).map(Shield::Holdout))
+            .or_else(|| budgets.first_beyond(victims.iter()).map(name).map(Shield::Budget))
+    }
+
     /// For a job that has just failed to start, for this cause.
     pub(super) fn preempt(
         &mut self,

@@ -64,7 +64,7 @@ impl Reservation {
 struct Search<'a> {
     trial: Trial<'a>,
     gone: Vec<Rc<Placement>>,
-    /// The ids of their requests.
+    /// The ids of their requests, and of those that it must not count on.
     gone_ids: HashSet<u64>,
 }
 
@@ -105,7 +105,7 @@ impl Search<'_> {
                 .chain(leaving.last().map(|(end, ..)| *end));
             let time = next.min()?.max(not_before);
             while let Some((_, placement)) = ends.next_if(|(end, _)| *end <= time) {
-                if self.gone.is_empty() || !self.gone_ids.contains(&placement.job.id) {
+                if self.gone_ids.is_empty() || !self.gone_ids.contains(&placement.job.id) {
                     self.trial.release(placement);
                 }
             }
@@ -188,9 +188,14 @@ impl Engine {
         let avoided =
             job.class.refusal.as_ref().map_or(&nowhere, |_| &jobs.classes[&job.class].refused_on);
         let earlier = jobs.nodes_reserved_for(&job.gang);
-        [true, false].into_iter().find_map(|is_timed| {
+        // The rest of a gang is wanted beside its peers, so it waits for their end only as a last resort.
+        let peers = job.gang.layout().and_then(|_| jobs.running.get(job.gang.id));
+        let ways = [(peers, true), (peers, false), (None, true), (None, false)];
+        ways[if peers.is_some() { 0 } else { 2 }..].iter().find_map(|&(staying, is_timed)| {
             let trial = Trial::new(cluster, constraints, &job.gang, &no_limits, avoided);
             let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
+            let staying = staying.into_iter().flat_map(|peers| peers.residents());
+            search.gone_ids.extend(staying.map(|peer| peer.job.id));
             let victims = jobs.preempts.then(|| jobs.running.victims_of(&job.gang, &jobs.budgets));
             victims
                 .into_iter()

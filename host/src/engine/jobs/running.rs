@@ -121,6 +121,7 @@ impl Running {
                 && job.gang.priority < priority
                 && job.gang.id != id
                 && budgets.first_beyond(job.residents()).is_none()
+                && budgets.first_holdout(job.residents()).is_none()
         })
     }
 }

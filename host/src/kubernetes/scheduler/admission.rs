@@ -78,7 +78,14 @@ impl Scheduler {
                 return Err(unsupported("a DRA device claim"));
             }
             Some(what @ (STATIC | INLINE_DISK)) => return Err(unsupported(what)),
-            Some(what) => return Err(Why::new("Waiting", format!("The pod has {what}."))),
+            Some(what) => {
+                let claims = pod.facts.volume_claims.iter().map(|claim| format!("`{claim}`"));
+                let claims = match Vec::from_iter(claims).join(", ") {
+                    claims if claims.is_empty() => claims,
+                    claims => format!(" It claims {claims}."),
+                };
+                return Err(Why::new("Waiting", format!("The pod has {what}.{claims}")));
+            }
             None => self.check_claims(&translator.references, pod)?,
         }
         if let Some(setbacks) = pod.setbacks.as_ref().filter(|setbacks| !setbacks.nodes.is_empty())

@@ -104,7 +104,10 @@ impl Scheduler {
                 None => self.mark_stale(&uid),
             }
         }
-        self.tend_victims(cx)
+        self.tend_victims(cx)?;
+        self.budgets.pass_time(cx);
+        self.holdouts.pass_time(cx);
+        Ok(())
     }
 
     /// Whether a gang has some pods bound, and others that are ready for that.
@@ -136,10 +139,8 @@ impl Scheduler {
                 continue;
             };
             let fits = match booked.launch.has_begun() {
-                true => engine.still_fits(&booked.placement),
-                false => self
-                    .booked_in(&booked.launch)
-                    .all(|(_, member)| engine.still_fits(&member.placement)),
+                true => self.still_fits(engine, booked),
+                false => self.booked_in(&booked.launch).all(|(_, it)| self.still_fits(engine, it)),
             };
             let (name, node) = (PodName::of(&pod.facts), booked.node.clone());
             let call = match booked.is_given_up {
@@ -156,6 +157,12 @@ impl Scheduler {
         None
     }
 
+    /// A launch that is held counts beside its victims, but takes no room before they are gone.
+    fn still_fits(&self, engine: &Engine, booked: &Booked) -> bool {
+        let held = self.held.iter().flat_map(|launch| self.booked_in(launch));
+        engine.still_fits_without(&booked.placement, held.map(|(_, other)| &*other.placement))
+    }
+
     pub fn hear(&mut self, call: Call, outcome: Outcome, now: Time) {
         match call {
             Call::Bind(pod, node) => {
@@ -165,9 +172,10 @@ impl Scheduler {
                 self.hear_of_binding(&pod.uid, outcome, now)
             }
             Call::Verify(pod) => self.hear_of_verification(&pod.uid, outcome, now),
-            Call::Condemn(pod, _) | Call::Delete(pod) if !self.victims.has(&pod.uid) => {}
+            Call::TryDelete(pod) => self.victims.hear(&pod, true, outcome, now),
+            Call::Condemn(pod, _) if !self.victims.is_condemned(&pod.uid) => {}
             Call::Condemn(pod, _) => self.errands.push_back(Call::Delete(pod)),
-            Call::Delete(pod) => self.hear_of_deletion(&pod, outcome, now),
+            Call::Delete(pod) => self.victims.hear(&pod, false, outcome, now),
             Call::SelectNode { namespace, claim, .. } => {
                 self.hear_of_selection(&namespace, &claim, outcome, now)
             }

@@ -49,6 +49,8 @@ pub enum Call {
     Bind(PodName, String),
     /// It is done if the pod is still there, and has no node.
     Verify(PodName),
+    /// A dry run of a deletion.
+    TryDelete(PodName),
     /// Tells a victim why it is about to be deleted, which its Job's failure policy can read.
     Condemn(PodName, String),
     /// With the pod's own grace period.
@@ -112,6 +114,7 @@ impl Call {
         match self {
             Self::Bind(..) => "bind",
             Self::Verify(_) => "verify",
+            Self::TryDelete(_) => "try_delete",
             Self::Condemn(..) => "condemn",
             Self::Delete(_) => "delete",
             Self::SelectNode { .. } => "select_node",
@@ -139,6 +142,10 @@ impl Call {
                     path(pod, "/status"),
                     json!({ "metadata": { "uid": pod.uid }, "status": { "conditions": [condition] } }),
                 )
+            }
+            Self::TryDelete(pod) => {
+                let body = json!({ "preconditions": { "uid": pod.uid }, "dryRun": ["All"] });
+                (Method::DELETE, path(pod, ""), body)
             }
             Self::Delete(pod) => {
                 (Method::DELETE, path(pod, ""), json!({ "preconditions": { "uid": pod.uid } }))

@@ -9,11 +9,15 @@ use super::admission::with_rules;
 use super::report::Why;
 use super::{Context, Scheduler, Uid};
 use crate::cluster::rules::{Requirement, Selector};
-use crate::cluster::{Amounts, GangSpec, Layout, Request};
+use crate::cluster::{Amounts, GangSpec, Layout, Request, SECOND, Time};
 use crate::failure::Result;
 use crate::kubernetes::translation::both;
 use crate::kubernetes::translation::facts::PodFacts;
 use crate::kubernetes::translation::gangs::GangFacts;
+
+/// A gang that is short of pods counts on its members that have succeeded only once no new one has come
+/// for so long, since a whole next wave may be on its way.
+const LULL: Time = 5 * SECOND;
 
 #[derive(Default)]
 pub struct Gangs {
@@ -34,9 +38,25 @@ enum Role {
 struct Members {
     pending: BTreeMap<u64, Uid>,
     running: HashSet<Uid>,
-    succeeded: usize,
+    /// With its controller, if it has one.
+    succeeded: HashMap<Uid, String>,
+    /// Those of them that are no part of a whole earlier run.
+    succeeded_lately: HashSet<Uid>,
+    /// When the last pending member came.
+    grew_at: Time,
     /// That of the members that have a node.
     spec: Weak<GangSpec>,
+}
+
+impl Members {
+    /// How many members need no replacement, for a pending pod with this controller. A Job's last wave
+    /// can be smaller than its gang, whereas a new run under an old name must be whole.
+    fn done(&self, owner: &str, size: usize) -> usize {
+        match !owner.is_empty() && self.succeeded.values().any(|other| other == owner) {
+            true => self.succeeded.len(),
+            false => self.succeeded_lately.len() % size,
+        }
+    }
 }
 
 impl Gangs {
@@ -58,7 +78,7 @@ impl Scheduler {
     /// Call it before the model sees the pod.
     pub(super) fn follow_gang(&mut self, cx: &mut Context, facts: &PodFacts, is_to_bind: bool) {
         let (uid, is_leaving) =
-            (&facts.uid, facts.pod_rules.is_terminating || self.victims.has(&facts.uid));
+            (&facts.uid, facts.pod_rules.is_terminating || self.victims.is_condemned(&facts.uid));
         let role = match facts.node {
             _ if is_to_bind => Some(Role::Pending(self.pods[uid].turn)),
             _ if facts.has_succeeded => Some(Role::Succeeded),
@@ -75,9 +95,19 @@ impl Scheduler {
         let Some((name, role)) = place else { return };
         let members = self.gangs.by_name.entry(Rc::clone(&name)).or_default();
         match role {
-            Role::Pending(turn) => _ = members.pending.insert(turn, uid.clone()),
+            Role::Pending(turn) => {
+                members.pending.insert(turn, uid.clone());
+                members.grew_at = cx.engine.now();
+            }
             Role::Running => _ = members.running.insert(uid.clone()),
-            Role::Succeeded => members.succeeded += 1,
+            Role::Succeeded => {
+                members.succeeded.insert(uid.clone(), facts.owner.clone());
+                members.succeeded_lately.insert(uid.clone());
+                let size = cx.model.translator.gang(facts).and_then(|gang| gang.size);
+                if size.is_some_and(|size| members.succeeded_lately.len() >= size) {
+                    members.succeeded_lately.clear();
+                }
+            }
         }
         // A gang that ran before this worker did must still be evicted whole.
         if role == Role::Running
@@ -107,11 +137,15 @@ impl Scheduler {
         match role {
             Role::Pending(turn) => _ = members.pending.remove(&turn),
             Role::Running => _ = members.running.remove(uid),
-            Role::Succeeded => members.succeeded -= 1,
+            Role::Succeeded => {
+                members.succeeded.remove(uid);
+                members.succeeded_lately.remove(uid);
+            }
         }
         self.stale
             .extend(members.pending.first_key_value().map(|(turn, uid)| (*turn, uid.clone())));
-        if members.pending.is_empty() && members.running.is_empty() && members.succeeded == 0 {
+        if members.pending.is_empty() && members.running.is_empty() && members.succeeded.is_empty()
+        {
             self.gangs.by_name.remove(&name);
         }
     }
@@ -149,8 +183,12 @@ impl Scheduler {
             _ => return waiting.iter().try_for_each(|uid| self.admit_alone(cx, uid)),
         };
 
-        // Members that have succeeded need no replacement, unless they were a whole earlier run.
-        let (lacking, done) = (size - started, members.succeeded % size);
+        let (lacking, settles_at) = (size - started, members.grew_at + LULL);
+        let mut done = members.done(&self.pods[&waiting[0]].facts.owner, size);
+        if done > 0 && cx.engine.now() < settles_at {
+            self.timers.insert((settles_at, waiting[waiting.len() - 1].clone()));
+            done = 0;
+        }
         let (spec, mut chosen, mut others) =
             (members.spec.upgrade().filter(|_| started > 0), Vec::new(), Vec::new());
         let domain = members.running.iter().chain(&booked).find_map(|uid| {

@@ -19,6 +19,8 @@ pub struct Launch {
     pub victims: Vec<Uid>,
     since: Time,
     next_look: Cell<Time>,
+    /// It waits for nothing but its first binding.
+    is_let_go: Cell<bool>,
     /// One of its pods is bound, so the others must follow.
     has_begun: Cell<bool>,
 }
@@ -26,6 +28,10 @@ pub struct Launch {
 impl Launch {
     pub fn has_begun(&self) -> bool {
         self.has_begun.get()
+    }
+
+    pub fn is_let_go(&self) -> bool {
+        self.is_let_go.get()
     }
 
     pub fn is_due(&self, now: Time) -> bool {
@@ -71,6 +77,7 @@ impl Scheduler {
                 victims: if has_preempted { victims.clone() } else { Vec::new() },
                 since: cx.engine.now(),
                 next_look: Cell::new(cx.engine.now() + LOOK_EVERY),
+                is_let_go: Cell::new(false),
                 has_begun: Cell::new(false),
             });
             for (uid, (placement, _)) in launch.members.iter().zip(job) {
@@ -106,7 +113,10 @@ impl Scheduler {
                 continue;
             };
             match self.readiness(cx, &launch) {
-                Readiness::Go => self.make_ready(&first),
+                Readiness::Go => {
+                    launch.is_let_go.set(true);
+                    self.make_ready(&first)
+                }
                 Readiness::Wait => self.held.push(launch),
                 Readiness::RollBack => self.roll_back(cx, &first)?,
             }
@@ -120,15 +130,18 @@ impl Scheduler {
             launch.next_look.set(now + LOOK_EVERY);
         }
         let members = self.booked_in(launch);
-        if members.clone().any(|(_, booked)| !booked.placement.is_resident()) {
+        if members.clone().any(|(_, booked)| !cx.engine.is_still_allowed(&booked.placement))
+            || launch.victims.iter().any(|uid| self.holdouts.has(uid))
+        {
             return Readiness::RollBack;
         }
         let unfit = Vec::from_iter(
             members.clone().filter(|(_, booked)| !cx.engine.still_fits(&booked.placement)),
         );
-        if launch.victims.iter().any(|uid| self.victims.has(uid))
-            || unfit.iter().any(|(_, booked)| self.victims.are_on(booked.placement.node))
-        {
+        let waits_for_others = unfit.iter().any(|(_, booked)| {
+            self.victims.on(booked.placement.node).any(|uid| !self.holdouts.has(uid))
+        });
+        if waits_for_others || launch.victims.iter().any(|uid| self.victims.has(uid)) {
             let jobs = || {
                 Vec::from_iter(members.clone().map(|(_, booked)| Rc::clone(&booked.placement.job)))
             };

@@ -7,9 +7,11 @@
 
 mod admission;
 mod binding;
+mod budgets;
 mod call;
 mod driver;
 mod gangs;
+mod holdouts;
 mod launch;
 mod lease;
 mod report;
@@ -38,8 +40,10 @@ use crate::cluster::{Job, NodeId, SECOND, Time};
 use crate::engine::Engine;
 use crate::failure::Result;
 use binding::{BindingTurn, Booked};
+use budgets::Budgets;
 use call::Call;
 use gangs::Gangs;
+use holdouts::Holdouts;
 use launch::Launch;
 use report::{Reports, Why};
 use victims::Victims;
@@ -65,6 +69,8 @@ pub struct Scheduler {
     gangs: Gangs,
     claims: Claims,
     victims: Victims,
+    budgets: Budgets,
+    holdouts: Holdouts,
     /// The nodes that other schedulers have nominated for their pods.
     nominations: HashMap<Uid, String>,
     /// How many resources, GPU models and partitions had a name when pods were last translated.
@@ -147,7 +153,8 @@ impl Scheduler {
                 let known = known
                     .chain(self.gangs.uids())
                     .chain(self.claims.uids())
-                    .chain(self.victims.uids());
+                    .chain(self.victims.uids())
+                    .chain(self.holdouts.uids());
                 let gone =
                     BTreeSet::from_iter(known.filter(|uid| !listed.contains(&***uid)).cloned());
                 gone.iter().try_for_each(|uid| self.forget(cx, uid))?;
@@ -205,6 +212,7 @@ impl Scheduler {
         }
         self.follow_nomination(cx, facts, !is_ours && !is_leaving)?;
         self.follow_claims(facts);
+        self.holdouts.follow(cx, facts);
         self.follow_gang(cx, facts, is_to_bind);
         Ok(())
     }
@@ -271,6 +279,7 @@ impl Scheduler {
         self.nominations.remove(uid);
         self.leave_claims(uid);
         self.leave_gang(uid);
+        self.holdouts.remove(cx, uid);
         self.forget_victim(cx, uid)
     }
 
@@ -293,7 +302,7 @@ impl Scheduler {
             Change::Applied(one) | Change::Deleted(one) => Some(&**one),
         };
         match (kind, one) {
-            (PodDisruptionBudget::KEY, _) => self.follow_budgets(cx, change),
+            (PodDisruptionBudget::KEY, _) => self.budgets.follow(cx, change),
             (PersistentVolumeClaim::KEY, Some(claim)) => {
                 self.follow_claim(cx, &claim.scope, &claim.name)?
             }
@@ -362,13 +371,18 @@ impl Scheduler {
 
     /// Whether an iteration should come at once.
     pub fn has_work(&self, may_act: bool) -> bool {
-        !self.stale.is_empty() || !self.abandoned.is_empty() || (may_act && self.is_cut_short)
+        !self.stale.is_empty()
+            || !self.abandoned.is_empty()
+            || self.victims.has_answers
+            || (may_act && self.is_cut_short)
     }
 
     /// Whether one should come soon, though nothing has happened.
     pub fn is_due(&self, may_act: bool, now: Time) -> bool {
         self.timers.first().is_some_and(|(time, _)| *time <= now)
             || self.victims.is_due(now)
+            || self.budgets.is_due(now)
+            || self.holdouts.is_due(now)
             || (may_act
                 && (self.reports.is_due(now) || self.held.iter().any(|launch| launch.is_due(now))))
     }

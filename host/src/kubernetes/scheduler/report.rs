@@ -1,16 +1,17 @@
 //! Says why each pod waits, in its condition and in events. None of that holds up a binding.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::binding::Stage;
+use super::binding::{Booked, Stage};
 use super::call::{Call, PodName};
 use super::{Context, Pending, Scheduler, Uid};
 use crate::cluster::{Job, SECOND, Time};
-use crate::engine::{Candidates, WaitCause};
+use crate::engine::{Candidates, Shield, WaitCause};
 use crate::failure::Result;
 use crate::kubernetes::refusal;
 use crate::kubernetes::translation::facts::PendingStatus;
@@ -110,7 +111,7 @@ struct Diagnosis {
 #[derive(Default)]
 struct Known {
     diagnoses: HashMap<[usize; 2], Diagnosis>,
-    causes: HashMap<u64, Option<WaitCause>>,
+    causes: HashMap<u64, (Option<WaitCause>, Option<Shield>)>,
 }
 
 impl Scheduler {
@@ -163,21 +164,12 @@ impl Scheduler {
     ) -> Result<Option<PendingStatus>> {
         let (pod, mut nominated) = (&self.pods[uid], String::new());
         let why = match (&pod.booking, pod.queued().cloned()) {
-            (Some(booked), _)
-                if booked.stage == Stage::Held && !booked.launch.victims.is_empty() =>
-            {
-                nominated.clone_from(&booked.node);
-                Some(Why::new(
-                    UNSCHEDULABLE,
-                    format!(
-                        "It will run on {nominated} once the pods that it preempts have ended."
-                    ),
-                ))
+            (Some(booked), _) if booked.stage == Stage::Held => {
+                if !booked.launch.victims.is_empty() {
+                    nominated.clone_from(&booked.node);
+                }
+                self.why_held(booked)
             }
-            (Some(booked), _) if booked.stage == Stage::Held => Some(Why::new(
-                "Waiting",
-                format!("It will run on {} once the volumes of its job are ready.", booked.node),
-            )),
             (Some(_), _) => pod
                 .setbacks
                 .as_ref()
@@ -192,6 +184,35 @@ impl Scheduler {
         }))
     }
 
+    /// For a pod that waits for its launch.
+    fn why_held(&self, Booked { launch, node, .. }: &Booked) -> Option<Why> {
+        let mut victims = launch.victims.iter().filter_map(|uid| self.victims.name_of(uid));
+        if let Some(first) = victims.next() {
+            let victims = match victims.count() {
+                0 => format!("{first}, which it preempts, has"),
+                others => format!("{first} and {others} more that it preempts have"),
+            };
+            return Some(Why::new(
+                UNSCHEDULABLE,
+                format!("It will run on {node} once {victims} ended."),
+            ));
+        }
+        let mut members = self.booked_in(launch).map(|(uid, _)| &self.pods[uid]);
+        let failed =
+            members.clone().find_map(|pod| Some((&pod.facts.name, pod.setbacks.as_ref()?)));
+        let has_claims = members.any(|pod| !pod.facts.volume_claims.is_empty());
+        let what = match failed {
+            _ if has_claims && !launch.is_let_go() => "the volumes of its job are ready",
+            Some((name, setbacks)) => {
+                let why = format!("Its job waits for `{name}`. {}", setbacks.last);
+                return Some(Why::new("SchedulerError", why));
+            }
+            None if launch.is_let_go() => return None,
+            None => "the preempted pods there have ended",
+        };
+        Some(Why::new("Waiting", format!("It will run on {node} once {what}.")))
+    }
+
     fn why_queued(
         &mut self,
         cx: &mut Context,
@@ -199,13 +220,13 @@ impl Scheduler {
         known: &mut Known,
     ) -> Result<Option<Why>> {
         let (id, now) = (job.job_id(), cx.engine.now());
-        if !known.causes.contains_key(&id) {
-            known.causes.insert(id, cx.engine.why_waiting(id)?);
+        if let Entry::Vacant(unknown) = known.causes.entry(id) {
+            unknown.insert((cx.engine.why_waiting(id)?, cx.engine.shield_against(id)));
         }
-        let Some(cause) = &known.causes[&id] else { return Ok(None) };
+        let (Some(cause), shield) = &known.causes[&id] else { return Ok(None) };
         let equals = [Rc::as_ptr(&job.shape).addr(), Rc::as_ptr(&job.tags).addr()];
-        if !known.diagnoses.contains_key(&equals) {
-            known.diagnoses.insert(equals, diagnose(cx, job)?);
+        if let Entry::Vacant(unknown) = known.diagnoses.entry(equals) {
+            unknown.insert(diagnose(cx, job)?);
         }
         let Diagnosis { counts, refusal } = &known.diagnoses[&equals];
         let (as_of, places) = &mut self.reports.places;
@@ -219,12 +240,19 @@ impl Scheduler {
             Some(time) => format!("for {time}"),
             None => "until work of unknown length ends".into(),
         };
-        let subject = job.gang.as_ref().map_or("It".into(), |gang| {
-            format!("Its gang `{}` of {} pods", gang.name, gang.size())
+        let subject = job.gang.as_ref().map_or("It".into(), |gang| match &*gang.layout.within {
+            _ if !job.is_remainder => format!("Its gang `{}` of {} pods", gang.name, gang.size()),
+            "" => format!("The rest of its gang `{}`", gang.name),
+            key => {
+                format!("The rest of its gang `{}`, with an affinity to its `{key}`,", gang.name)
+            }
         });
         let place = places
             .get(&id)
             .map_or_else(String::new, |place| format!(" is number {place} in the queue, and"));
+        let cluster = cx.engine.cluster();
+        let is_a_label =
+            |key| cluster.present().iter().any(|node| cluster.label(node, key).is_some());
         let (reason, what) = match (cause, refusal) {
             (WaitCause::Held { policy, reason }, _) => {
                 return Ok(Some(Why::new(
@@ -249,21 +277,36 @@ impl Scheduler {
                 (
                     reason,
                     format!(
-                        "{place} waits behind `{head}`, which has reserved {}",
+                        "{place} waits behind `{head}`, which has a reservation {}",
                         when(start_micros)
                     ),
                 )
             }
+            (WaitCause::NeverFits { within: Some(key) }, _) if !is_a_label(key) => {
+                (UNSCHEDULABLE, format!(" must lie within one `{key}`, and no node has that label"))
+            }
             (WaitCause::NeverFits { within: Some(key) }, _) => (
                 UNSCHEDULABLE,
-                format!(" would not fit within one `{key}` if all work ended that can"),
+                format!(" would not fit within one `{key}` even after all work that can end"),
             ),
             (WaitCause::NeverFits { .. }, _) => {
-                (UNSCHEDULABLE, " would not fit if all work ended that can".into())
+                (UNSCHEDULABLE, " would not fit even after all work that can end".into())
             }
             _ => (UNSCHEDULABLE, " finds no room".into()),
         };
-        Ok(Some(Why::new(reason, format!("{counts} {subject}{what}."))))
+        let shield = match shield.as_ref().filter(|_| reason == UNSCHEDULABLE) {
+            Some(Shield::Budget(pod)) => {
+                format!(" A disruption budget keeps it from preempting {pod}.")
+            }
+            Some(Shield::Holdout(pod)) => {
+                format!(" {pod} is in its way, and is stuck terminating or cannot be deleted.")
+            }
+            Some(Shield::UnknownBudgets) => {
+                " It preempts nothing, since Berth cannot read the disruption budgets.".into()
+            }
+            None => String::new(),
+        };
+        Ok(Some(Why::new(reason, format!("{counts} {subject}{what}.{shield}"))))
     }
 }
 

@@ -13,11 +13,13 @@ use crate::cluster::{CPU, SECOND, Time};
 use crate::engine::Engine;
 use crate::kubernetes::model::Model;
 use crate::kubernetes::translation::Translator;
-use crate::kubernetes::translation::facts::{Change, Update};
+use crate::kubernetes::translation::facts::{Change, NodeFacts, Update};
 use crate::kubernetes::translation::objects::{Node, Pod};
 use crate::testing::{config, engine};
 
 const CORES: i64 = 8;
+/// With the half minute after it, it outlasts one call of `settle`, and not two.
+const GRACE: Time = 60 * SECOND;
 
 #[derive(Clone, Default)]
 struct Stored {
@@ -27,6 +29,12 @@ struct Stored {
     gang: Option<(String, usize)>,
     node: Option<String>,
     is_terminating: bool,
+    /// When its grace period ends.
+    grace_ends: Time,
+    has_succeeded: bool,
+    is_protected: bool,
+    /// The name of its Job.
+    owner: Option<&'static str>,
 }
 
 struct World {
@@ -40,6 +48,14 @@ struct World {
     in_flight: Vec<Call>,
     /// Bindings that have timed out, and when each lands all the same.
     late: Vec<(Time, String, String)>,
+    /// The last that each pod was told.
+    messages: BTreeMap<String, String>,
+}
+
+fn node(name: &str, is_cordoned: bool) -> NodeFacts {
+    let status = json!({ "allocatable": { "cpu": CORES.to_string(), "pods": "99" } });
+    let node = json!({ "metadata": { "name": name }, "spec": { "unschedulable": is_cordoned }, "status": status });
+    serde_json::from_value::<Node>(node).unwrap().into()
 }
 
 impl World {
@@ -47,14 +63,22 @@ impl World {
         let config = Rc::new(config(
             "kubernetes.mode = 'scheduler'\nqueue_policy = 'none'\npolicies.p.plugin = 'x'",
         ));
-        let node = |index| {
-            let node = json!({ "metadata": { "name": format!("n{index}") }, "status": { "allocatable": { "cpu": CORES.to_string(), "pods": "99" } } });
-            serde_json::from_value::<Node>(node).unwrap().into()
-        };
+        let node = |index| node(&format!("n{index}"), false);
         let watch = [Update::Nodes(Change::Listed(0, (0..nodes).map(node).collect()))].into();
-        let (scheduler, pods, in_flight, late) = Default::default();
+        let (scheduler, pods, in_flight, late, messages) = Default::default();
         let (engine, model) = (engine(&config), Model::new(Translator::new(config.clone())));
-        Self { engine, model, scheduler, now: 0, pods, version: 0, watch, in_flight, late }
+        Self {
+            engine,
+            model,
+            scheduler,
+            now: 0,
+            pods,
+            version: 0,
+            watch,
+            in_flight,
+            late,
+            messages,
+        }
     }
 
     fn change(&mut self, name: &str, pod: Stored, is_gone: bool) {
@@ -65,8 +89,10 @@ impl World {
         let object: Value = json!({
             "metadata": {
                 "name": name, "namespace": "n", "uid": name, "resourceVersion": self.version.to_string(), "labels": labels,
-                "deletionTimestamp": pod.is_terminating.then_some("soon"),
+                "deletionTimestamp": pod.is_terminating.then(|| jiff::Timestamp::from_microsecond(pod.grace_ends).unwrap().to_string()),
+                "ownerReferences": pod.owner.map(|name| [json!({ "kind": "Job", "name": name, "controller": true })]),
             },
+            "status": { "phase": if pod.has_succeeded { "Succeeded" } else { "Pending" } },
             "spec": {
                 "schedulerName": "berth", "nodeName": pod.node, "priority": pod.priority,
                 "containers": [{ "resources": { "requests": { "cpu": pod.cores.to_string() } } }],
@@ -93,6 +119,15 @@ impl World {
                 Stored { cores, priority, gang, ..Stored::default() },
                 false,
             );
+        }
+    }
+
+    fn edit(&mut self, prefix: &str, edit: impl Fn(&mut Stored)) {
+        for (name, mut pod) in self.pods.clone() {
+            if name.starts_with(prefix) {
+                edit(&mut pod);
+                self.change(&name, pod, false);
+            }
         }
     }
 
@@ -126,7 +161,7 @@ impl World {
         let load: i64 = self
             .pods
             .values()
-            .filter(|pod| pod.node.as_deref() == Some(node))
+            .filter(|pod| pod.node.as_deref() == Some(node) && !pod.has_succeeded)
             .map(|pod| pod.cores)
             .sum();
         assert!(load <= CORES, "{name} overfills {node}");
@@ -139,13 +174,27 @@ impl World {
             Call::Verify(pod) if self.pods.get(&pod.name).is_none_or(|pod| pod.node.is_some()) => {
                 Outcome::Overtaken
             }
+            Call::TryDelete(name) | Call::Delete(name)
+                if self.pods.get(&name.name).is_some_and(|pod| pod.is_protected) =>
+            {
+                Outcome::Refused("it is protected".into())
+            }
+            Call::Status { pod, status, .. } => {
+                self.messages.insert(pod.name.clone(), status.message.clone());
+                Outcome::Done
+            }
             Call::Delete(name) => {
                 let Some(pod) = self.pods.get(&name.name).cloned() else {
                     return Outcome::Overtaken;
                 };
                 assert!(pod.priority < 2, "nothing may preempt {name}");
                 let is_gone = pod.node.is_none();
-                self.change(&name.name, Stored { is_terminating: true, ..pod }, is_gone);
+                let grace_ends = self.now + GRACE;
+                self.change(
+                    &name.name,
+                    Stored { is_terminating: true, grace_ends, ..pod },
+                    is_gone,
+                );
                 Outcome::Done
             }
             _ => Outcome::Done,
@@ -247,6 +296,94 @@ fn the_room_of_a_victim_is_nobodys_until_it_is_gone() {
 }
 
 #[test]
+fn a_preemptor_on_its_node_does_not_stop_the_rest_of_a_gang() {
+    let mut world = World::new(1);
+    world.submit("old", 1, 4, 0);
+    world.settle(|_, _| None);
+    world.submit("g", 4, 1, 1);
+    world.iterate(SECOND, usize::MAX);
+    world.submit("top", 1, 4, 1);
+    assert_eq!(world.settle(|_, _| None), "g0 n0, g1 n0, g2 n0, g3 n0, old0 n0!, top0 -");
+    assert_eq!(
+        world.messages["top0"],
+        "It will run on n0 once n/old0, which it preempts, has ended."
+    );
+    assert!(!world.messages.contains_key("g1"), "{:?}", world.messages);
+}
+
+#[test]
+fn a_preemptor_gives_up_a_node_that_it_cannot_have() {
+    type Mishap = fn(&mut World);
+    let cases: [(&str, Mishap); 2] = [
+        ("it is cordoned", |world| {
+            world.watch.push_back(Update::Nodes(Change::Applied(Box::new(node("n0", true)))));
+            world.edit("a", |pod| pod.grace_ends += 100 * GRACE);
+        }),
+        ("the victim never ends", |_| {}),
+    ];
+    for (what, mishap) in cases {
+        let mut world = World::new(2);
+        world.submit("a", 1, 8, 0);
+        world.settle(|_, _| None);
+        world.submit("b", 1, 8, 1);
+        world.settle(|_, _| None);
+        world.submit("top", 1, 8, 2);
+        assert_eq!(world.settle(|_, _| None), "a0 n0!, b0 n1, top0 -", "{what}");
+        mishap(&mut world);
+        assert_eq!(world.settle(|_, _| None), "a0 n0!, b0 n1!, top0 -", "{what}");
+        world.remove_where(|pod| pod.priority == 1);
+        assert_eq!(world.settle(|_, _| None), "a0 n0!, top0 n1", "{what}");
+    }
+}
+
+#[test]
+fn no_victim_is_deleted_unless_all_can_be() {
+    let mut world = World::new(1);
+    ["a", "b"].into_iter().for_each(|name| world.submit(name, 1, 4, 0));
+    world.edit("b", |pod| pod.is_protected = true);
+    world.settle(|_, _| None);
+    world.submit("top", 1, 8, 2);
+    assert_eq!(world.settle(|_, _| None), "a0 n0, b0 n0, top0 -");
+    let message = &world.messages["top0"];
+    assert!(message.contains("n/b0 is in its way"), "{message}");
+    assert_eq!(world.scheduler.preempted, 0);
+
+    world.edit("b", |pod| pod.is_protected = false);
+    let states = Vec::from_iter((0..5).map(|_| world.settle(|_, _| None)));
+    assert_eq!(states[4], "a0 n0!, b0 n0!, top0 -");
+}
+
+#[test]
+fn members_that_have_succeeded_count_for_their_own_run_alone() {
+    // The Job of the three earlier pods, how many of those succeed, and the Job of the one new pod.
+    let cases = [
+        ("a Job's last wave", Some("j"), 3, Some("j"), true),
+        ("the last member's replacement", None, 2, None, true),
+        ("another Job", Some("j"), 3, Some("k"), false),
+        ("another run of bare pods", None, 3, None, false),
+    ];
+    for (what, earlier, succeeded, owner, starts) in cases {
+        let mut world = World::new(1);
+        world.submit("g", 3, 1, 0);
+        world.edit("g", |pod| pod.owner = earlier);
+        world.settle(|_, _| None);
+        (0..succeeded).for_each(|at| world.edit(&format!("g{at}"), |pod| pod.has_succeeded = true));
+        world.remove_where(|pod| !pod.has_succeeded);
+        let gang = Some(("g".to_owned(), 3));
+        world.change("new", Stored { cores: 1, gang, owner, ..Stored::default() }, false);
+        world.iterate(SECOND, usize::MAX);
+        assert!(!world.in_flight.iter().any(|call| matches!(call, Call::Bind(..))), "{what}");
+        // Old pods are cleared away one by one.
+        for old in ["g0", "g1", "g2"] {
+            assert_eq!(world.settle(|_, _| None).ends_with("new n0"), starts, "{what}");
+            if let Some(pod) = world.pods.get(old).cloned() {
+                world.change(old, pod, true);
+            }
+        }
+    }
+}
+
+#[test]
 fn whatever_fails_no_node_is_overfilled_and_no_room_leaks() {
     for seed in 0..60 {
         let (random, mut world) = (&mut Rng::with_seed(seed), World::new(3));
@@ -302,7 +439,8 @@ fn whatever_fails_no_node_is_overfilled_and_no_room_leaks() {
         }
         world.remove_where(|_| true);
         world.settle(|_, _| None);
-        let Scheduler { pods, uids, held, ready, timers, gangs, victims, .. } = &world.scheduler;
+        let Scheduler { pods, uids, held, ready, timers, gangs, victims, holdouts, .. } =
+            &world.scheduler;
         let left = [
             pods.len(),
             uids.len(),
@@ -311,7 +449,8 @@ fn whatever_fails_no_node_is_overfilled_and_no_room_leaks() {
             timers.len(),
             gangs.uids().count(),
             victims.uids().count(),
+            holdouts.uids().count(),
         ];
-        assert_eq!((left, world.engine.cluster().total_used()[CPU]), ([0; 7], 0), "seed {seed}");
+        assert_eq!((left, world.engine.cluster().total_used()[CPU]), ([0; 8], 0), "seed {seed}");
     }
 }

@@ -1,44 +1,44 @@
-//! Ends the pods that the engine has preempted, and keeps count of what their budgets have left.
+//! Ends the pods that the engine has preempted. None is touched until a dry run has shown that all the
+//! victims of its preemptor can be deleted.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::call::{Call, Outcome, PodName};
+use super::launch::Launch;
 use super::{Context, News, Scheduler, Uid, backoff};
-use crate::cluster::{NodeId, SECOND, Time};
-use crate::engine::Budget;
+use crate::cluster::{NodeId, Tags, Time};
 use crate::failure::Result;
-use crate::kubernetes::translation::Reference;
-use crate::kubernetes::translation::facts::Change;
-
-/// An eviction that a budget's status has not come to show within this time never will be. The
-/// disruption controller waits as long.
-const BUDGET_LAG: Time = 120 * SECOND;
 
 #[derive(Default)]
 pub struct Victims {
     pods: HashMap<Uid, Victim>,
-    /// When each deletion is tried again.
+    /// When each call is tried again.
     retries: BTreeSet<(Time, Uid)>,
-    /// By namespace, then by name.
-    budgets: HashMap<String, HashMap<String, Spending>>,
-    next_expiry: Option<Time>,
+    /// An iteration must act on what the apiserver has said.
+    pub has_answers: bool,
 }
 
 struct Victim {
     name: PodName,
     node: NodeId,
-    is_deleted: bool,
+    tags: Rc<Tags>,
+    /// What it is told.
+    why: String,
+    fate: Fate,
     failures: u32,
 }
 
-#[derive(Default)]
-struct Spending {
-    /// What its status last said.
-    allowed: usize,
-    /// When each eviction that its status does not show yet stops counting.
-    unseen: Vec<Time>,
+#[derive(PartialEq)]
+enum Fate {
+    /// Its dry run is under way.
+    Asked,
+    Deletable,
+    Refused(String),
+    Condemned,
+    Deleted,
 }
 
 impl Victims {
@@ -46,8 +46,16 @@ impl Victims {
         self.pods.contains_key(uid)
     }
 
-    pub fn are_on(&self, node: NodeId) -> bool {
-        self.pods.values().any(|victim| victim.node == node)
+    pub fn is_condemned(&self, uid: &str) -> bool {
+        self.pods.get(uid).is_some_and(|it| matches!(it.fate, Fate::Condemned | Fate::Deleted))
+    }
+
+    pub fn name_of(&self, uid: &str) -> Option<&PodName> {
+        self.pods.get(uid).map(|victim| &victim.name)
+    }
+
+    pub fn on(&self, node: NodeId) -> impl Iterator<Item = &Uid> {
+        self.pods.iter().filter(move |(_, victim)| victim.node == node).map(|(uid, _)| uid)
     }
 
     pub fn uids(&self) -> impl Iterator<Item = &Uid> {
@@ -55,37 +63,29 @@ impl Victims {
     }
 
     pub fn is_due(&self, now: Time) -> bool {
-        self.retries
-            .first()
-            .map(|(time, _)| *time)
-            .into_iter()
-            .chain(self.next_expiry)
-            .any(|time| time <= now)
+        self.retries.first().is_some_and(|(time, _)| *time <= now)
     }
 
-    /// Gives the engine the budgets of a namespace, less what has been spent of them.
-    fn show_budgets(&mut self, cx: &mut Context, namespace: &str) {
-        let (mut earlier, mut kept) =
-            (self.budgets.remove(namespace).unwrap_or_default(), HashMap::default());
-        let budgets = cx.model.translator.references.budgets_of(namespace).map(
-            |(name, selector, allowed)| {
-                let Spending { allowed: before, mut unseen } =
-                    earlier.remove(name).unwrap_or_default();
-                unseen.drain(..before.saturating_sub(allowed).min(unseen.len()));
-                unseen.retain(|until| *until > cx.engine.now());
-                self.next_expiry =
-                    self.next_expiry.into_iter().chain(unseen.first().copied()).min();
-                let budget = Budget {
-                    selector: selector.clone(),
-                    allowed: allowed.saturating_sub(unseen.len()),
-                };
-                kept.insert(name.to_owned(), Spending { allowed, unseen });
-                budget
-            },
-        );
-        let budgets = budgets.collect();
-        cx.engine.set_budgets(namespace, budgets);
-        self.budgets.extend((!kept.is_empty()).then(|| (namespace.to_owned(), kept)));
+    /// Takes in the outcome of a deletion, or of its dry run.
+    pub fn hear(&mut self, pod: &PodName, is_dry_run: bool, outcome: Outcome, now: Time) {
+        let awaited = if is_dry_run { Fate::Asked } else { Fate::Condemned };
+        let Some(victim) = self.pods.get_mut(&pod.uid).filter(|it| it.fate == awaited) else {
+            return;
+        };
+        victim.fate = match outcome {
+            Outcome::Done | Outcome::Overtaken if is_dry_run => Fate::Deletable,
+            Outcome::Done | Outcome::Overtaken => Fate::Deleted,
+            Outcome::Refused(why) => Fate::Refused(why),
+            failure => {
+                tracing::warn!(
+                    "cannot delete the preempted pod {pod}, and will try again: {failure}"
+                );
+                victim.failures += 1;
+                self.retries.insert((now + backoff(victim.failures), pod.uid.clone()));
+                return;
+            }
+        };
+        self.has_answers |= victim.fate != Fate::Deleted;
     }
 }
 
@@ -101,35 +101,17 @@ impl Scheduler {
         }
         for uid in real {
             let placement = cx.model.placement_of(uid).expect("it has just been evicted");
-            let (job, node) = (std::rc::Rc::clone(&placement.job), placement.node);
-            let name = PodName::of_job(&job, uid);
-            if !job.tags.is_terminating() {
-                let why =
-                    format!("Preempted by {preemptor} on node {}", cx.engine.cluster().name(node));
-                tracing::info!("pod {}: {why}", job.name);
-                self.errands.push_back(Call::Condemn(name.clone(), why.clone()));
-                self.reports.note_preemption(name.clone(), why);
-                self.preempted += 1;
-                for (budget, selector, _) in
-                    cx.model.translator.references.budgets_of(&name.namespace)
-                {
-                    if selector.matches(|key| job.tags.labels.get(key)) {
-                        let spending = self
-                            .victims
-                            .budgets
-                            .entry(name.namespace.clone())
-                            .or_default()
-                            .entry(budget.into());
-                        spending.or_default().unseen.push(cx.engine.now() + BUDGET_LAG);
-                    }
-                }
-                self.victims.show_budgets(cx, &name.namespace);
+            let (name, node) = (PodName::of_job(&placement.job, uid), placement.node);
+            let tags = Rc::clone(&placement.job.tags);
+            let fate = if tags.is_terminating() { Fate::Deleted } else { Fate::Asked };
+            if fate == Fate::Asked {
+                self.errands.push_back(Call::TryDelete(name.clone()));
+                self.budgets.spend(cx, &tags);
             }
-            let victim = Victim { name, node, is_deleted: job.tags.is_terminating(), failures: 0 };
+            let why =
+                format!("Preempted by {preemptor} on node {}", cx.engine.cluster().name(node));
+            let victim = Victim { name, node, tags, why, fate, failures: 0 };
             self.victims.pods.entry(uid.clone()).or_insert(victim);
-            if self.gangs.name_of(uid).is_some() && !self.pods.contains_key(uid) {
-                self.leave_gang(uid);
-            }
             cx.model.set_terminating(cx.engine, uid, true)?;
         }
         Ok(())
@@ -148,65 +130,94 @@ impl Scheduler {
     }
 
     pub(super) fn forget_victim(&mut self, cx: &mut Context, uid: &str) -> Result {
-        self.victims.pods.remove(uid).map_or(Ok(()), |_| cx.model.withdraw(cx.engine, uid))
+        let Some(victim) = self.victims.pods.remove(uid) else { return Ok(()) };
+        self.victims.has_answers |= victim.fate != Fate::Deleted;
+        cx.model.withdraw(cx.engine, uid)
     }
 
     /// Spares the victims that have not been deleted yet.
     pub(super) fn pardon_all(&mut self, cx: &mut Context) -> Result {
-        let spared = BTreeSet::from_iter(
-            self.victims.pods.extract_if(|_, victim| !victim.is_deleted).map(|(uid, _)| uid),
-        );
-        spared.iter().try_for_each(|uid| cx.model.set_terminating(cx.engine, uid, false))
+        self.pardon_where(cx, |_, victim| victim.fate != Fate::Deleted)
     }
 
-    pub(super) fn hear_of_deletion(&mut self, pod: &PodName, outcome: Outcome, now: Time) {
-        let Some(victim) = self.victims.pods.get_mut(&pod.uid) else { return };
-        match outcome {
-            Outcome::Done | Outcome::Overtaken => victim.is_deleted = true,
-            failure => {
-                tracing::warn!(
-                    "cannot delete the preempted pod {pod}, and will try again: {failure}"
-                );
-                victim.failures += 1;
-                self.victims.retries.insert((now + backoff(victim.failures), pod.uid.clone()));
+    fn pardon_where(
+        &mut self,
+        cx: &mut Context,
+        is_spared: impl Fn(&Uid, &Victim) -> bool,
+    ) -> Result {
+        let mut spared = Vec::from_iter(self.victims.pods.extract_if(|uid, it| is_spared(uid, it)));
+        spared.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        for (uid, victim) in spared {
+            // The deletion of one that is condemned may yet land.
+            if victim.fate != Fate::Condemned {
+                self.budgets.refund(cx, &victim.tags);
             }
-        }
-    }
-
-    /// Tries deletions again for as long as a launch waits for them, and lets old spending lapse.
-    pub(super) fn tend_victims(&mut self, cx: &mut Context) -> Result {
-        let now = cx.engine.now();
-        while self.victims.retries.first().is_some_and(|(time, _)| *time <= now) {
-            let (_, uid) = self.victims.retries.pop_first().expect("it was just seen");
-            match self.victims.pods.get(&uid) {
-                Some(victim) if self.held.iter().any(|launch| launch.victims.contains(&uid)) => {
-                    self.errands.push_back(Call::Delete(victim.name.clone()))
-                }
-                Some(_) => {
-                    self.victims.pods.remove(&uid);
-                    cx.model.set_terminating(cx.engine, &uid, false)?;
-                }
-                None => {}
+            if let Fate::Refused(_) = victim.fate {
+                self.holdouts.reprieve(cx, &uid);
             }
-        }
-        if self.victims.next_expiry.take_if(|time| *time <= now).is_some() {
-            let namespaces = Vec::from_iter(self.victims.budgets.keys().cloned());
-            namespaces.iter().for_each(|namespace| self.victims.show_budgets(cx, namespace));
+            cx.model.set_terminating(cx.engine, &uid, false)?;
         }
         Ok(())
     }
 
-    pub(super) fn follow_budgets(&mut self, cx: &mut Context, change: &Change<Reference>) {
-        cx.engine.suspend_preemption(false);
-        let namespaces: BTreeSet<_> = match change {
-            Change::Listed(_, all) => all
-                .iter()
-                .map(|one| &one.scope)
-                .chain(self.victims.budgets.keys())
-                .cloned()
-                .collect(),
-            Change::Applied(one) | Change::Deleted(one) => [one.scope.clone()].into(),
-        };
-        namespaces.iter().for_each(|namespace| self.victims.show_budgets(cx, namespace));
+    /// Acts on the apiserver's answers, and tries calls again for as long as a launch waits for them.
+    pub(super) fn tend_victims(&mut self, cx: &mut Context) -> Result {
+        let now = cx.engine.now();
+        if !std::mem::take(&mut self.victims.has_answers) && !self.victims.is_due(now) {
+            return Ok(());
+        }
+        let mut wanted = HashSet::default();
+        for launch in self.held.clone().iter().filter(|launch| !launch.victims.is_empty()) {
+            if self.pursue_victims_of(cx, launch)? {
+                wanted.extend(launch.victims.iter().cloned());
+            }
+        }
+        let mut given_up = HashSet::default();
+        while self.victims.is_due(now) {
+            let (_, uid) = self.victims.retries.pop_first().expect("one is due");
+            let call = match self.victims.pods.get(&uid).map(|it| (&it.fate, it.name.clone())) {
+                Some((Fate::Asked, name)) => Call::TryDelete(name),
+                Some((Fate::Condemned, name)) => Call::Delete(name),
+                _ => continue,
+            };
+            if wanted.contains(&uid) {
+                self.errands.push_back(call);
+            } else {
+                given_up.insert(uid);
+            }
+        }
+        self.pardon_where(cx, |uid, victim| match victim.fate {
+            Fate::Asked | Fate::Deletable | Fate::Refused(_) => !wanted.contains(uid),
+            Fate::Condemned | Fate::Deleted => given_up.contains(uid),
+        })
+    }
+
+    /// Condemns its victims once all can be deleted. False if it no longer wants them.
+    fn pursue_victims_of(&mut self, cx: &mut Context, launch: &Rc<Launch>) -> Result<bool> {
+        let members = Vec::from_iter(self.booked_in(launch).map(|(uid, _)| uid.clone()));
+        let Some(first) = members.first() else { return Ok(false) };
+        let victims = || launch.victims.iter().filter_map(|uid| self.victims.pods.get(uid));
+        let is_asking = victims().any(|victim| victim.fate == Fate::Asked);
+        let refusal = victims().find_map(|victim| match &victim.fate {
+            Fate::Refused(why) => Some(format!("It cannot preempt {}: {why}", victim.name)),
+            _ => None,
+        });
+        if let Some(why) = refusal {
+            self.set_back(first, cx.engine.now(), why, false);
+            return self.roll_back(cx, first).map(|()| false);
+        }
+        for uid in launch.victims.iter().filter(|_| !is_asking) {
+            let victim = self.victims.pods.get_mut(uid);
+            let Some(victim) = victim.filter(|it| it.fate == Fate::Deletable) else { continue };
+            victim.fate = Fate::Condemned;
+            tracing::info!("pod {}: {}", victim.name, victim.why);
+            self.errands.push_back(Call::Condemn(victim.name.clone(), victim.why.clone()));
+            self.reports.note_preemption(victim.name.clone(), victim.why.clone());
+            self.preempted += 1;
+            if !self.pods.contains_key(uid) {
+                self.leave_gang(uid);
+            }
+        }
+        Ok(true)
     }
 }

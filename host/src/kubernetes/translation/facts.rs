@@ -165,6 +165,8 @@ pub struct PodFacts {
     pub version: u64,
     /// In seconds since the epoch.
     pub created: i64,
+    /// Likewise: when its grace period ends, if it is terminating.
+    pub grace_ends: Option<i64>,
     /// What a scheduler has said of it, if it is pending.
     pub status: Option<Box<PendingStatus>>,
 }
@@ -256,6 +258,7 @@ impl From<Pod> for PodFacts {
             disruption: disruption.map(|condition| condition.reason.clone()),
             version: metadata.resource_version.parse().unwrap_or(0),
             created: metadata.creation_timestamp.parse().map_or(0, jiff::Timestamp::as_second),
+            grace_ends: metadata.deletion_timestamp.parse().ok().map(jiff::Timestamp::as_second),
             status: pending.map(Box::new),
             template: Arc::new(Template {
                 namespace: metadata.namespace,
