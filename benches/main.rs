@@ -17,7 +17,7 @@ mod queues;
 mod replay;
 mod scheduler;
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 15] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
@@ -29,6 +29,7 @@ const PARTS: [(&str, fn()); 14] = [
     ("commands", commands::growth),
     ("limits", commands::refusals),
     ("import", import::large_dump),
+    ("size", import::size),
     ("shadows", live::beside_broken_shadows),
     ("live", live::beside_kube_scheduler),
     ("scheduler", scheduler::beside_kube_scheduler),

@@ -13,13 +13,13 @@ fn quickstart() -> Sandbox {
 #[test]
 fn each_figure_is_the_mean_and_spread_of_single_runs() {
     let sandbox = quickstart();
-    let comparison = sandbox.berth("compare --seeds 3 --json").json();
+    let comparison = sandbox.berth("compare --seeds 3 --json --set workload.jitter=30").json();
     assert_eq!(comparison["seeds"], json!([42, 43, 44]));
     for policy in comparison["policies"].as_array().unwrap() {
         let run = |seed| {
             sandbox
                 .berth(&format!(
-                    "run --json --seed {seed} --policy {}",
+                    "run --json --set workload.jitter=30 --seed {seed} --policy {}",
                     policy["name"].as_str().unwrap()
                 ))
                 .json()
@@ -33,7 +33,12 @@ fn each_figure_is_the_mean_and_spread_of_single_runs() {
             "{policy}"
         );
     }
-    sandbox.berth("compare --seeds 3").ok().prints(&["policy cpu memory gpu unplaced wait mean wait p50 wait p99 evictions nodes in use decision", "±", "5 to 8 GPUs"]);
+    sandbox.berth("compare --seeds 3").ok().prints(&[
+        "policy cpu memory gpu unplaced wait mean",
+        "nodes in use decision",
+        "±",
+        "5 to 8 GPUs",
+    ]);
 }
 
 #[test]
@@ -44,7 +49,7 @@ fn a_policy_that_fails_is_shown_as_failed_and_the_others_finish() {
         policies.hangs = { plugin = PUPPET, config.mischief = { hook = 'placed', does = 'hang' } }
         policies.sound.plugin = 'spread'";
     let sandbox = Sandbox::small(config);
-    sandbox.berth("compare --seeds 2 --report r.html").exits(3).prints(&[
+    sandbox.berth("compare --seeds 2 --set workload.jitter=0 --report r.html").exits(3).prints(&[
         "panics failed",
         "crashes failed",
         "hangs failed",

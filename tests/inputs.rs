@@ -50,7 +50,6 @@ fn a_bad_row_names_its_file_line_and_column() {
         ("name,cpu,mem\nr,1,1Gi\n", "column `mem` looks like a misspelling of `memory`"),
         ("name,cpu\nr,1\ns,2\nTotal,3\n", "looks like a row of totals\n --> requests.csv:4"),
         ("name,cpu,arrival\nr,1,45365.395833\n", "a spreadsheet's day numbers"),
-        ("job,cpu\nr,1\n", "there is no column `name`"),
         ("name,queue\nr,\n", "there is no resource column"),
         ("", "the file is empty\n --> requests.csv"),
     ] {

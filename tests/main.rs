@@ -5,6 +5,7 @@
 mod support;
 
 mod abi;
+mod answers;
 mod authoring;
 mod boundary;
 mod combining;

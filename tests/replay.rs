@@ -51,7 +51,7 @@ fn at_one_instant_finishes_come_first_and_offers_go_by_priority_then_arrival() {
         [5, 4, 1, 6]
     );
     assert!(
-        (summary["allocation"]["cpu"].as_f64().unwrap() - (2.0 * 15.0 + 13.0) / 45.0).abs() < 1e-12
+        (summary["allocation"]["cpu"].as_f64().unwrap() - (2.0 * 10.0 + 8.0) / 30.0).abs() < 1e-12
     );
     assert_eq!(summary["allocation"]["gpu"], 0.0);
     assert_eq!(

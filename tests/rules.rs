@@ -160,7 +160,7 @@ old,1,0,,b,0,,b,,\nagent,1,0,,b,0,,,b,daemon\nlate,1,1,20,b,3,,,,\nstarved,9,2,,
     let baseline = sandbox.berth("compare --json").json()["policies"][0].take();
     assert_eq!(
         (&baseline["name"], &baseline["wait_seconds"]["mean"]["mean"]),
-        (&"as-recorded".into(), &1.0.into())
+        (&"as-recorded".into(), &3.0.into())
     );
 }
 

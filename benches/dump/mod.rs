@@ -79,16 +79,19 @@ struct Dump {
     groups: Vec<Group>,
     items: usize,
     pods: usize,
+    divisor: usize,
 }
 
-pub fn write(path: &Path) {
+/// With a `divisor` above 1, it has that fraction of the nodes and pods.
+pub fn write(path: &Path, divisor: usize) {
     let file = BufWriter::new(File::create(path).unwrap());
-    let mut dump = Dump { file, random: Rng::with_seed(2027), groups: vec![], items: 0, pods: 0 };
+    let mut dump =
+        Dump { file, random: Rng::with_seed(2027), groups: vec![], items: 0, pods: 0, divisor };
     write!(dump.file, r#"{{"apiVersion": "v1", "items": ["#).unwrap();
     dump.nodes_and_daemons();
     let mut services = Vec::new();
     for index in 0.. {
-        if dump.pods == PODS {
+        if dump.pods == PODS / divisor {
             break;
         }
         services.extend(dump.workload(index));
@@ -118,8 +121,11 @@ impl Dump {
         for model in [None, Some("A100"), Some("H100")] {
             self.groups.extend((0..3).map(|zone| Group { model, zone, free: vec![], next: 0 }));
         }
+        let divisor = self.divisor;
         let nodes = || {
-            let all = POOLS.iter().flat_map(|pool| (0..pool.nodes).map(move |index| (pool, index)));
+            let all = POOLS.iter().flat_map(move |pool| {
+                (0..pool.nodes.div_ceil(divisor)).map(move |index| (pool, index))
+            });
             all.map(|(pool, index)| (pool, format!("{}-{index:04}", pool.name), index % 3))
         };
         for (pool, name, zone) in nodes() {
@@ -187,7 +193,7 @@ impl Dump {
 
         // Zones in turn and no host twice, which keeps either rule. It ends where the room does.
         let mut taken = Vec::new();
-        for replica in 0..replicas.min(PODS - self.pods) {
+        for replica in 0..replicas.min(PODS / self.divisor - self.pods) {
             let zone = (index + replica) % 3;
             let group = self.groups.iter_mut().find(|it| (it.model, it.zone) == (model, zone));
             let Some(node) = group.unwrap().book(amounts, &taken) else { break };

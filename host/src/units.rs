@@ -9,6 +9,8 @@ pub const MAX_AMOUNT: i64 = 1 << 53;
 /// The most seconds in a time or a duration: about 280 years.
 const MAX_SECONDS: f64 = 9e9;
 
+pub const FOR_SLURM: &str = "read an export of Slurm with `berth import slurm`";
+
 /// What is wrong with a value, as the end of a sentence about it.
 pub type Complaint = String;
 
@@ -85,6 +87,21 @@ pub fn amount(
     if value == 0.0 && unit.is_empty() {
         return Ok(0);
     }
+    // Slurm's `16384M` is binary, and Kubernetes's is decimal.
+    let is_binary = |scale: f64| scale > 1.0 && scale.log2().fract() == 0.0;
+    if measure == Measure::Memory
+        && unit.len() == 1
+        && byte_scale(&unit.to_ascii_lowercase()) > Some(1.0)
+        && bare.is_some_and(is_binary)
+    {
+        let unit = unit.to_uppercase();
+        return Err(format!(
+            "has the decimal unit {unit} in a column whose unit is binary; write {unit}i or {unit}B, or {FOR_SLURM}"
+        ));
+    }
+    if measure == Measure::Memory && unit.len() == 2 && unit.ends_with(['c', 'n']) {
+        return Err(format!("is for each CPU or node; {FOR_SLURM}"));
+    }
     let scale = bare.filter(|_| unit.is_empty()).map_or_else(|| measure.scale(unit), Ok)?;
     let exact = value * scale;
     if exact > MAX_AMOUNT as f64 {
@@ -96,6 +113,18 @@ pub fn amount(
     }
     // Round up, so that a tiny amount never becomes zero.
     Ok(if is_whole { exact.round() } else { exact.ceil() } as i64)
+}
+
+pub const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
+
+/// Reads a price, with or without the sign of a currency.
+pub fn price(text: &str, mark: DecimalMark) -> Result<f64, Complaint> {
+    let price = number(
+        text.trim_matches(|c: char| CURRENCIES.contains(&c) || c.is_whitespace()),
+        mark,
+        false,
+    )?;
+    if price <= crate::config::MAX_PRICE { Ok(price) } else { Err("is too large".into()) }
 }
 
 /// Checks that a GPU demand is a share of one device, or whole devices.

@@ -165,7 +165,7 @@ fn one_instance_can_both_order_and_place() {
     sandbox.configure(MINE);
     assert_eq!(sandbox.history(""), "0 x b, 0 z a, 10 y b");
     sandbox.berth("check").ok().prints(&["mine policy and queue policy"]);
-    sandbox.berth("run").ok().prints(&["mine.create 1 ", "mine.rank 1 ", "mine.score"]);
+    sandbox.berth("run --timings").ok().prints(&["mine.create 1 ", "mine.rank 1 ", "mine.score"]);
     sandbox.berth("plugin test ./libmine.so").ok();
 }
 

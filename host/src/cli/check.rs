@@ -1,10 +1,8 @@
 //! `berth check`, which the other commands also use to report every problem at once.
 
-use std::path::Path;
-
-use super::{Global, print};
+use super::{ConfigArg, Global, print};
 use crate::cluster::PolicyId;
-use crate::config::{Composition, Config, Pointer, Scoring};
+use crate::config::{Composition, Config, ConfigFile, Pointer, Scoring};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
 use crate::problem::printable;
@@ -13,8 +11,8 @@ use crate::replay::{Check, Checked, CheckedInstance, missing_inputs};
 use crate::report::Table;
 use crate::report::format::counted;
 
-pub fn execute(config: &Path, global: Global) -> Result {
-    let mut session = with_roles(Session::open(config)?, global, false);
+pub fn execute(config: &ConfigArg, global: Global) -> Result {
+    let mut session = with_roles(Session::open(config.read()?)?, global, false);
     // A config for `serve` needs no tables, and one for `compare` no default policy.
     let config = &session.config;
     let has = |key: &str| config.document.has(&Pointer::default().child(key));
@@ -120,7 +118,7 @@ fn with_roles(session: Session, global: Global, is_needed: bool) -> Session {
     }
 }
 
-pub fn open_for_replay(config: &Path, global: Global, needs_roles: bool) -> Result<Session> {
+pub fn open_for_replay(config: ConfigFile, global: Global, needs_roles: bool) -> Result<Session> {
     let mut session = with_roles(Session::open(config)?, global, needs_roles);
     session.problems.extend(missing_inputs(&session.config));
     Ok(session)

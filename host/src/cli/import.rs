@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use super::{print, scaffold};
+use super::{Overrides, print, scaffold};
 use crate::config::{Config, ConfigFile};
 use crate::failure::{Failure, Result};
 use crate::import::{self, Imported};
@@ -32,9 +32,11 @@ enum Source {
         /// Leave running pods where they are, so that only the pending ones are placed
         #[arg(long)]
         keep_placed: bool,
-        /// Take the names of the GPU resource and of labels from this config's [kubernetes]
+        /// Take `cluster.prices`, and the names of the GPU resource and of labels, from this config
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
+        #[command(flatten)]
+        overrides: Overrides,
     },
     /// From a log in the Standard Workload Format
     Swf {
@@ -62,8 +64,14 @@ enum Source {
 impl Import {
     pub fn execute(self) -> Result {
         match self.source {
-            Source::Kubernetes { files, to, keep_placed, config } => {
-                from_kubernetes(&files, &to, keep_placed, config.as_deref())
+            Source::Kubernetes { files, to, keep_placed, config, overrides } => {
+                let empty = ConfigFile {
+                    overrides: overrides.set.clone(),
+                    ..ConfigFile::new("berth.toml".into(), String::new())
+                };
+                let config =
+                    config.map_or(Ok(empty), |path| ConfigFile::read(&path, &overrides.set))?;
+                from_kubernetes(&files, &to, keep_placed, config)
             }
             Source::Swf { file, to } => from_log(&to, || import::swf(&file)),
             Source::Slurm { jobs, nodes, to } => from_log(&to, || import::slurm(&jobs, &nodes)),
@@ -71,15 +79,8 @@ impl Import {
     }
 }
 
-fn from_kubernetes(
-    files: &[PathBuf],
-    to: &Path,
-    keep_placed: bool,
-    config: Option<&Path>,
-) -> Result {
+fn from_kubernetes(files: &[PathBuf], to: &Path, keep_placed: bool, file: ConfigFile) -> Result {
     check_empty(to)?;
-    let file =
-        config.map_or(Ok(ConfigFile::new("berth.toml".into(), String::new())), ConfigFile::read)?;
     let (config, problems) = Config::parse(file)?;
     Failure::unless_empty(problems)?;
     let imported =
@@ -99,7 +100,7 @@ fn from_kubernetes(
         left_out.chain(caveats(&imported.coverage)).map(|line| line + "\n").collect();
     let to = to.display();
     print(format_args!(
-        "wrote {nodes}, {running} and {pending} pending to {to}\n{remarks}next: berth compare {to}\n"
+        "wrote {nodes}, {running} and {pending} pending to {to}\n{remarks}next: berth compare {to}, or berth size {to}\n"
     ))
 }
 

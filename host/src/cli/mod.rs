@@ -9,6 +9,8 @@ mod plugin;
 mod run;
 mod scaffold;
 mod serve;
+mod size;
+mod sweep;
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -18,7 +20,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
-use crate::config::HostConfig;
+use crate::config::{ConfigFile, HostConfig};
 use crate::conformance::Trial;
 use crate::failure::{Doing, Failure, Result};
 use crate::kubernetes::{Serve, Shadow};
@@ -26,7 +28,7 @@ use crate::logging::{LogFormat, LogOptions};
 use crate::plugin::store::Store;
 use crate::problem::Problem;
 use crate::process::{FindRoles, Output, Session, Supervisor, Task, to_stdout, work};
-use crate::replay::{Check, Comparison, Explain, Replay};
+use crate::replay::{Check, Comparison, Explain, Probe, Replay, Shrink};
 use crate::report::html;
 
 /// Places work on a cluster through plugins that are loaded as native libraries.
@@ -56,6 +58,21 @@ struct ConfigArg {
     /// The config file
     #[arg(default_value = "berth.toml")]
     config: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(Args)]
+struct Overrides {
+    /// Override a key of the config, as in workload.arrival_scale=0.5
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl ConfigArg {
+    fn read(&self) -> Result<ConfigFile, Problem> {
+        ConfigFile::read(&self.config, &self.overrides.set)
+    }
 }
 
 #[derive(Subcommand)]
@@ -70,6 +87,8 @@ enum Command {
     Run(run::Run),
     /// Replay once for each policy and seed, in parallel
     Compare(compare::Compare),
+    /// Find the fewest or cheapest nodes that hold the workload
+    Size(size::Size),
     /// Say why a request went where it did, or nowhere
     Explain(explain::Explain),
     /// Observe, or place pods on, a live Kubernetes cluster
@@ -89,9 +108,10 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Init(init) => init.execute(),
         Command::Import(import) => import.execute(),
-        Command::Check(ConfigArg { config }) => check::execute(&config, global),
+        Command::Check(config) => check::execute(&config, global),
         Command::Run(run) => run.execute(global),
         Command::Compare(compare) => compare.execute(global),
+        Command::Size(size) => size.execute(global),
         Command::Explain(explain) => explain.execute(global),
         Command::Serve(serve) => serve.execute(global),
         Command::Plugin(plugin) => plugin.execute(global),
@@ -103,6 +123,8 @@ pub fn main() -> ExitCode {
             FindRoles::NAME => work::<FindRoles>(),
             Check::NAME => work::<Check>(),
             Explain::NAME => work::<Explain>(),
+            Probe::NAME => work::<Probe>(),
+            Shrink::NAME => work::<Shrink>(),
             Replay::NAME => work::<Replay>(),
             _ => Err(Problem::new(format!("there is no task `{task}`")).into()),
         },

@@ -9,8 +9,8 @@ use super::{ConfigArg, Global, output, print_beside, write_report};
 use crate::failure::Result;
 use crate::problem::Problem;
 use crate::process::{Output, Session};
-use crate::replay::{AS_RECORDED, Comparison, PolicyResult, Replay, Summary};
-use crate::report::summary::deciders;
+use crate::replay::{AS_RECORDED, By, Comparison, PolicyResult, Replay, Summary};
+use crate::report::summary::{Shown, deciders};
 
 #[derive(Args)]
 pub struct Run {
@@ -28,6 +28,12 @@ pub struct Run {
     /// Score every feasible node afresh for each request, and keep no score
     #[arg(long)]
     exhaustive: bool,
+    /// Give the share, the waits and the unplaced work of each namespace, queue, user or label:KEY
+    #[arg(long, value_name = "WHAT")]
+    by: Option<By>,
+    /// Show the time of every operation, and not only of the costly ones
+    #[arg(long)]
+    timings: bool,
 }
 
 /// Picks one replay of a config.
@@ -48,7 +54,7 @@ pub struct WhichReplay {
 
 impl WhichReplay {
     pub fn open(&self, global: Global) -> Result<(Session, Replay)> {
-        let mut session = open_for_replay(&self.config.config, global, false)?;
+        let mut session = open_for_replay(self.config.read()?, global, false)?;
         session.setup.needs_default = self.policy.is_none();
         let (config, named) = (&session.config, self.policy.as_deref());
         let is_as_recorded =
@@ -84,13 +90,26 @@ impl Run {
             return Err(Problem::new("--report and --placements name the same file").into());
         }
         let files: Vec<_> = placements.iter().map(|output| &output.file).collect();
-        let replay =
-            Replay { exhaustive: self.exhaustive, wants_charts: report.is_some(), ..replay };
+        let replay = Replay {
+            exhaustive: self.exhaustive,
+            wants_charts: report.is_some(),
+            by: self.by,
+            ..replay
+        };
         let summary = global.supervisor_of(&session).run(replay, &files)?;
 
-        let policies = vec![PolicyResult::of(&deciders(&summary), Ok(vec![summary.clone()]))];
-        write_report(report, &Comparison::of(summary.mode, vec![summary.seed], policies))?;
+        if report.is_some() {
+            let policies = vec![PolicyResult::of(&deciders(&summary), Ok(vec![summary.clone()]))];
+            write_report(report, &Comparison::of(summary.mode, vec![summary.seed], policies, ""))?;
+        }
         placements.map(Output::commit).transpose()?;
-        print_beside(on_stdout > 0, self.json, &Summary { chart_data: None, ..summary })
+        print_beside(
+            on_stdout > 0,
+            self.json,
+            &Shown {
+                summary: Summary { chart_data: None, ..summary },
+                has_all_timings: self.timings,
+            },
+        )
     }
 }

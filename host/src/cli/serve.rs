@@ -24,6 +24,7 @@ impl Serve {
     pub fn execute(self, Global { log, in_process }: Global) -> Result {
         serve(ServeOptions {
             config: self.config.config,
+            overrides: self.config.overrides.set,
             kubeconfig: self.kubeconfig,
             record: self.record,
             log,

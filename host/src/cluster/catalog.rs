@@ -18,6 +18,13 @@ pub struct Names {
     views: Vec<abi::Str>,
 }
 
+/// A copy needs views of its own.
+impl Clone for Names {
+    fn clone(&self) -> Self {
+        Self::of(&Vec::from_iter(self.iter()))
+    }
+}
+
 impl Names {
     fn of(names: &[&str]) -> Self {
         let mut known = Self::default();
@@ -61,6 +68,7 @@ impl Names {
 }
 
 /// The names that nodes and requests have in common.
+#[derive(Clone)]
 pub struct Catalog {
     pub resources: Names,
     pub models: Names,

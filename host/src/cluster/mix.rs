@@ -12,7 +12,7 @@ use super::{FieldValues, Shape};
 /// Past this, the rarer half is forgotten, so that a live cluster's mix stays bounded.
 const MAX_SHAPES: usize = 1 << 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mix {
     /// In order of first appearance, which breaks ties between equal counts.
     counts: IndexMap<Rc<Shape>, u64, RandomState>,

@@ -13,6 +13,7 @@ mod mix;
 mod node;
 mod node_list;
 mod node_set;
+pub mod pool;
 mod reading;
 mod request;
 pub mod rules;
@@ -79,7 +80,6 @@ pub struct Cluster {
     present_capacity: Vec<i128>,
     present_capacity_view: Vec<f64>,
     /// Sums over all nodes, by resource.
-    total_capacity: Vec<i128>,
     total_used: Vec<i128>,
     /// By node: its residents that are no daemons. A node with any is in use.
     tenants: Vec<u32>,
@@ -124,7 +124,6 @@ impl Cluster {
             present: NodeSet::default(),
             present_capacity: Vec::new(),
             present_capacity_view: Vec::new(),
-            total_capacity: Vec::new(),
             total_used: Vec::new(),
             tenants: Vec::new(),
             nodes_in_use: 0,
@@ -158,7 +157,6 @@ impl Cluster {
             self.nodes_with_largest.push(self.present.len());
             self.present_capacity.push(0);
             self.present_capacity_view.push(0.0);
-            self.total_capacity.push(0);
             self.total_used.push(0);
         }
     }
@@ -248,7 +246,6 @@ impl Cluster {
             let growth = after - before;
             self.capacity.edit(resource, |column| column[index] += growth);
             self.free.edit(resource, |column| column[index] += growth);
-            self.total_capacity[resource] += i128::from(growth);
             if self.state[index].is_present() {
                 self.follow_capacity(resource, Some(before), Some(after));
             }

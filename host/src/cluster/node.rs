@@ -3,7 +3,7 @@
 use berth_plugin_api::abi;
 use smallvec::{SmallVec, smallvec};
 
-use super::rules::Taint;
+use super::rules::{NODE_NAME, Selector, Taint};
 use super::{Labels, Time};
 
 /// A node's index in the columns.
@@ -68,6 +68,13 @@ pub struct NodeSpec {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub annotations: Labels,
+}
+
+impl NodeSpec {
+    pub fn is_selected_by(&self, selector: &Selector) -> bool {
+        selector
+            .matches(|key| if key == NODE_NAME { Some(&self.name) } else { self.labels.get(key) })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -118,9 +118,13 @@ impl Cluster {
         self.nodes_in_use
     }
 
-    /// The capacity of every listed node, by resource.
-    pub fn total_capacity(&self) -> &[i128] {
-        &self.total_capacity
+    /// That of the nodes that are neither absent nor lost.
+    pub fn present_capacity(&self) -> &[f64] {
+        &self.present_capacity_view
+    }
+
+    pub fn is_in_use(&self, node: NodeId) -> bool {
+        self.tenants[node as usize] > 0
     }
 
     pub fn total_used(&self) -> &[i128] {

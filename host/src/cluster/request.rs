@@ -151,6 +151,11 @@ impl Request {
         self.gang.as_ref().map_or(&self.shape.demand, |gang| &gang.demand)
     }
 
+    /// Whether it is there without having had a turn in any queue.
+    pub fn is_given(&self) -> bool {
+        self.pinned_to.is_some() && !self.history.as_ref().is_some_and(|history| history.has_waited)
+    }
+
     /// How many members its job has.
     pub fn job_size(&self) -> usize {
         self.gang.as_ref().map_or(1, |gang| gang.size())
@@ -184,6 +189,8 @@ pub enum Mobility {
 pub struct History {
     pub ran_on: Option<NodeId>,
     pub waited: Time,
+    /// It is pinned only to show what really happened, so its wait counts.
+    pub has_waited: bool,
     /// So long after its arrival it leaves, whether it runs or waits.
     pub leaves_after: Option<Time>,
     /// In the order of their times.

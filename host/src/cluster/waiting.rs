@@ -28,6 +28,10 @@ impl Waiting {
         self.jobs.get(slot as usize).into_iter().for_each(|moved| moved.slot.set(Some(slot)));
     }
 
+    pub fn jobs(&self) -> &[Rc<Job>] {
+        &self.jobs
+    }
+
     pub(super) fn view(&self) -> abi::Slice<abi::Ptr<abi::Request>> {
         abi::Slice::new(&self.views)
     }

@@ -23,13 +23,15 @@ pub struct ConfigFile {
     #[serde(with = "crate::os_path")]
     pub absolute_directory: PathBuf,
     pub text: String,
+    /// Each is `KEY=VALUE`, and takes the place of what the text says.
+    pub overrides: Vec<String>,
 }
 
 impl ConfigFile {
     pub fn new(path: PathBuf, text: String) -> Self {
         let directory = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
         let absolute_directory = std::path::absolute(&directory).unwrap_or(directory);
-        Self { path, absolute_directory, text }
+        Self { path, absolute_directory, text, overrides: Vec::new() }
     }
 
     /// A directory stands for the `berth.toml` in it.
@@ -37,10 +39,12 @@ impl ConfigFile {
         if path.is_dir() { path.join("berth.toml") } else { path.to_owned() }
     }
 
-    pub fn read(path: &Path) -> Result<Self, Problem> {
+    pub fn read(path: &Path, overrides: &[String]) -> Result<Self, Problem> {
         let path = &Self::locate(path);
         match read_text(path, MAX_CONFIG_MIB) {
-            Ok(text) => Ok(Self::new(path.to_owned(), text)),
+            Ok(text) => {
+                Ok(Self { overrides: overrides.to_vec(), ..Self::new(path.to_owned(), text) })
+            }
             Err(problem) if !path.exists() => {
                 Err(problem.help("`berth init` writes a config to start from"))
             }
@@ -87,6 +91,8 @@ impl std::fmt::Display for Pointer {
 struct Spans {
     key: Range<usize>,
     value: Range<usize>,
+    /// The override that they are in, unless they are in the file.
+    line: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,8 +121,55 @@ impl Document {
             return Err(located.take(5).collect());
         }
         let mut document = Self { file, spans: HashMap::new() };
-        let root = document.table(&Pointer::default(), table.get_ref(), problems);
+        let mut root = document.table(&Pointer::default(), table.get_ref(), problems);
+        for text in document.file.overrides.clone() {
+            let overridden = document.apply(&mut root, &text, problems);
+            problems
+                .extend(overridden.err().map(|why| Problem::new(format!("--set {text}: {why}"))));
+        }
         Ok((document, root))
+    }
+
+    /// A value that is not TOML is text, so that it needs no quotes in a shell.
+    fn apply(
+        &mut self,
+        root: &mut Value,
+        text: &str,
+        problems: &mut Vec<Problem>,
+    ) -> Result<(), &'static str> {
+        let (key, value) =
+            text.split_once('=').ok_or("write KEY=VALUE, as in workload.arrival_scale=0.5")?;
+        let probe: toml::Table =
+            format!("{key} = 0").parse().map_err(|_| "the key is not one of TOML")?;
+        let tables = std::iter::successors(Some(&probe), |table| table.values().next()?.as_table());
+        let path = Vec::from_iter(tables.flat_map(toml::Table::keys));
+        let is_toml =
+            format!("value = {value}").parse::<toml::Table>().is_ok_and(|table| table.len() == 1);
+        let line = if is_toml {
+            text.to_owned()
+        } else {
+            format!("{key}={}", toml::Value::from(value.trim()))
+        };
+        let table = DeTable::parse(&line).map_err(|_| "it is not one key with its value")?;
+
+        let at = path.iter().fold(Pointer::default(), |at, key| at.child(key));
+        let mut own =
+            Self { file: ConfigFile::new("--set".into(), line.clone()), spans: HashMap::new() };
+        let mut values = own.table(&Pointer::default(), table.get_ref(), problems);
+        let slot = path.iter().try_fold(root, |slot, key| match slot {
+            Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+            Value::Object(_) | Value::Null => Some(&mut slot[key]),
+            _ => None,
+        });
+        let slot = slot.ok_or(
+            "the config has a plain value, or a list without that position, on the way to that key",
+        )?;
+        *slot = values.pointer_mut(&at.0).map(Value::take).unwrap_or_default();
+        self.spans.retain(|known, _| *known != at && !known.0.starts_with(&format!("{}/", at.0)));
+        for (pointer, spans) in own.spans {
+            self.spans.entry(pointer).or_insert(Spans { line: Some(line.clone()), ..spans });
+        }
+        Ok(())
     }
 
     fn table(&mut self, at: &Pointer, table: &DeTable, problems: &mut Vec<Problem>) -> Value {
@@ -136,7 +189,7 @@ impl Document {
         value: &Spanned<DeValue>,
         problems: &mut Vec<Problem>,
     ) -> Option<Value> {
-        self.spans.insert(at.clone(), Spans { key, value: value.span() });
+        self.spans.insert(at.clone(), Spans { key, value: value.span(), line: None });
         let number = match value.get_ref() {
             DeValue::String(text) => return Some(text.to_string().into()),
             DeValue::Boolean(truth) => return Some((*truth).into()),
@@ -183,6 +236,9 @@ impl Document {
     /// What is not in the file is blamed on the key of the nearest table that is.
     fn locate(&self, at: &Pointer, problem: Problem, part: fn(&Spans) -> &Range<usize>) -> Problem {
         match (self.spans.get(at), at.0.rsplit_once('/')) {
+            (Some(spans @ Spans { line: Some(line), .. }), _) => {
+                problem.at_span(Path::new("--set"), line, part(spans).clone())
+            }
             (Some(spans), _) => {
                 problem.at_span(&self.file.path, &self.file.text, part(spans).clone())
             }

@@ -8,6 +8,7 @@ mod plugins;
 mod policies;
 mod routing;
 mod section;
+mod what_if;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -17,19 +18,21 @@ use serde::{Deserialize, Serialize};
 
 pub use composition::{Composition, Scoring, reachable};
 pub use document::{ConfigFile, Document, Pointer, resolve_path};
-pub use inputs::{ColumnMapping, Mode, TableFile, Workload};
+pub use inputs::{ColumnMapping, Mode, Source, TableFile, Workload};
 pub use kubernetes::{KubernetesConfig, LiveMode};
 pub use plugins::{InterceptorConfig, OnFailure, PluginConfig};
 pub use policies::{PolicyConfig, Roles, Sorting};
 pub use routing::{Route, Routing};
 use section::Section;
 pub use section::unknown_key;
+pub use what_if::{MAX_PRICE, WhatIf};
 
 use crate::cluster::PolicyId;
 use crate::problem::Problem;
 
 /// Live, this decides when no configured policy can. It is what the cluster would do without Berth.
 pub const LAST_RESORT: &str = "kube-default";
+pub const MAX_SEEDS: u64 = 1000;
 /// That of `mode = "scheduler"`.
 const DEFAULT_QUEUE_POLICY: &str = "easy";
 
@@ -38,8 +41,11 @@ const DEFAULT_QUEUE_POLICY: &str = "easy";
 pub struct Config {
     pub document: Document,
     pub seed: u64,
+    /// How many `compare` uses.
+    pub seeds: u64,
     pub nodes: Option<TableFile>,
     pub events: Option<TableFile>,
+    pub what_if: WhatIf,
     pub workload: Workload,
     /// The manifest of the tables, if Berth wrote them.
     #[serde(with = "crate::os_path::optional")]
@@ -84,9 +90,16 @@ impl Config {
         let mut root = Section::new(&document, &problems, Pointer::default(), table);
 
         let seed = root.get("seed").unwrap_or(0);
+        let seeds = root.checked("seeds", |seeds: u64| match seeds {
+            1..=MAX_SEEDS => Ok(seeds),
+            _ => Err(Problem::new(format!("must be from 1 to {MAX_SEEDS}"))),
+        });
         let recording = root.path("recording");
         let workload = inputs::workload(root.section("workload"));
-        let (nodes, events) = inputs::cluster(root.section("cluster"), workload.mode);
+        let mut cluster = root.section("cluster");
+        let ((nodes, events), what_if) =
+            (inputs::cluster(&mut cluster, workload.mode), WhatIf::read(&mut cluster));
+        drop(cluster);
         let (policy_tables, mut host_section) = (root.section("policies"), root.section("host"));
         let listed = root.sections("interceptors");
         let interceptors = plugins::interceptors(&mut host_section, listed, &policy_tables.keys());
@@ -112,6 +125,8 @@ impl Config {
         let mut config = Self {
             document,
             seed,
+            seeds: seeds.unwrap_or(1),
+            what_if,
             nodes,
             events,
             workload,
@@ -283,6 +298,13 @@ impl Config {
                 ))
                 .in_file(&self.document.file.path)
         })
+    }
+
+    /// Whether the load and the cluster are those of the tables, so that what really happened is a baseline.
+    pub fn is_as_it_was(&self) -> bool {
+        self.workload.fill_to.is_none()
+            && self.workload.arrival_scale.is_none_or(|scale| scale == 1.0)
+            && !self.what_if.changes_the_cluster()
     }
 
     /// The config, and every table that it names.

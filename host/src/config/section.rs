@@ -153,6 +153,25 @@ impl<'a> Section<'a> {
         Self::new(self.document, self.problems, self.at.child(key), table)
     }
 
+    /// One table or a list of them, where a plain value stands for a table that has it as `main_key`.
+    pub fn one_or_more(&mut self, key: &str, main_key: &str) -> Vec<Self> {
+        let (value, at) = (self.get(key), self.at.child(key));
+        let entries = match value {
+            None => Vec::new(),
+            Some(Value::Array(items)) => {
+                items.into_iter().enumerate().map(|(index, item)| (at.child(index), item)).collect()
+            }
+            Some(one) => vec![(at, one)],
+        };
+        let table = |value: Value| {
+            if value.is_object() { value } else { serde_json::json!({ main_key: value }) }
+        };
+        entries
+            .into_iter()
+            .map(|(at, value)| Self::new(self.document, self.problems, at, table(value)))
+            .collect()
+    }
+
     /// An array of tables.
     pub fn sections(&mut self, key: &str) -> Vec<Self> {
         let tables = self.checked(key, |value| match value {
@@ -194,6 +213,7 @@ pub fn unknown_key(document: &Document, table: &Pointer, key: &str, valid: &[Str
 fn in_plain_words(message: &str) -> String {
     [
         ("u64", "a whole number that is not negative"),
+        ("usize", "a whole number that is not negative"),
         ("f64", "a number"),
         ("a map", "a table"),
         ("a sequence", "a list"),

@@ -80,7 +80,7 @@ impl Task for Trial {
             scoring_ns: 0.0,
         };
 
-        let mut cluster = build_cluster(catalog, inputs.nodes, &inputs.events);
+        let mut cluster = build_cluster(catalog, inputs.nodes, &inputs.listings, &inputs.events);
         if self.scenario == Scenario::Busy {
             // As after a reload: work that no hook of this instance saw arrive.
             for (request, node) in inputs.requests.iter().zip(30..40) {

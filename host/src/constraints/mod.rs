@@ -101,6 +101,17 @@ pub fn violations(cluster: &Cluster, shape: &Shape, node: NodeId) -> Vec<Violati
     explained.collect()
 }
 
+/// Why no node would take the shape even if it were empty: the cause that most nodes have.
+pub fn why_nowhere(cluster: &Cluster, shape: &Shape) -> Option<String> {
+    let mut causes = std::collections::BTreeMap::<_, usize>::new();
+    for node in cluster.present().iter() {
+        let lasting =
+            violations(cluster, shape, node).into_iter().find(|it| it.distance >= LASTING)?;
+        *causes.entry(lasting.cause.replace("too little free", "too little")).or_default() += 1;
+    }
+    causes.into_iter().max_by_key(|(_, nodes)| *nodes).map(|(cause, _)| cause)
+}
+
 /// Whether the rules about one node allow a request that is counted on it already.
 pub fn still_allows(cluster: &Cluster, shape: &Shape, node: NodeId) -> bool {
     STATE_RULES.into_iter().chain(SPEC_RULES).all(|rule| rule.allows(cluster, shape, node))

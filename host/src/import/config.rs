@@ -3,6 +3,8 @@
 use toml::Table;
 
 const DEFAULT_POLICY: &str = "best-fit";
+/// A timed replay is chaotic, so a verdict needs several.
+pub const TIMED_SEEDS: i64 = 5;
 
 /// The placement policies that are worth trying on any cluster.
 pub fn placement_policies() -> Table {
@@ -39,6 +41,7 @@ pub fn text(nodes: usize, share_by: ShareBy) -> String {
     let root = toml::toml! {
         default_policy = DEFAULT_POLICY
         queue_policy = "easy"
+        seeds = TIMED_SEEDS
         cluster = { nodes = "nodes.csv" }
         workload = { requests = "requests.csv" }
         policies = policies

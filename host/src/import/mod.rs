@@ -7,7 +7,7 @@ mod slurm;
 mod swf;
 mod table;
 
-pub use config::placement_policies;
+pub use config::{TIMED_SEEDS, placement_policies};
 use remarks::Remarks;
 pub use slurm::{SACCT, SCONTROL, import as slurm};
 pub use swf::import as swf;

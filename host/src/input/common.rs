@@ -55,7 +55,11 @@ impl<'a> Resources<'a> {
     }
 }
 
-pub fn name(row: &Row, field: Option<&Field>) -> Box<str> {
+/// In a table without names, a row has its `number`.
+pub fn name(row: &Row, field: Option<&Field>, number: usize) -> Box<str> {
+    if field.is_none() {
+        return number.to_string().into();
+    }
     let name = row.cell(field);
     match name.len() {
         0 => row.complain(field, "is empty"),

@@ -17,6 +17,7 @@ use crate::units::{self, Measure};
 const COLUMNS: &[Column] = &[
     Column::measured("time", Measure::Duration),
     Column::text("node"),
+    Column::text("selector"),
     Column::text("event"),
     Column::measured("timeout", Measure::Duration),
     common::CPU,
@@ -33,16 +34,18 @@ static SCHEMA: Schema = Schema {
     rows: "events",
     max_rows: 10_000_000,
     columns: COLUMNS,
-    required: &["time", "node", "event"],
+    required: &["time", "event"],
     resources: ResourceColumns::Optional,
 };
 
+#[derive(Clone)]
 pub struct NodeEvent {
     pub time: Time,
     pub node: NodeId,
     pub what: NodeHappening,
 }
 
+#[derive(Clone)]
 pub enum NodeHappening {
     Action(NodeAction),
     /// From now on, this is the node.
@@ -62,8 +65,13 @@ pub fn read(
     clock: &mut Clock,
 ) -> Vec<NodeEvent> {
     let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
-    let [time, node, event, timeout] =
-        ["time", "node", "event", "timeout"].map(|column| table.field(column));
+    let [time, node, selector, event, timeout] =
+        ["time", "node", "selector", "event", "timeout"].map(|column| table.field(column));
+    if node.or(selector).is_none() {
+        table.refuse_header(Problem::new("there is no column `node` or `selector`"));
+        reader.problems.extend(table.into_problems());
+        return Vec::new();
+    }
     let (mut events, specs) = (Vec::new(), SpecReader::of(&table, &mut reader.catalog));
     table.for_each_row(|row| {
         if row.cell(time).is_empty() {
@@ -107,6 +115,29 @@ pub fn read(
             Some(NodeAction::Drain(_)) => {}
             Some(_) if limit.is_some() => row.complain(timeout, "applies only to a drain"),
             Some(_) => {}
+        }
+        if !row.text(selector).is_empty() {
+            let (time, selected) = (clock.read(row, time), nodes.selected_in(row, selector));
+            match (time, action) {
+                _ if !row.cell(node).is_empty() => {
+                    row.complain(selector, "cannot stand beside a `node`")
+                }
+                _ if is_change => {
+                    row.complain(selector, "cannot be that of a `change`, which is of one node")
+                }
+                _ if events.len() + selected.len() > SCHEMA.max_rows => {
+                    row.complain(selector, &format!("makes more than {} events", SCHEMA.max_rows))
+                }
+                (Some(time), Some(action)) => {
+                    events.extend(selected.into_iter().map(|node| NodeEvent {
+                        time,
+                        node,
+                        what: NodeHappening::Action(action),
+                    }))
+                }
+                _ => {}
+            }
+            return;
         }
         let change = || {
             NodeHappening::Change(

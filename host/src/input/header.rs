@@ -2,7 +2,7 @@
 
 use csv::StringRecord;
 
-use crate::config::{ColumnMapping, Document};
+use crate::config::{ColumnMapping, Document, Source};
 use crate::problem::{Problem, suggest};
 use crate::units::Measure;
 
@@ -14,7 +14,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const SYNONYMS: [(&str, &[&str]); 4] = [
     ("cpu", &["cores", "vcpu", "vcpus", "numcpu", "numcpus", "cpucount"]),
     ("memory", &["mem", "ram", "memorygb", "memorygib", "memgb", "memmb"]),
-    ("gpu", &["gpucount", "numgpus", "ngpus"]),
+    ("gpu", &["gpucount", "ngpus"]),
     ("gpu_model", &["gputype"]),
 ];
 
@@ -78,6 +78,8 @@ pub struct Header {
     /// The byte offset at which the header's line starts.
     pub offset: usize,
     pub cells: StringRecord,
+    /// The line is the first row, since the file has no header.
+    pub is_a_row: bool,
 }
 
 /// Resolves headers for one table.
@@ -98,12 +100,17 @@ impl HeaderResolver<'_> {
                 // Bounded, so that a file which is one huge line is refused quickly.
                 let start = &line[..line.floor_char_boundary(100 * MAX_COLUMNS)];
                 let Some(Ok(cells)) = records(start, separator).records().next() else { continue };
-                let known = cells.iter().filter(|cell| self.identify(cell).is_some()).count();
+                let is_known =
+                    |(position, cell): &(usize, &str)| !self.identify(*position, cell).is_empty();
+                let known = cells.iter().enumerate().filter(is_known).count();
                 let rank = known * MAX_COLUMNS + cells.len().min(MAX_COLUMNS - 1);
                 if best.as_ref().is_none_or(|(most, best)| {
                     rank > *most && (best.offset == offset || known > most / MAX_COLUMNS)
                 }) {
-                    best = Some((rank, Header { separator, offset, cells }));
+                    best = Some((
+                        rank,
+                        Header { separator, offset, is_a_row: self.is_a_row(&cells), cells },
+                    ));
                 }
             }
             if best.as_ref().is_some_and(|(rank, _)| *rank >= 2 * MAX_COLUMNS) {
@@ -114,14 +121,27 @@ impl HeaderResolver<'_> {
         best.map(|(_, header)| header)
     }
 
-    /// Our column for a header, and the unit that the header gives it.
-    fn identify<'h>(&self, header: &'h str) -> Option<(String, &'h str)> {
-        let is_header = |wanted: &str| normalized(wanted) == normalized(header);
-        if let Some(mapping) =
-            self.mappings.iter().find(|mapping| mapping.header.as_deref().is_some_and(is_header))
-        {
-            return Some((mapping.column.to_lowercase(), split_unit(header).1));
-        }
+    /// Where columns are mapped by position, the first line is a header only if none of those holds a number.
+    fn is_a_row(&self, cells: &StringRecord) -> bool {
+        self.mappings.iter().any(|mapping| match mapping.source {
+            Source::Position(position) => cells.get(position).is_some_and(starts_like_a_number),
+            _ => false,
+        })
+    }
+
+    /// Our columns for a header, each with the unit that the header gives it.
+    fn identify<'h>(&self, position: usize, header: &'h str) -> Vec<(String, &'h str)> {
+        let mapped = self.mappings.iter().filter(|mapping| match &mapping.source {
+            Source::Header(wanted) => normalized(wanted) == normalized(header),
+            source => *source == Source::Position(position),
+        });
+        let mapped = Vec::from_iter(
+            mapped.map(|mapping| (mapping.column.to_lowercase(), split_unit(header).1)),
+        );
+        if mapped.is_empty() { self.by_its_name(header).into_iter().collect() } else { mapped }
+    }
+
+    fn by_its_name<'h>(&self, header: &'h str) -> Option<(String, &'h str)> {
         let (name, unit) = split_unit(header);
         let column = match resource_name(name) {
             Some(resource) => (format!("resource:{resource}"), unit),
@@ -131,10 +151,14 @@ impl HeaderResolver<'_> {
                 Some((column.name.to_owned(), if unit.is_empty() { implied } else { unit }))
             })?,
         };
-        let is_taken = |mapping: &ColumnMapping| {
-            mapping.header.is_some() && mapping.column.to_lowercase() == column.0
-        };
-        (!self.mappings.iter().any(is_taken)).then_some(column)
+        (!self.is_elsewhere(&column.0)).then_some(column)
+    }
+
+    /// Whether the config says that a header with this column's name is not the column.
+    fn is_elsewhere(&self, column: &str) -> bool {
+        self.mappings
+            .iter()
+            .any(|mapping| mapping.source != Source::Own && mapping.column.to_lowercase() == column)
     }
 
     /// Returns the recognised fields and the ignored headers. `at_header` gives a problem the
@@ -151,20 +175,35 @@ impl HeaderResolver<'_> {
         }
         let (mut fields, mut ignored, mut problems) = (Vec::<Field>::new(), Vec::new(), Vec::new());
         for (position, cell) in header.cells.iter().map(str::trim).enumerate() {
-            let Some((column, unit)) = self.identify(cell) else {
-                ignored.extend((!cell.is_empty()).then(|| cell.to_owned()));
-                continue;
-            };
-            if let Some(earlier) = fields.iter().find(|field| field.column == column) {
-                let message =
-                    format!("columns `{}` and `{cell}` are both `{column}`", earlier.header);
-                problems.push(at_header(Problem::new(message).help("remove or rename one")));
+            let mut columns = self.identify(position, cell);
+            if header.is_a_row {
+                columns.retain(|(column, _)| self.is_elsewhere(column));
+                columns.iter_mut().for_each(|(_, unit)| *unit = "");
+            } else if columns.is_empty() && !cell.is_empty() {
+                ignored.push(cell.to_owned());
             }
-            let scale = self.scale(&column, unit, &at_header).unwrap_or_else(|problem| {
-                problems.push(problem);
-                None
-            });
-            fields.push(Field { column, header: cell.to_owned(), position, scale });
+            for (column, unit) in columns {
+                if let Some(earlier) = fields.iter().find(|field| field.column == column) {
+                    let message =
+                        format!("columns `{}` and `{cell}` are both `{column}`", earlier.header);
+                    let help = format!(
+                        "say which with columns = {{ {column} = \"HEADER\" }}, or remove or rename one"
+                    );
+                    problems.push(at_header(Problem::new(message).help(help)));
+                }
+                let scale = self.scale(&column, unit, &at_header).unwrap_or_else(|problem| {
+                    problems.push(problem);
+                    None
+                });
+                let header = if header.is_a_row { column.clone() } else { cell.to_owned() };
+                fields.push(Field { column, header, position, scale });
+            }
+        }
+        if fields.is_empty() && header.cells.iter().any(starts_like_a_number) {
+            let help = "add one, or map the columns by position: columns = { name = 1, cpu = 2 }";
+            return Err(vec![at_header(
+                Problem::new("the file seems to have no header").help(help),
+            )]);
         }
         problems.extend(
             self.mappings.iter().filter_map(|mapping| self.check_mapping(mapping, &fields, header)),
@@ -221,9 +260,20 @@ impl HeaderResolver<'_> {
             let problem = Problem::new(format!("{} have no column `{column}`", self.schema.rows));
             return Some(self.document.at_key(&mapping.at, problem.help(suggest(&column, known))));
         }
-        let wanted = mapping.header.as_deref().unwrap_or(&column);
-        let problem = Problem::new(format!("the file has no column `{wanted}`"))
-            .help(suggest(wanted, &header.cells));
+        let lacking = |wanted: &str| {
+            Problem::new(format!("the file has no column `{wanted}`"))
+                .help(suggest(wanted, &header.cells))
+        };
+        let problem = match &mapping.source {
+            Source::Nowhere => return None,
+            Source::Own => lacking(&column),
+            Source::Header(wanted) => lacking(wanted),
+            Source::Position(position) => Problem::new(format!(
+                "the file has {} columns, and so no column {}",
+                header.cells.len(),
+                position + 1
+            )),
+        };
         (!fields.iter().any(|field| field.column == column))
             .then(|| self.document.at_value(&mapping.at, problem))
     }
@@ -239,9 +289,11 @@ impl HeaderResolver<'_> {
             .schema
             .columns
             .iter()
-            // `users` and `usec` are more often a table's own than a slip.
+            // `users`, `usec` and `prices` are more often a table's own than a slip.
             .filter(|column| {
-                column.name != "user" && !fields.iter().any(|field| field.column == column.name)
+                !matches!(column.name, "user" | "price")
+                    && !self.is_elsewhere(column.name)
+                    && !fields.iter().any(|field| field.column == column.name)
             });
         let meant = absent
             .flat_map(Column::headers)
@@ -249,6 +301,7 @@ impl HeaderResolver<'_> {
             .find(|known| is_near(known, &written));
         let is_absent = |name: &str| {
             self.schema.resources == ResourceColumns::Required
+                && !self.is_elsewhere(name)
                 && !fields.iter().any(|field| field.column == name)
         };
         let synonym =
@@ -259,7 +312,7 @@ impl HeaderResolver<'_> {
                 .then_some("resource:NAME")
         })?;
         let help = format!(
-            "rename it to `{meant}` or map it in `columns`; to have it ignored, give it an unlike name"
+            "rename it to `{meant}` or map it in `columns`; to have it ignored, set columns = {{ {meant} = false }}"
         );
         Some(
             Problem::new(format!("column `{cell}` looks like a misspelling of `{meant}`"))
@@ -295,6 +348,10 @@ impl HeaderResolver<'_> {
     }
 }
 
+fn starts_like_a_number(cell: &str) -> bool {
+    cell.trim().starts_with(|c: char| c.is_ascii_digit())
+}
+
 pub fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new()
         .delimiter(separator)
@@ -318,7 +375,9 @@ fn normalized(header: &str) -> String {
 
 /// Splits a header such as `memory (GiB)` into its name and its unit.
 fn split_unit(header: &str) -> (&str, &str) {
-    let bracketed =
-        header.trim_end().strip_suffix([')', ']']).and_then(|rest| rest.rsplit_once(['(', '[']));
+    let bracketed = header
+        .trim_end()
+        .strip_suffix([')', ']', '）', '］', '】'])
+        .and_then(|rest| rest.rsplit_once(['(', '[', '（', '［', '【']));
     bracketed.map_or((header, ""), |(name, unit)| (name, unit.trim()))
 }

@@ -53,6 +53,7 @@ impl<'a> HistoryReader<'a> {
             ran_on: nodes.of_member(row, recorded_on, member, count),
             waited: row.parse(recorded_wait, units::duration).unwrap_or(0),
             leaves_after: row.parse(leaves_after, units::duration),
+            has_waited: false,
             revisions: Vec::new(),
         };
         request.history =

@@ -13,9 +13,11 @@ mod requests;
 mod rules;
 mod table;
 mod timestamp;
+mod what_if;
 
+use crate::cluster::pool::instance_type;
 use crate::cluster::{Catalog, Mix, NodeSpec, Request, Time};
-use crate::config::{Config, TableFile};
+use crate::config::{Config, Pointer, TableFile};
 use crate::problem::Problem;
 
 use clock::Clock;
@@ -24,16 +26,27 @@ pub use gangs::MAX_MEMBERS;
 pub use manifest::{Coverage, Manifest};
 use nodes::NodeIndex;
 pub use requests::MAX_REQUESTS;
+pub use timestamp::Timestamps;
 
 /// All that a replay reads: nodes and requests in file order, and events in the order of their times.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     pub nodes: Vec<NodeSpec>,
+    /// By node.
+    pub listings: Vec<Listing>,
     pub requests: Vec<Request>,
     pub events: Vec<NodeEvent>,
     /// What outputs count their seconds from: the earliest timestamp, or else 0.
     pub origin: Time,
     pub coverage: Coverage,
+}
+
+/// What only a replay knows of a node.
+#[derive(Clone, Copy, Default)]
+pub struct Listing {
+    /// For an hour.
+    pub price: Option<f64>,
+    pub is_removed: bool,
 }
 
 /// Reads the tables of one config, and gathers what is wrong with them.
@@ -68,7 +81,8 @@ impl<'a> Reader<'a> {
             }
             None => {}
         }
-        let nodes = config.nodes.as_ref().map(|file| nodes::read(self, file)).unwrap_or_default();
+        let (nodes, listings) =
+            config.nodes.as_ref().map(|file| nodes::read(self, file)).unwrap_or_default();
         // After a bad node file, every name would seem unknown.
         let index = NodeIndex::of(&nodes, self.problems.is_empty() && !nodes.is_empty());
         let mut clock = Clock::default();
@@ -87,13 +101,21 @@ impl<'a> Reader<'a> {
         if self.problems.is_empty() && !nodes.is_empty() && !has_changes {
             self.notes.extend(crate::constraints::unsatisfiable(&self.catalog, &nodes, &requests));
         }
-        Inputs {
-            nodes,
-            requests,
-            events,
-            origin: clock.origin(),
-            coverage: std::mem::take(&mut self.coverage),
+        let coverage = std::mem::take(&mut self.coverage);
+        let mut inputs =
+            Inputs { nodes, listings, requests, events, origin: clock.origin(), coverage };
+        if self.problems.is_empty() && !inputs.nodes.is_empty() {
+            self.problems.extend(inputs.change_cluster(config).err());
+            let types = foldhash::HashSet::from_iter(
+                inputs.nodes.iter().filter_map(|node| instance_type(&node.labels)),
+            );
+            if !config.what_if.prices.is_empty()
+                && !config.what_if.prices.keys().any(|name| types.contains(&**name))
+            {
+                self.notes.push("no node has an instance type that `cluster.prices` lists; that is the label `node.kubernetes.io/instance-type`".into());
+            }
         }
+        inputs
     }
 
     fn take_in(&mut self, manifest: Manifest) {
@@ -125,6 +147,7 @@ impl<'a> Reader<'a> {
                 path,
                 at: policy.plugin.at.child("expected_workload"),
                 columns: columns.clone(),
+                columns_at: Pointer::default().child("workload").child("columns"),
             };
             let mut mix = Mix::default();
             requests::read(self, &file, None, &mut Clock::default())

@@ -4,14 +4,16 @@ use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
-use super::Reader;
 use super::common::{self, Resources};
 use super::header::{Column, Field, ResourceColumns, Schema};
 use super::table::{Row, Table};
+use super::{Listing, Reader};
+use crate::cluster::pool::instance_type;
+use crate::cluster::rules::Selector;
 use crate::cluster::{Catalog, GPU, MAX_DEVICES, NodeId, NodeSpec, WHOLE_DEVICE};
 use crate::config::TableFile;
 use crate::problem::{Problem, suggest};
-use crate::units::Measure;
+use crate::units::{self, Measure};
 
 static SCHEMA: Schema = Schema {
     rows: "nodes",
@@ -20,14 +22,15 @@ static SCHEMA: Schema = Schema {
         Column::text("name").or(&[("sn", "")]),
         common::CPU,
         common::MEMORY,
-        Column::measured("gpu", Measure::Gpu),
+        Column::measured("gpu", Measure::Gpu).or(&[("num_gpus", "")]),
         Column::text("gpu_model").or(&[("model", "")]),
         common::PARTITION,
         common::LABELS,
         Column::text("taints"),
         Column::text("annotations"),
+        Column::text("price"),
     ],
-    required: &["name"],
+    required: &[],
     resources: ResourceColumns::Required,
 };
 
@@ -64,20 +67,35 @@ impl<'a> SpecReader<'a> {
     }
 }
 
-pub fn read(reader: &mut Reader, file: &TableFile) -> Vec<NodeSpec> {
-    let Some(table) = Table::open(reader, file, &SCHEMA) else { return Vec::new() };
-    let (specs, name) = (SpecReader::of(&table, &mut reader.catalog), table.field("name"));
-    let (mut nodes, mut offsets) = (Vec::new(), Vec::new());
+pub fn read(reader: &mut Reader, file: &TableFile) -> (Vec<NodeSpec>, Vec<Listing>) {
+    let Some(table) = Table::open(reader, file, &SCHEMA) else { return Default::default() };
+    let (specs, [name, price]) = (
+        SpecReader::of(&table, &mut reader.catalog),
+        ["name", "price"].map(|column| table.field(column)),
+    );
+    let mut currency = None;
+    let (mut nodes, mut listings, mut offsets) = (Vec::new(), Vec::new(), Vec::new());
     table.for_each_row(|row| {
         offsets.push(row.offset);
-        nodes.push(specs.read(row, common::name(row, name), &mut reader.catalog));
+        let node = specs.read(row, common::name(row, name, offsets.len()), &mut reader.catalog);
+        let sign = row.cell(price).chars().find(|c| units::CURRENCIES.contains(c));
+        if let Some(sign) = sign.filter(|sign| currency.get_or_insert(*sign) != sign) {
+            row.complain(
+                price,
+                &format!("is in {sign}, and an earlier price is in another currency"),
+            );
+        }
+        let by_type = || reader.config.what_if.prices.get(instance_type(&node.labels)?).copied();
+        let price = row.parse(price, |text, _, mark| units::price(text, mark)).or_else(by_type);
+        listings.push(Listing { price, is_removed: false });
+        nodes.push(node);
     });
     common::check_names(&table, nodes.iter().map(|node| &*node.name), &offsets);
     if nodes.is_empty() && !table.has_problems() {
         table.refuse_header(Problem::new("there is no node under the header"));
     }
     reader.problems.extend(table.into_problems());
-    nodes
+    (nodes, listings)
 }
 
 /// Finds the nodes that other tables name. Ids are positions in the node file.
@@ -98,6 +116,20 @@ impl<'a> NodeIndex<'a> {
 
     pub fn name(&self, node: NodeId) -> &str {
         &self.nodes[node as usize].name
+    }
+
+    /// The nodes that the selector of a cell matches, of which there must be one.
+    pub fn selected_in(&self, row: &Row, field: Option<&Field>) -> Vec<NodeId> {
+        let selectors: Vec<Selector> = common::rules(row, field);
+        let is_selected =
+            |node: &NodeSpec| selectors.iter().all(|selector| node.is_selected_by(selector));
+        let selected =
+            (0..).zip(self.nodes).filter(|(_, node)| !selectors.is_empty() && is_selected(node));
+        let selected = Vec::from_iter(selected.map(|(id, _)| id));
+        if selected.is_empty() && self.is_whole && !selectors.is_empty() {
+            row.complain(field, "matches no node");
+        }
+        selected
     }
 
     /// The node of an optional cell.

@@ -25,7 +25,7 @@ const COLUMNS: &[Column] = &[
     Column::text("name"),
     common::CPU,
     common::MEMORY,
-    Column::measured("gpu", Measure::Gpu).or(&[("num_gpu", "")]),
+    Column::measured("gpu", Measure::Gpu).or(&[("num_gpu", ""), ("num_gpus", "")]),
     Column::text("gpu_milli"),
     Column::text("gpu_model").or(&[("gpu_spec", "")]),
     Column::text("selector"),
@@ -74,7 +74,7 @@ static SCHEMA: Schema = Schema {
     rows: "requests",
     max_rows: MAX_REQUESTS,
     columns: COLUMNS.split_at(1).1,
-    required: &["name"],
+    required: &[],
     resources: ResourceColumns::Required,
 };
 
@@ -111,14 +111,16 @@ pub fn read(
         ["preemption_policy", "arrival_order"].map(|column| table.field(column));
     let (mut requests, mut offsets, mut orders) = (Vec::new(), Vec::new(), Vec::new());
     let (no_tags, mut gangs) = (Rc::<Tags>::default(), GangReader::of(&table));
+    let mut rows = 0;
     table.for_each_row(|row| {
+        rows += 1;
         let (first, count) = (requests.len(), gangs.count(row));
         if first + count > MAX_REQUESTS {
             return row.refuse(name, Problem::new(format!("with each row's `count`, there are over {MAX_REQUESTS} requests, which is the limit")));
         }
         let mut request = Request {
             id: first as u64,
-            name: common::name(row, name),
+            name: common::name(row, name, rows),
             shape: shapes.read(row),
             tags: Rc::clone(&no_tags),
             priority: 0,
@@ -164,6 +166,15 @@ pub fn read(
             }
         }
     });
+    if let Some(step) = requests.iter().find(|request| {
+        request.name.ends_with(".batch") && request.name.starts_with(|c: char| c.is_ascii_digit())
+    }) {
+        reader.notes.push(format!(
+            "`{}` looks like a step of a job, and counts as one more; {}",
+            step.name,
+            units::FOR_SLURM
+        ));
+    }
     orders.sort_unstable();
     orders.iter().zip(0..).for_each(|((_, position), id)| requests[*position].id = id);
     gangs.join_all(&table, &mut requests);

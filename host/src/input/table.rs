@@ -27,6 +27,9 @@ pub struct Table {
     /// Berth wrote it, so no cell is a spreadsheet's leftover, whatever it looks like.
     pub is_exact: bool,
     pub fields: Vec<Field>,
+    /// The columns that the config maps, and the key that does so.
+    mapped: Vec<String>,
+    columns_key: String,
     problems: RefCell<Vec<Problem>>,
 }
 
@@ -66,6 +69,8 @@ impl Table {
             schema,
             is_exact: reader.config.recording.is_some(),
             fields,
+            mapped: file.columns.iter().map(|mapping| mapping.column.to_lowercase()).collect(),
+            columns_key: file.columns_at.to_string(),
             problems: RefCell::default(),
         })
     }
@@ -116,7 +121,9 @@ impl Table {
         let mut next = |cells: &mut StringRecord| {
             reader.read_record(cells).expect("text in memory can be read")
         };
-        next(&mut cells);
+        if !self.header.is_a_row {
+            next(&mut cells);
+        }
         while next(&mut cells) {
             let offset = self.header.offset
                 + cells.position().map_or(0, |position| position.byte() as usize);
@@ -141,8 +148,9 @@ impl Table {
         }
         (is_long || is_short).then(|| {
             Problem::new(format!(
-                "the row has {} cells, but the header has {}",
+                "the row has {} cells, but the {} has {}",
                 cells.len(),
+                if self.header.is_a_row { "first" } else { "header" },
                 header.len()
             ))
             .help(help)
@@ -262,6 +270,29 @@ impl<'a> Row<'a> {
         let column =
             field.map(|field| format!("column {} (`{}`): ", field.position + 1, field.header));
         let message = format!("{}{}", column.unwrap_or_default(), problem.message);
-        self.table.refuse_at(self.offset, problem.reworded(message));
+        let mut problem = problem.reworded(message);
+        // Only a column that was taken by its name alone can be a stranger's.
+        let is_essential = |column: &str| {
+            matches!(column, "name" | "cpu" | "memory" | "gpu")
+                || self.table.schema.required.contains(&column)
+        };
+        if let Some(Field { column, .. }) = field.filter(|field| {
+            !self.table.is_exact && !is_essential(&field.column) && !field.column.contains(':')
+        }) && !self.table.mapped.contains(column)
+            && self.table.problems.borrow().iter().all(|earlier| {
+                !earlier
+                    .help
+                    .as_ref()
+                    .is_some_and(|help| help.contains(&format!("{column} = false")))
+            })
+        {
+            let way_out = format!(
+                "if the column is not Berth's `{column}`, ignore it with {} = {{ {column} = false }}",
+                self.table.columns_key
+            );
+            problem.help =
+                Some(problem.help.map_or(way_out.clone(), |help| format!("{help}; {way_out}")));
+        }
+        self.table.refuse_at(self.offset, problem);
     }
 }

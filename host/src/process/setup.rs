@@ -1,6 +1,5 @@
 //! A config with its plugins extracted: what the supervisor prepares for its workers.
 
-use std::path::Path;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -30,8 +29,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(path: &Path) -> Result<Self> {
-        let (config, problems) = Config::parse(ConfigFile::read(path)?)?;
+    pub fn open(file: ConfigFile) -> Result<Self> {
+        let (config, problems) = Config::parse(file)?;
         Self::of(config, problems, &[])
     }
 

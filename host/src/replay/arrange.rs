@@ -1,27 +1,44 @@
 //! Applies the seed and `[workload]` to the inputs. The policy has no part in this, so every policy
 //! gets the same arrivals and node order.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use fastrand::Rng;
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use crate::cluster::{
     CPU, Catalog, Cluster, GPU, GangSpec, Mobility, NodeAction, NodeId, NodeOrder, NodeSpec,
     NodeState, Request, SECOND, Time,
 };
 use crate::config::{Config, Mode, Pointer};
-use crate::input::{Inputs, MAX_REQUESTS, NodeEvent};
+use crate::input::{Inputs, Listing, MAX_REQUESTS, NodeEvent};
 use crate::problem::Problem;
 
-/// Shuffles, scales or resamples the inputs as configured, and sorts the requests by arrival.
-pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Problem> {
+const LONGEST_USUAL_JITTER: Time = 60 * SECOND;
+/// In a snapshot, a seed shuffles so many neighbours at a time.
+const SHAKEN_TOGETHER: usize = 32;
+
+/// Shuffles, scales or resamples the inputs as configured, and sorts the requests by arrival. Only a
+/// comparison shakes them without being told to.
+pub fn arrange(
+    inputs: &mut Inputs,
+    config: &Config,
+    seed: u64,
+    is_compared: bool,
+) -> Result<(), Problem> {
     let (workload, mut random) = (&config.workload, Rng::with_seed(seed));
     if workload.shuffle {
         shuffle_nodes(inputs, &mut random);
     }
     match workload.mode {
         Mode::Timed => {
+            if let Some(scale) = workload.arrival_scale.filter(|_| inputs.coverage.is_snapshot) {
+                let at = Pointer::default().child("workload").child("arrival_scale");
+                multiply(&mut inputs.requests, scale.recip())
+                    .map_err(|why| config.document.at_value(&at, Problem::new(why)))?;
+            }
             inputs.requests.sort_by_key(|request| request.arrival);
             if let (Some(scale), Some(first)) =
                 (workload.arrival_scale, inputs.requests.first().map(|request| request.arrival))
@@ -33,6 +50,9 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
                     .requests
                     .iter_mut()
                     .for_each(|request| request.arrival = scaled(request.arrival));
+            }
+            if seed != config.seed && workload.jitter.map_or(is_compared, |jitter| jitter > 0) {
+                shake(&mut inputs.requests, workload.jitter, &mut random);
             }
         }
         Mode::Fill => {
@@ -54,6 +74,81 @@ pub fn arrange(inputs: &mut Inputs, config: &Config, seed: u64) -> Result<(), Pr
         }
     }
     Ok(())
+}
+
+/// A snapshot has no gaps to scale, so it gets `factor` times the pods that can move and are in no gang.
+fn multiply(requests: &mut Vec<Request>, factor: f64) -> Result<(), String> {
+    if factor * requests.len() as f64 > MAX_REQUESTS as f64 {
+        return Err(format!("that takes more than {MAX_REQUESTS} requests"));
+    }
+    let next_id = requests.iter().map(|request| request.id + 1).max().unwrap_or(0);
+    let (mut owed, mut copies) = (0.5, Vec::new());
+    requests.retain(|request| {
+        if request.gang.is_some()
+            || (request.pinned_to.is_some() && request.mobility != Mobility::Movable)
+        {
+            return true;
+        }
+        let count = (owed + factor) as usize;
+        owed = (owed + factor).fract();
+        for copy in 1..count {
+            let (id, name) =
+                (next_id + copies.len() as u64, format!("{}#{copy}", request.name).into());
+            copies.push(Request { id, name, pinned_to: None, ..request.clone() });
+        }
+        count > 0
+    });
+    requests.append(&mut copies);
+    Ok(())
+}
+
+/// Delays each job by up to `jitter`, or else by up to the usual gap between arrivals. Where all arrive at
+/// once, it changes their order a little.
+fn shake(requests: &mut [Request], jitter: Option<Time>, random: &mut Rng) {
+    let span = requests
+        .last()
+        .zip(requests.first())
+        .map_or(0, |(last, first)| last.arrival - first.arrival);
+    if span == 0 && jitter.is_none() {
+        // Pods that were pending stay behind those that ran.
+        let has_run = |request: &Request| {
+            request.history.as_ref().is_some_and(|history| history.ran_on.is_some())
+        };
+        return reorder(requests, |movable| {
+            let runs = movable.chunk_by_mut(|a, b| has_run(a) == has_run(b));
+            runs.flat_map(|run| run.chunks_mut(SHAKEN_TOGETHER))
+                .for_each(|near| random.shuffle(near))
+        });
+    }
+    let (most, salt) = (jitter.unwrap_or_else(|| usual_gap(requests, span)), random.u64(..));
+    for request in requests.iter_mut().filter(|request| request.pinned_to.is_none()) {
+        let draw = FixedState::with_seed(salt).hash_one(request.job_id());
+        request.arrival += (draw % (most as u64 + 1)) as Time;
+    }
+    requests.sort_by_key(|request| request.arrival);
+}
+
+/// The median gap between jobs, so that neighbours change places. Where most come in bursts that is
+/// nothing, and the mean would tear the bursts apart, so it counts only up to a limit.
+fn usual_gap(requests: &[Request], span: Time) -> Time {
+    let pairs = requests.windows(2).filter(|pair| !pair[0].is_in_the_gang_of(&pair[1]));
+    let mut gaps = Vec::from_iter(pairs.map(|pair| pair[1].arrival - pair[0].arrival));
+    gaps.sort_unstable();
+    let mean = (span / requests.len() as Time).clamp(1, LONGEST_USUAL_JITTER);
+    gaps.get(gaps.len().saturating_sub(1) / 2).map_or(mean, |median| mean.max(*median))
+}
+
+/// Has `change` put the requests that are neither pinned nor in a gang in another order. Each takes
+/// the id and the arrival of its new place.
+pub(super) fn reorder(requests: &mut [Request], change: impl FnOnce(&mut [Request])) {
+    let mut places = Vec::from_iter(
+        requests.iter_mut().filter(|request| request.pinned_to.is_none() && request.gang.is_none()),
+    );
+    let mut movable = Vec::from_iter(places.iter().map(|request| Request::clone(request)));
+    change(&mut movable);
+    places.iter_mut().zip(movable).for_each(|(place, request)| {
+        **place = Request { id: place.id, arrival: place.arrival, ..request }
+    });
 }
 
 /// Leaves one member of each gang, so that it is shuffled and drawn whole. Returns the others by the
@@ -101,6 +196,11 @@ fn put_followers_back(requests: &mut Vec<Request>, followers: &HashMap<u64, Vec<
 /// Pins each request where it really ran. It starts when it really did, so they go in that order.
 pub fn as_recorded(requests: &mut [Request]) {
     for request in requests.iter_mut() {
+        if request.pinned_to.is_none()
+            && let Some(history) = &mut request.history
+        {
+            Rc::make_mut(history).has_waited = true;
+        }
         request.pinned_to =
             request.history.as_ref().and_then(|history| history.ran_on).or(request.pinned_to);
         if request.mobility == Mobility::Movable {
@@ -117,8 +217,18 @@ pub fn recorded_start(request: &Request) -> Time {
 
 /// The cluster before the first event. A node is absent until it joins, unless it is lost before
 /// that.
-pub fn build_cluster(catalog: Catalog, nodes: Vec<NodeSpec>, events: &[NodeEvent]) -> Cluster {
+pub fn build_cluster(
+    catalog: Catalog,
+    nodes: Vec<NodeSpec>,
+    listings: &[Listing],
+    events: &[NodeEvent],
+) -> Cluster {
     let mut states = vec![NodeState::Running; nodes.len()];
+    states
+        .iter_mut()
+        .zip(listings)
+        .filter(|(_, listing)| listing.is_removed)
+        .for_each(|(state, _)| *state = NodeState::Absent);
     for event in events.iter().rev() {
         match event.action() {
             Some(NodeAction::Join) => states[event.node as usize] = NodeState::Absent,
@@ -135,6 +245,7 @@ fn shuffle_nodes(inputs: &mut Inputs, random: &mut Rng) {
     let mut numbered: Vec<_> = inputs.nodes.drain(..).enumerate().collect();
     random.shuffle(&mut numbered);
     let mut new_ids: Vec<NodeId> = vec![0; numbered.len()];
+    inputs.listings = numbered.iter().map(|(old_id, _)| inputs.listings[*old_id]).collect();
     for (new_id, (old_id, node)) in (0..).zip(numbered) {
         new_ids[old_id] = new_id;
         inputs.nodes.push(node);
@@ -149,9 +260,10 @@ fn shuffle_nodes(inputs: &mut Inputs, random: &mut Rng) {
 
 /// Draws or drops requests until their demand is `ratio` of the capacity.
 fn resample(inputs: &mut Inputs, ratio: f64, random: &mut Rng) -> Result<(), String> {
-    let Inputs { nodes, requests, .. } = inputs;
+    let Inputs { nodes, listings, requests, .. } = inputs;
+    let kept = nodes.iter().zip(&*listings).filter(|(_, listing)| !listing.is_removed);
     let capacity =
-        |resource| nodes.iter().map(|node| node.capacity.of(resource) as f64).sum::<f64>();
+        |resource| kept.clone().map(|(node, _)| node.capacity.of(resource) as f64).sum::<f64>();
     let asks_for = |resource| {
         requests
             .iter()

@@ -1,15 +1,23 @@
 //! The data for the report's charts of one replay. Its size is bounded, however long the replay.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::stranded::{DemandProfile, Stranded};
-use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeState, Request, SECOND, Time};
+use crate::cluster::pool::{pool_name, zone};
+use crate::cluster::{
+    Amounts, CPU, Cluster, GPU, MEMORY, NodeId, NodeState, Request, SECOND, Time,
+};
 use crate::config::Mode;
 use crate::engine::{DecisionKind, Engine, Entry, ReleaseReason};
 
 /// A series has between this many points and twice as many, unless the replay is shorter.
 const POINTS: usize = 128;
 const MOST_CELLS: usize = 1250;
+/// The nodes of any smaller groups make one more.
+const MOST_GROUPS: usize = 24;
+const LONGEST_NAME: usize = 63;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ChartData {
@@ -22,7 +30,8 @@ pub struct ChartData {
     /// moment in timed mode.
     pub moment_seconds: f64,
     pub stranded: Stranded,
-    pub heat: HeatMap,
+    pub heat: Vec<HeatGroup>,
+    pub nodes_per_cell: usize,
 }
 
 /// The means over one time bucket of the replay.
@@ -37,12 +46,13 @@ pub struct Point {
     pub waiting: f64,
 }
 
-/// The nodes in name order, several to a cell if there are many.
+/// The nodes of one pool in one zone, in name order and several to a cell if there are many.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct HeatMap {
-    pub nodes_per_cell: usize,
-    /// The share in use of the main resource, unless the cell has none of it in service.
-    pub cells: Vec<Option<f64>>,
+pub struct HeatGroup {
+    pub name: String,
+    pub nodes: usize,
+    /// The name of each cell's first node, and its share in use unless it has none of the main resource in service.
+    pub cells: Vec<(String, Option<f64>)>,
 }
 
 /// CPU, memory, GPU, requests without a node, and arrived load.
@@ -62,13 +72,39 @@ pub struct ChartRecorder {
     /// Placements, less evictions.
     started: u64,
     busiest: f64,
+    /// What each request that has been given up on asks for of the main resource.
+    unplaced: Vec<i64>,
+    /// The nodes of each group of the heat map.
+    groups: Vec<(String, Vec<NodeId>)>,
     chart_data: ChartData,
+}
+
+/// The nodes that have the resource, by pool and zone.
+fn heat_groups(cluster: &Cluster, resource: usize) -> Vec<(String, Vec<NodeId>)> {
+    let mut groups: BTreeMap<String, Vec<NodeId>> = BTreeMap::new();
+    for &node in cluster.ids().iter().filter(|node| cluster.capacity(**node, resource) > 0) {
+        let [cpu, memory, gpu] =
+            [CPU, MEMORY, GPU].map(|resource| cluster.capacity(node, resource));
+        let (labels, kind) = (cluster.labels(node), (cluster.partition(node), cluster.model(node)));
+        let pool = pool_name(&cluster.catalog, labels, kind, &Amounts::new(cpu, memory, gpu));
+        let name = zone(labels).map_or(pool.clone(), |zone| format!("{pool}, {zone}"));
+        groups.entry(name.chars().take(2 * LONGEST_NAME).collect()).or_default().push(node);
+    }
+    let mut groups = Vec::from_iter(groups);
+    if groups.len() > MOST_GROUPS {
+        groups.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
+        let others = groups.drain(MOST_GROUPS - 1..).flat_map(|(_, nodes)| nodes).collect();
+        groups.sort();
+        groups.push(("others".into(), others));
+    }
+    groups.iter_mut().for_each(|(_, nodes)| nodes.sort_by_key(|node| cluster.name_order(*node)));
+    groups
 }
 
 impl ChartRecorder {
     pub fn new(cluster: &Cluster, requests: &[Request], mode: Mode, first_arrival: Time) -> Self {
-        let demand = DemandProfile::of(cluster, requests);
-        let capacity = (cluster.total_capacity()[demand.resource] as f64).max(1.0);
+        let demand = DemandProfile::of(cluster, requests, mode);
+        let capacity = cluster.present_capacity()[demand.resource].max(1.0);
         let loads = requests
             .iter()
             .filter(|_| mode == Mode::Fill)
@@ -81,7 +117,6 @@ impl ChartRecorder {
         Self {
             mode,
             loads: loads.collect(),
-            demand,
             first_arrival,
             areas: Vec::new(),
             bucket_width,
@@ -89,7 +124,10 @@ impl ChartRecorder {
             levels: [0.0; 5],
             started: 0,
             busiest: -1.0,
+            unplaced: Vec::new(),
+            groups: heat_groups(cluster, demand.resource),
             chart_data,
+            demand,
         }
     }
 
@@ -103,6 +141,9 @@ impl ChartRecorder {
                 {
                     self.started += 1
                 }
+                Entry::Decided(decision) if !decision.is_shadow() => {
+                    self.unplaced.push(decision.job.shape.demand.of(self.demand.resource))
+                }
                 Entry::Released(_, ReleaseReason::Evicted | ReleaseReason::Withdrawn) => {
                     self.started -= 1
                 }
@@ -110,8 +151,7 @@ impl ChartRecorder {
             }
         }
         let share = |resource: usize| {
-            cluster.total_used()[resource] as f64
-                / (cluster.total_capacity()[resource] as f64).max(1.0)
+            cluster.total_used()[resource] as f64 / cluster.present_capacity()[resource].max(1.0)
         };
         let load =
             self.levels[4] + self.loads.get((arrived as usize).wrapping_sub(1)).unwrap_or(&0.0);
@@ -119,8 +159,9 @@ impl ChartRecorder {
             [share(CPU), share(MEMORY), share(GPU), (arrived - self.started) as f64, load];
 
         // A snapshot costs a pass over the nodes, so it is taken only for a clearly higher peak.
-        let used = self.levels[self.demand.resource];
-        if self.mode == Mode::Timed && used > self.busiest + 0.01 * self.busiest.max(0.01) {
+        // What is stranded matters while work waits, so such a moment beats any other.
+        let used = self.levels[self.demand.resource] + f64::from(self.levels[3] > 0.0);
+        if self.mode == Mode::Timed && used > self.busiest + 0.01 * self.busiest.clamp(0.01, 1.0) {
             self.busiest = used;
             self.take_snapshot(cluster);
         }
@@ -151,20 +192,35 @@ impl ChartRecorder {
 
     fn take_snapshot(&mut self, cluster: &Cluster) {
         let resource = self.demand.resource;
-        let nodes_per_cell = cluster.len().div_ceil(MOST_CELLS).max(1);
-        let mut sums = vec![(0.0, 0.0); cluster.len().div_ceil(nodes_per_cell)];
-        for &node in cluster.ids().iter().filter(|node| {
-            cluster.state(**node) == NodeState::Running || !cluster.residents(**node).is_empty()
-        }) {
-            let (free, capacity) = &mut sums[cluster.name_order(node) as usize / nodes_per_cell];
-            *free += cluster.free(node, resource) as f64;
-            *capacity += cluster.capacity(node, resource) as f64;
-        }
-        let cells = sums
-            .into_iter()
-            .map(|(free, capacity)| (capacity > 0.0).then(|| 1.0 - free / capacity));
-        self.chart_data.heat = HeatMap { nodes_per_cell, cells: cells.collect() };
-        self.chart_data.stranded = self.demand.stranded(cluster);
+        let nodes_per_cell = self
+            .groups
+            .iter()
+            .map(|(_, nodes)| nodes.len())
+            .sum::<usize>()
+            .div_ceil(MOST_CELLS)
+            .max(1);
+        let cell = |nodes: &[NodeId]| {
+            let open = nodes.iter().filter(|node| {
+                cluster.state(**node) == NodeState::Running || !cluster.residents(**node).is_empty()
+            });
+            let (free, capacity) = open.fold((0.0, 0.0), |(free, capacity), node| {
+                (
+                    free + cluster.free(*node, resource) as f64,
+                    capacity + cluster.capacity(*node, resource) as f64,
+                )
+            });
+            (
+                cluster.name(nodes[0]).chars().take(LONGEST_NAME).collect(),
+                (capacity > 0.0).then(|| 1.0 - free / capacity),
+            )
+        };
+        let groups = self.groups.iter().map(|(name, nodes)| HeatGroup {
+            name: name.clone(),
+            nodes: nodes.len(),
+            cells: nodes.chunks(nodes_per_cell).map(cell).collect(),
+        });
+        (self.chart_data.heat, self.chart_data.nodes_per_cell) = (groups.collect(), nodes_per_cell);
+        self.chart_data.stranded = self.demand.stranded(cluster, &self.unplaced);
         self.chart_data.moment_seconds = self.elapsed as f64 / SECOND as f64;
     }
 

@@ -3,8 +3,9 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::summary::Displaced;
-use super::{Summary, Waits};
+use super::cost::Cost;
+use super::summary::{Displaced, PluginUsed};
+use super::{GroupSummary, Summary, Verdict, Waits};
 use crate::config::Mode;
 use crate::failure::Failure;
 use crate::input::Coverage;
@@ -16,6 +17,7 @@ pub struct Comparison {
     pub seeds: Vec<u64>,
     pub policies: Vec<PolicyResult>,
     pub coverage: Coverage,
+    pub verdict: Verdict,
 }
 
 #[derive(Serialize)]
@@ -23,8 +25,34 @@ pub struct PolicyResult {
     pub name: String,
     /// The first failure of any seed. A policy that has one has no figures.
     pub failure: Option<String>,
+    /// With `--sweep`: the value of each key.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub sweep: IndexMap<String, String>,
+    /// What it is a choice of.
+    #[serde(skip)]
+    pub kind: RowKind,
     #[serde(flatten)]
     pub figures: Option<Figures>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RowKind {
+    AsRecorded,
+    #[default]
+    Policy,
+    QueuePolicy,
+    /// Another config, by `--sweep`.
+    Case,
+}
+
+#[derive(Serialize)]
+pub struct GroupFigures {
+    pub group: String,
+    pub requests: OverSeeds,
+    pub unplaced: OverSeeds,
+    pub wait_seconds: WaitFigures,
+    pub share: OverSeeds,
 }
 
 #[derive(Serialize)]
@@ -41,6 +69,14 @@ pub struct Figures {
     /// In the first seed.
     pub displaced: Displaced,
     pub jobs: JobFigures,
+    /// Where prices are known.
+    pub node_hours: Option<OverSeeds>,
+    pub cost: Option<OverSeeds>,
+    /// Those of the row's own policy go by their bare names, so that rivals share a column.
+    pub plugin_metrics: IndexMap<String, OverSeeds>,
+    pub plugins: Vec<PluginUsed>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_group: Vec<GroupFigures>,
     /// The replay of the first seed.
     #[serde(skip)]
     pub first: Summary,
@@ -111,6 +147,8 @@ impl PolicyResult {
             name: name.to_owned(),
             failure: runs.as_ref().err().map(Failure::to_string),
             figures: runs.ok().map(Figures::of),
+            sweep: IndexMap::new(),
+            kind: RowKind::Policy,
         }
     }
 }
@@ -141,7 +179,40 @@ impl Figures {
                 .get(&format!("{}.decision", run.policy))
                 .and_then(|offers| offers.mean_ns)
         };
+        let mut groups: IndexMap<&str, Vec<&GroupSummary>> = IndexMap::new();
+        runs.iter()
+            .flat_map(|run| &run.by_group)
+            .for_each(|group| groups.entry(&group.group).or_default().push(group));
+        let by_group = groups.into_iter().map(|(name, runs)| GroupFigures {
+            group: name.to_owned(),
+            requests: OverSeeds::of(&runs, |run| run.requests as f64),
+            unplaced: OverSeeds::of(&runs, |run| run.unplaced as f64),
+            wait_seconds: WaitFigures::of(&runs, |run| &run.wait_seconds),
+            share: OverSeeds::of(&runs, |run| run.share),
+        });
+        let mut metrics: IndexMap<String, Vec<f64>> = IndexMap::new();
+        for (run, metric) in runs
+            .iter()
+            .flat_map(|run| run.readings.plugin_metrics.iter().map(move |metric| (run, metric)))
+        {
+            let name = match metric.instance == run.policy {
+                true => metric.name.clone(),
+                false => format!("{}.{}", metric.instance, metric.name),
+            };
+            metrics.entry(name).or_default().push(metric.value);
+        }
+        let cost = |part: fn(&Cost) -> f64| {
+            runs[0].cost.as_ref().map(|_| over(&|run| run.cost.as_ref().map_or(0.0, part)))
+        };
         Self {
+            node_hours: cost(|cost| cost.node_hours),
+            cost: cost(|cost| cost.cost),
+            plugin_metrics: metrics
+                .into_iter()
+                .map(|(name, values)| (name, OverSeeds::of(&values, |value| *value)))
+                .collect(),
+            plugins: runs[0].plugins.clone(),
+            by_group: by_group.collect(),
             allocation: runs[0]
                 .allocation
                 .keys()
@@ -171,14 +242,17 @@ impl Figures {
 }
 
 impl Comparison {
-    pub fn of(mode: Mode, seeds: Vec<u64>, policies: Vec<PolicyResult>) -> Self {
+    /// `baseline` names the row that the others are set against. If that has failed, the first that has not is.
+    pub fn of(mode: Mode, seeds: Vec<u64>, policies: Vec<PolicyResult>, baseline: &str) -> Self {
         let first = policies.iter().find_map(|policy| policy.figures.as_ref());
-        Self {
-            mode,
-            seeds,
-            coverage: first.map(|figures| figures.first.coverage.clone()).unwrap_or_default(),
-            policies,
-        }
+        let coverage = first.map(|figures| figures.first.coverage.clone()).unwrap_or_default();
+        let mut comparison = Self { mode, seeds, coverage, policies, verdict: Verdict::default() };
+        comparison.verdict = Verdict::of(&comparison, baseline);
+        comparison
+    }
+
+    pub fn figures_of(&self, name: &str) -> Option<&Figures> {
+        self.finishers().find(|(own, _)| *own == name).map(|(_, figures)| figures)
     }
 
     /// The policies that did not fail.

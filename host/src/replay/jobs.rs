@@ -23,7 +23,7 @@ pub struct JobSummary {
     pub preemptions: u64,
 }
 
-/// From arrival to first start, over the jobs that ever started.
+/// From arrival to first start, over the jobs that ever started and are not pinned.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Waits {
     /// How many waited at all.
@@ -83,6 +83,8 @@ struct Outcomes {
     unplaced: u64,
     jobs: u64,
     started: u64,
+    /// Those of them that are not pinned, and so have a wait.
+    timed: u64,
     /// Only those above zero.
     waits: Vec<Time>,
 }
@@ -124,8 +126,9 @@ impl JobTally {
         outcomes.requests += 1;
         outcomes.jobs += u64::from(progress.counted == 1);
         // As recorded, the members of a gang can start one by one.
-        if progress.started == job.job_size() {
-            outcomes.started += 1;
+        outcomes.started += u64::from(progress.started == job.job_size());
+        if progress.started == job.job_size() && !job.is_given() {
+            outcomes.timed += 1;
             outcomes.waits.extend((now > job.arrival).then_some(now - job.arrival));
             let (jobs, waits) = self.widths.entry((demand.of(GPU), demand.of(CPU))).or_default();
             (*jobs, *waits) = (*jobs + 1, *waits + seconds(now - job.arrival));
@@ -141,6 +144,9 @@ impl JobTally {
             }
             self.gangs.remove(&gang.id());
         }
+        if placement.job.is_given() {
+            return;
+        }
         self.finished += 1;
         self.slowdowns += ((now - placement.job.arrival) as f64
             / (now - placement.since()).max(SHORTEST_RUN) as f64)
@@ -154,6 +160,7 @@ impl JobTally {
             unplaced: total(|size| size.unplaced),
             jobs: total(|size| size.jobs),
             started: total(|size| size.started),
+            timed: total(|size| size.timed),
             waits: self.sizes.values().flat_map(|size| &size.waits).copied().collect(),
         }
     }
@@ -169,7 +176,7 @@ impl JobTally {
         let (mut all, mut widths) = (self.all_sizes(), Vec::from_iter(self.widths));
         widths.sort_unstable_by_key(|(width, _)| *width);
         let (mut widest, mut waits) = (0, 0.0);
-        while let Some((_, (jobs, more))) = widths.pop_if(|_| 100 * widest < all.started) {
+        while let Some((_, (jobs, more))) = widths.pop_if(|_| 100 * widest < all.timed) {
             (widest, waits) = (widest + jobs, waits + more);
         }
         let summary = JobSummary {
@@ -197,8 +204,8 @@ impl Outcomes {
 
     /// The waits must be sorted.
     fn wait_at(&self, percent: u64) -> f64 {
-        let zeros = self.started - self.waits.len() as u64;
-        (percent * self.started)
+        let zeros = self.timed - self.waits.len() as u64;
+        (percent * self.timed)
             .div_ceil(100)
             .checked_sub(zeros + 1)
             .map_or(0.0, |index| seconds(self.waits[index as usize]))
@@ -207,7 +214,7 @@ impl Outcomes {
     fn waits(&mut self) -> Waits {
         self.waits.sort_unstable();
         let mean = self.waits.iter().fold(0.0, |total, wait| total + seconds(*wait))
-            / self.started.max(1) as f64;
+            / self.timed.max(1) as f64;
         Waits {
             waited: self.waits.len() as u64,
             mean,

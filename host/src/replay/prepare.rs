@@ -1,7 +1,7 @@
 //! Reads a replay's inputs and makes its instances.
 
 use super::arrange::arrange;
-use crate::cluster::Catalog;
+use crate::cluster::{Catalog, Mix};
 use crate::config::{Config, Pointer};
 use crate::engine::Plugins;
 use crate::failure::{Failure, Result};
@@ -14,25 +14,28 @@ pub struct Prepared {
     pub inputs: Inputs,
     pub catalog: Catalog,
     pub plugins: Plugins,
+    /// By policy, for further instances.
+    pub mixes: Vec<Option<Mix>>,
 }
 
-/// Reads the inputs and makes the instances, or reports all that is wrong with either.
+/// Reads the inputs and makes the instances, or reports all that is wrong with either. A comparison
+/// has shown the notes on the inputs already.
 pub fn prepare(
     setup: &Setup,
     worker: &Worker,
     seed: u64,
     (mut lineup, caching): (Lineup, Caching),
-    shows_notes: bool,
+    is_compared: bool,
 ) -> Result<Prepared> {
     let config = &*setup.config;
     let mut reader = Reader::new(config);
     let mut inputs = reader.inputs();
     let mixes = reader.expected_mixes(&lineup.loads(config));
     let Reader { catalog, mut problems, notes, .. } = reader;
-    notes.iter().filter(|_| shows_notes).for_each(|note| tracing::warn!("{note}"));
+    notes.iter().filter(|_| !is_compared).for_each(|note| tracing::warn!("{note}"));
 
     let is_readable = problems.is_empty() && !inputs.nodes.is_empty();
-    if is_readable && let Err(problem) = arrange(&mut inputs, config, seed) {
+    if is_readable && let Err(problem) = arrange(&mut inputs, config, seed, is_compared) {
         problems.push(problem);
     }
     let placed_by_policy = || inputs.requests.iter().filter(|request| request.pinned_to.is_none());
@@ -55,11 +58,11 @@ pub fn prepare(
         &setup.extracted,
         environment,
         (&lineup, caching),
-        mixes,
+        mixes.clone(),
         &mut problems,
     );
     Failure::unless_empty(problems)?;
-    Ok(Prepared { inputs, catalog, plugins })
+    Ok(Prepared { inputs, catalog, plugins, mixes })
 }
 
 /// What a replay needs of a config that `serve` does not.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeState, Request, WHOLE_DEVICE};
+use crate::config::Mode;
 
-/// Shares of all listed capacity. They sum to 1, unless pinned work overfills a node.
+/// Shares of the capacity that is present. They sum to 1, unless pinned work overfills a node.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Stranded {
     pub in_use: f64,
@@ -14,6 +15,8 @@ pub struct Stranded {
     pub without_cpu: f64,
     /// Further free capacity on nodes with too little free memory to use it.
     pub without_memory: f64,
+    /// Further free capacity on nodes that have less of it than the work without a node asks for.
+    pub scattered: f64,
     pub out_of_service: f64,
     pub usable: f64,
 }
@@ -27,10 +30,13 @@ pub struct DemandProfile {
 }
 
 impl DemandProfile {
-    pub fn of(cluster: &Cluster, requests: &[Request]) -> Self {
+    pub fn of(cluster: &Cluster, requests: &[Request], mode: Mode) -> Self {
         let shapes = || requests.iter().map(|request| &*request.shape);
-        let has_gpus =
-            cluster.total_capacity()[GPU] > 0 && shapes().any(|shape| shape.demand.of(GPU) > 0);
+        // A few GPUs do not make a GPU cluster, but they are what fill mode measures its load by.
+        let with_gpus =
+            cluster.ids().iter().filter(|node| cluster.capacity(**node, GPU) > 0).count();
+        let are_enough = with_gpus > 0 && (mode == Mode::Fill || 5 * with_gpus >= cluster.len());
+        let has_gpus = are_enough && shapes().any(|shape| shape.demand.of(GPU) > 0);
         let resource = if has_gpus { GPU } else { CPU };
         let asking = || shapes().filter(|shape| shape.demand.of(resource) > 0);
         let total = |other: usize| asking().map(|shape| shape.demand.of(other) as f64).sum::<f64>();
@@ -48,13 +54,24 @@ impl DemandProfile {
         }
     }
 
-    pub fn stranded(&self, cluster: &Cluster) -> Stranded {
-        let capacity = (cluster.total_capacity()[self.resource] as f64).max(1.0);
+    /// `unplaced` has what each request that has been given up on asks for.
+    pub fn stranded(&self, cluster: &Cluster, unplaced: &[i64]) -> Stranded {
+        let waiting = cluster.waiting.jobs().iter().map(|job| job.shape.demand.of(self.resource));
+        let mut wanted = Vec::from_iter(waiting.chain(unplaced.iter().copied()));
+        wanted.retain(|demand| *demand <= cluster.largest()[self.resource]);
+        wanted.sort_unstable();
+        // Half of what is wanted is in requests of at least this size.
+        let mut left = wanted.iter().map(|demand| *demand as f64).sum::<f64>() / 2.0;
+        let typical = wanted.into_iter().find(|demand| {
+            left -= *demand as f64;
+            left <= 0.0
+        });
+        let capacity = (cluster.present_capacity()[self.resource]).max(1.0);
         let mut parts = Stranded {
             in_use: cluster.total_used()[self.resource] as f64 / capacity,
             ..Stranded::default()
         };
-        for &node in cluster.ids() {
+        for node in cluster.present().iter() {
             let free = |resource| cluster.free(node, resource).max(0) as f64;
             if cluster.state(node) != NodeState::Running {
                 parts.out_of_service += free(self.resource) / capacity;
@@ -74,7 +91,10 @@ impl DemandProfile {
             parts.slivers += slivers / capacity;
             parts.without_cpu += (rest - with_cpu) / capacity;
             parts.without_memory += (with_cpu - usable) / capacity;
-            parts.usable += usable / capacity;
+            let is_too_small =
+                typical.is_some_and(|demand| cluster.room(self.resource)[node as usize] < demand);
+            *if is_too_small { &mut parts.scattered } else { &mut parts.usable } +=
+                usable / capacity;
         }
         parts
     }

@@ -1,13 +1,20 @@
 //! Sums a replay up, one iteration at a time.
 
-use foldhash::HashSet;
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::ChartData;
+use super::cost::{Cost, CostTally};
+use super::groups::{By, GroupSummary, GroupTally};
 use super::jobs::{JobSummary, JobTally, SizeSummary, Waits};
-use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Time};
+use super::tasks::PreparedReplay;
+use super::window::{Level, Window};
+use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time};
 use crate::config::Mode;
+use crate::constraints::why_nowhere;
 use crate::engine::{DecisionKind, Engine, Entry, Readings, ReleaseReason};
 use crate::input::Coverage;
 
@@ -44,9 +51,28 @@ pub struct Summary {
     /// The one that was in charge at the end.
     pub queue_policy: Option<String>,
     pub jobs: JobSummary,
+    /// The resources that some request asks for.
+    pub requested: Vec<String>,
+    /// How many requests ended unplaced, by cause.
+    pub unplaced_causes: IndexMap<String, u64>,
+    /// Where prices are known.
+    #[serde(flatten)]
+    pub cost: Option<Cost>,
+    /// With `--by`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_group: Vec<GroupSummary>,
+    pub plugins: Vec<PluginUsed>,
     /// For the report only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_data: Option<ChartData>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PluginUsed {
+    pub instance: String,
+    pub plugin: String,
+    pub version: String,
+    pub sha256: String,
 }
 
 /// The requests that really ran, and that ended unplaced in the replay.
@@ -58,6 +84,9 @@ pub struct Displaced {
 }
 
 const NAMED_DISPLACED: usize = 10;
+/// Finding why no node takes a shape is a pass over the nodes, so only so many get one.
+const EXPLAINED_SHAPES: usize = 200;
+const NO_ROOM: &str = "found no room, or were refused or held";
 
 /// How long evicted work had run, alone and times what it held.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -71,59 +100,86 @@ pub struct SummaryBuilder {
     mode: Mode,
     first_arrival: Time,
     last_time: Time,
-    /// What is in use of each resource, then the nodes in use.
-    levels: Vec<f64>,
-    peaks: Vec<f64>,
-    /// By resource: the most that all listed nodes have had together, since a node can change.
-    capacity: Vec<i128>,
-    /// Each level times how long it lasted.
-    areas: Vec<f64>,
+    window: Window,
+    /// By resource: the share in use of what is present, and its peak.
+    shares: Vec<(Level, f64)>,
+    /// By resource: what is present, and the most that has been.
+    capacity: Vec<(Level, f64)>,
+    nodes_in_use: Level,
+    nodes: usize,
+    requested: Vec<bool>,
     jobs: JobTally,
+    groups: Option<GroupTally>,
+    cost: Option<CostTally>,
     /// The ids of evicted requests that wait again, and so have been counted.
     evicted: HashSet<u64>,
     evictions: u64,
     lost_work: LostWork,
     displaced: Displaced,
+    unplaced_causes: IndexMap<String, u64>,
+    explained: HashMap<Rc<Shape>, Option<String>>,
 }
 
 impl SummaryBuilder {
-    pub fn new(cluster: &Cluster, mode: Mode, first_arrival: Time) -> Self {
-        let zeros = vec![0.0; cluster.total_capacity().len() + 1];
+    pub(super) fn new(replay: &PreparedReplay, by: Option<By>) -> Self {
+        let (resources, window) = (replay.engine.cluster().catalog.resources.len(), replay.window);
+        let mut requested = vec![false; resources];
+        for request in &replay.requests {
+            requested
+                .iter_mut()
+                .zip(request.shape.demand.iter())
+                .for_each(|(is, demand)| *is |= *demand > 0);
+        }
         Self {
-            mode,
-            first_arrival,
-            last_time: first_arrival,
-            levels: zeros.clone(),
-            peaks: zeros.clone(),
-            capacity: cluster.total_capacity().to_vec(),
-            areas: zeros,
+            mode: replay.mode,
+            first_arrival: replay.first_arrival,
+            last_time: replay.first_arrival,
+            window,
+            shares: vec![Default::default(); resources],
+            capacity: vec![Default::default(); resources],
+            nodes_in_use: Level::default(),
+            nodes: replay.listings.iter().filter(|listing| !listing.is_removed).count(),
+            requested,
             jobs: JobTally::default(),
+            groups: by.map(|by| GroupTally::new(by, window)),
+            cost: CostTally::of(&replay.listings),
             evicted: HashSet::default(),
             evictions: 0,
             lost_work: LostWork::default(),
             displaced: Displaced::default(),
+            unplaced_causes: IndexMap::new(),
+            explained: HashMap::default(),
         }
     }
 
     pub fn add_iteration(&mut self, engine: &Engine, is_idle: bool) {
         let (now, cluster) =
             (if is_idle { self.last_time } else { engine.now() }, engine.cluster());
-        let lasted = (now - self.last_time).max(0) as f64;
         self.last_time = self.last_time.max(now);
-        let levels = cluster
-            .total_used()
-            .iter()
-            .map(|used| to_float(*used))
-            .chain([cluster.nodes_in_use() as f64]);
-        for (index, level) in levels.enumerate() {
-            self.areas[index] += std::mem::replace(&mut self.levels[index], level) * lasted;
-            self.peaks[index] = self.peaks[index].max(level);
+        let amounts = cluster.total_used().iter().zip(cluster.present_capacity());
+        for (((share, peak), (capacity, most)), (used, present)) in
+            self.shares.iter_mut().zip(&mut self.capacity).zip(amounts)
+        {
+            if capacity.present != *present {
+                capacity.set(*present, now, self.window);
+                *most = most.max(*present);
+            }
+            share.set(
+                if *present > 0.0 { to_float(*used) / present } else { 0.0 },
+                now,
+                self.window,
+            );
+            *peak = peak.max(share.present);
         }
+        self.nodes_in_use.set(cluster.nodes_in_use() as f64, now, self.window);
         let mut last_victim = None;
         for entry in engine.journal() {
+            if self.cost.is_some() || self.groups.is_some() {
+                self.follow_holdings(cluster, entry, now);
+            }
             match entry {
                 Entry::Decided(decision) if !decision.is_shadow() => {
-                    self.count(&decision.job, decision.kind, now)
+                    self.count(cluster, &decision.job, decision.kind, now)
                 }
                 Entry::Released(placement, ReleaseReason::Evicted) => {
                     let (seconds, demand) =
@@ -145,18 +201,54 @@ impl SummaryBuilder {
                     self.jobs.preemptions +=
                         u64::from(std::mem::replace(&mut last_victim, pair) != pair);
                 }
-                Entry::NodeChanged(_) => {
-                    let capacities = self.capacity.iter_mut().zip(cluster.total_capacity());
-                    capacities.for_each(|(most, present)| *most = (*most).max(*present));
-                }
                 _ => {}
             }
         }
     }
 
-    fn count(&mut self, job: &Job, kind: DecisionKind, now: Time) {
+    /// Follows what nodes and groups hold, in the order of the journal.
+    fn follow_holdings(&mut self, cluster: &Cluster, entry: &Entry, now: Time) {
+        let node = match (entry, &mut self.groups) {
+            (Entry::Decided(decision), groups) if !decision.is_shadow() => {
+                let is_first = !self.evicted.contains(&decision.job.id);
+                groups.iter_mut().for_each(|groups| {
+                    groups.count(&decision.job, decision.node.is_some(), is_first, now)
+                });
+                decision.node
+            }
+            (Entry::Released(placement, _), groups) => {
+                groups.iter_mut().for_each(|groups| _ = groups.release(&placement.job, now));
+                Some(placement.node)
+            }
+            (Entry::Resized(placement), Some(groups)) => return groups.resize(&placement.job, now),
+            _ => None,
+        };
+        self.cost.iter_mut().zip(node).for_each(|(cost, node)| cost.follow(cluster, node, now));
+    }
+
+    fn why_unplaced(&mut self, cluster: &Cluster, job: &Job) -> String {
+        if self.explained.len() < EXPLAINED_SHAPES && !self.explained.contains_key(&job.shape) {
+            self.explained.insert(Rc::clone(&job.shape), why_nowhere(cluster, &job.shape));
+        }
+        let mut totals = job.job_demand().iter().zip(cluster.present_capacity());
+        match self.explained.get(&job.shape) {
+            _ if job.pinned_to.is_some() => "are pinned to a node that is out of service".into(),
+            Some(Some(cause)) if cause.starts_with("never offered") => format!("are {cause}"),
+            Some(Some(cause)) => format!("would fit on no node even if that were empty ({cause})"),
+            _ if totals.any(|(demand, present)| *demand as f64 > *present) => {
+                "are of a gang that is larger than the cluster".into()
+            }
+            _ => NO_ROOM.into(),
+        }
+    }
+
+    fn count(&mut self, cluster: &Cluster, job: &Job, kind: DecisionKind, now: Time) {
         let is_first = self.evicted.is_empty() || !self.evicted.remove(&job.id);
         self.jobs.count(job, kind != DecisionKind::Unplaced, is_first, now);
+        if kind == DecisionKind::Unplaced {
+            let cause = self.why_unplaced(cluster, job);
+            *self.unplaced_causes.entry(cause).or_default() += 1;
+        }
         if kind == DecisionKind::Unplaced
             && job.history.as_ref().is_some_and(|history| history.ran_on.is_some())
         {
@@ -173,27 +265,18 @@ impl SummaryBuilder {
     pub fn summary(self, engine: &Engine, policy: String, seed: u64) -> Summary {
         let (cluster, (jobs, all, by_size)) = (engine.cluster(), self.jobs.sum_up());
         let span = self.last_time - self.first_arrival;
-        let typical = match self.mode {
-            Mode::Timed if span > 0 => self.areas.iter().map(|area| area / span as f64).collect(),
-            _ => self.levels,
+        let (window, names) = (self.window, || cluster.catalog.resources.iter().map(str::to_owned));
+        let in_units = |(resource, (_, most)): (usize, &(Level, f64))| {
+            if matches!(resource, CPU | GPU) { most / 1000.0 } else { *most }
         };
-        let by_resource = |value: &dyn Fn(usize, f64) -> f64| -> Allocation {
-            let resources = cluster.catalog.resources.iter().zip(&self.capacity).enumerate();
-            resources
-                .map(|(index, (name, capacity))| (name.to_owned(), value(index, *capacity as f64)))
-                .collect()
-        };
-        let shares = |levels: &[f64]| {
-            by_resource(&|index, capacity| {
-                if capacity > 0.0 { levels[index] / capacity } else { 0.0 }
-            })
-        };
-
+        let mean_capacity =
+            Vec::from_iter(self.capacity.iter().map(|(level, _)| level.mean(window)));
+        let end = Some(self.last_time).filter(|_| self.mode == Mode::Timed && span > 0);
         Summary {
             policy,
             mode: self.mode,
             seed,
-            nodes: cluster.len(),
+            nodes: self.nodes,
             requests: all.requests,
             placed: all.requests - all.unplaced,
             unplaced: all.unplaced,
@@ -202,12 +285,24 @@ impl SummaryBuilder {
             displaced: self.displaced,
             iterations: engine.iteration(),
             span_seconds: seconds(span),
-            capacity: by_resource(&|index, capacity| {
-                if matches!(index, CPU | GPU) { capacity / 1000.0 } else { capacity }
-            }),
-            allocation: shares(&typical),
-            peak_allocation: shares(&self.peaks),
-            nodes_in_use: typical[typical.len() - 1],
+            capacity: names().zip(self.capacity.iter().enumerate().map(in_units)).collect(),
+            allocation: names()
+                .zip(self.shares.iter().map(|(level, _)| level.mean(window)))
+                .collect(),
+            peak_allocation: names().zip(self.shares.iter().map(|(_, peak)| *peak)).collect(),
+            nodes_in_use: self.nodes_in_use.mean(window),
+            requested: names()
+                .zip(self.requested)
+                .filter(|(_, is)| *is)
+                .map(|(name, _)| name)
+                .collect(),
+            unplaced_causes: self.unplaced_causes,
+            cost: self.cost.map(|cost| cost.sum_up(end)),
+            by_group: self
+                .groups
+                .map(|groups| groups.sum_up(&cluster.catalog, &mean_capacity))
+                .unwrap_or_default(),
+            plugins: Vec::new(),
             wait_seconds: all.wait_seconds,
             by_size,
             queue_policy: engine.queue_policy().map(str::to_owned),

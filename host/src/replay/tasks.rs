@@ -7,15 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::arrange::{as_recorded, build_cluster};
 use super::chart_data::ChartRecorder;
+use super::groups::By;
 use super::modes::{self, Observer, Progress, Starts};
 use super::placements::PlacementLog;
 use super::prepare::{Prepared, prepare};
-use super::summary::{Summary, SummaryBuilder};
+use super::summary::{PluginUsed, Summary, SummaryBuilder};
+use super::window::Window;
 use crate::cluster::{PolicyId, Request, Time};
 use crate::config::Mode;
 use crate::engine::Engine;
 use crate::failure::{Doing, Result};
-use crate::input::{Coverage, Inputs, NodeEvent};
+use crate::input::{Coverage, Inputs, Listing, NodeEvent};
 use crate::plugin::{Dependence, Description, StatusPage};
 use crate::problem::Problem;
 use crate::process::{Setup, Task, Worker};
@@ -39,6 +41,7 @@ pub struct Checked {
     pub requests: usize,
     pub events: usize,
     pub has_history: bool,
+    pub is_snapshot: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,7 +69,7 @@ impl Task for Check {
                 worker,
                 config.seed,
                 (Lineup::All, Caching::AsDeclared),
-                true,
+                false,
             )?;
             (prepared.inputs, prepared.plugins)
         };
@@ -87,10 +90,11 @@ impl Task for Check {
             });
         Ok(Checked {
             instances: instances.collect(),
-            nodes: inputs.nodes.len(),
+            nodes: inputs.listings.iter().filter(|listing| !listing.is_removed).count(),
             requests: inputs.requests.len(),
             events: inputs.events.len(),
             has_history: inputs.coverage.has_history,
+            is_snapshot: inputs.coverage.is_snapshot,
         })
     }
 }
@@ -109,6 +113,7 @@ pub struct Replay {
     /// One of many for `compare`, which ignores fallbacks and has shown the inputs' notes already.
     pub is_compared: bool,
     pub wants_charts: bool,
+    pub by: Option<By>,
 }
 
 /// A replay that is ready to start.
@@ -117,10 +122,12 @@ pub(super) struct PreparedReplay {
     pub requests: Vec<Request>,
     pub origin: Time,
     pub coverage: Coverage,
-    first_arrival: Time,
+    pub first_arrival: Time,
+    pub window: Window,
+    pub listings: Vec<Listing>,
+    pub mode: Mode,
     starts: Starts,
     events: Vec<NodeEvent>,
-    mode: Mode,
     /// The name of the default policy.
     policy: String,
     status_page: &'static StatusPage,
@@ -138,11 +145,11 @@ impl Replay {
             exhaustive: false,
             is_compared: false,
             wants_charts: false,
+            by: None,
         }
     }
 
-    pub(super) fn prepare(&self, worker: &Worker) -> Result<PreparedReplay> {
-        let config = &self.setup.config;
+    pub(super) fn lineup(&self) -> (Lineup, Caching) {
         let queue_policy = self.queue_policy.filter(|_| !self.is_as_recorded);
         let lineup = match self.policy {
             Some(policy) => {
@@ -150,10 +157,23 @@ impl Replay {
             }
             None => Lineup::Named { policies: Vec::new(), queue_policy },
         };
-        let caching = if self.exhaustive { Caching::Exhaustive } else { Caching::AsDeclared };
-        let Prepared { inputs, catalog, plugins } =
-            prepare(&self.setup, worker, self.seed, (lineup, caching), !self.is_compared)?;
-        let Inputs { nodes, requests, events, origin, coverage } = inputs;
+        (lineup, if self.exhaustive { Caching::Exhaustive } else { Caching::AsDeclared })
+    }
+
+    pub(super) fn prepare(&self, worker: &Worker) -> Result<PreparedReplay> {
+        self.ready(
+            prepare(&self.setup, worker, self.seed, self.lineup(), self.is_compared)?,
+            worker,
+        )
+    }
+
+    pub(super) fn ready(
+        &self,
+        Prepared { inputs, catalog, plugins, .. }: Prepared,
+        worker: &Worker,
+    ) -> Result<PreparedReplay> {
+        let (config, queue_policy) = (&self.setup.config, plugins.table.queue_policy);
+        let Inputs { nodes, listings, requests, events, origin, coverage } = inputs;
         if self.is_as_recorded && !coverage.has_history {
             return Err(Problem::new(format!(
                 "`{AS_RECORDED}` needs the column `recorded_on` in the request table"
@@ -169,10 +189,19 @@ impl Replay {
                 .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"),
             self.seed
         );
-        let engine = Engine::new(build_cluster(catalog, nodes, &events), plugins, id);
+        let engine = Engine::new(build_cluster(catalog, nodes, &listings, &events), plugins, id);
+        let is_timed = config.workload.mode == Mode::Timed && !coverage.is_snapshot;
+        if self.is_as_recorded && config.what_if.changes_the_cluster() {
+            return Err(Problem::new(format!(
+                "`{AS_RECORDED}` is of the cluster as it was, and the config adds or removes nodes"
+            ))
+            .into());
+        }
         let mut replay = PreparedReplay {
             first_arrival: requests.first().map_or(origin, |request| request.arrival),
             starts: Starts::ByPolicy,
+            window: if is_timed { Window::of(&requests) } else { Window::default() },
+            listings,
             coverage,
             engine,
             requests,
@@ -226,7 +255,7 @@ impl Task for Replay {
         let replay = self.prepare(worker)?;
         let (cluster, policy) = (replay.engine.cluster(), replay.policy.clone());
         let coverage = replay.coverage.clone();
-        let mut builder = SummaryBuilder::new(cluster, replay.mode, replay.first_arrival);
+        let mut builder = SummaryBuilder::new(&replay, self.by.clone());
         let mut recorder = self.wants_charts.then(|| {
             ChartRecorder::new(cluster, &replay.requests, replay.mode, replay.first_arrival)
         });
@@ -248,6 +277,25 @@ impl Task for Replay {
         log.map(PlacementLog::finish).transpose().doing(WRITING)?;
         let chart_data =
             recorder.map(|recorder| recorder.finish(engine.cluster(), builder.wait_percentiles()));
-        Ok(Summary { chart_data, coverage, ..builder.summary(&engine, policy, self.seed) })
+        let plugins = engine.instances().map(|instance| {
+            let Description { name, version, .. } = &instance.library.description;
+            let mut files = self.setup.config.plugins().zip(&self.setup.extracted);
+            let file = files
+                .find(|(plugin, _)| plugin.name == instance.name())
+                .and_then(|(_, file)| file.as_ref());
+            let sha256 = file.map(|file| file.sha256.clone()).unwrap_or_default();
+            PluginUsed {
+                instance: instance.name().into(),
+                plugin: name.clone(),
+                version: version.to_string(),
+                sha256,
+            }
+        });
+        Ok(Summary {
+            chart_data,
+            coverage,
+            plugins: plugins.collect(),
+            ..builder.summary(&engine, policy, self.seed)
+        })
     }
 }

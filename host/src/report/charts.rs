@@ -6,7 +6,6 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::format::figure;
-use crate::replay::HeatMap;
 
 type Drawn<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -73,8 +72,20 @@ pub fn lines(
             .x_label_formatter(&label)
             .y_label_formatter(&label)
             .draw()?;
-        for (line, colour) in lines.iter().zip(COLOURS) {
-            chart.draw_series(LineSeries::new(line.iter().copied(), colour.stroke_width(2)))?;
+        // A line that later ones would hide is drawn wider, so that it shows on both sides of them.
+        let coincide = |a: &[(f64, f64)], b: &[(f64, f64)]| {
+            let close = a.iter().zip(b).filter(|(a, b)| {
+                (a.0 - b.0).abs() < 0.01 * right && (a.1 - b.1).abs() < 0.005 * top
+            });
+            10 * close.count() >= 9 * a.len()
+        };
+        for (index, (line, colour)) in lines.iter().zip(COLOURS).enumerate() {
+            let hiding =
+                lines[index + 1..].iter().filter(|later| coincide(line, later)).count() as u32;
+            chart.draw_series(LineSeries::new(
+                line.iter().copied(),
+                colour.stroke_width(2 + 2 * hiding),
+            ))?;
         }
         Ok(())
     })
@@ -93,22 +104,4 @@ fn short(value: f64) -> String {
 pub fn heat_colour(share: f64) -> RGBColor {
     let blend = |idle: f64, full: f64| (idle + (full - idle) * share.clamp(0.0, 1.0)) as u8;
     RGBColor(blend(226.0, 8.0), blend(239.0, 69.0), blend(249.0, 130.0))
-}
-
-pub fn heat_map(heat: &HeatMap) -> Drawn<String> {
-    let columns = ((heat.cells.len() as f64 * 2.0).sqrt().ceil() as usize).max(10);
-    let side = WIDTH as usize / columns;
-    let margin = (WIDTH as usize - side * columns) / 2;
-    svg((side * heat.cells.len().div_ceil(columns)) as u32, |area| {
-        for (index, cell) in heat.cells.iter().enumerate() {
-            let (left, top, inner) = (
-                (margin + index % columns * side) as i32,
-                (index / columns * side) as i32,
-                (side - side.div_ceil(12)) as i32,
-            );
-            let style = cell.map_or(GRID.stroke_width(1), |share| heat_colour(share).filled());
-            area.draw(&Rectangle::new([(left, top), (left + inner, top + inner)], style))?;
-        }
-        Ok(())
-    })
 }

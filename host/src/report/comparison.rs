@@ -2,24 +2,32 @@
 
 use std::fmt::{self, Display};
 
-use super::Table;
-use super::format::{counted, figure, seconds, time_unit};
-use super::summary::{NOTHING_WAITED, scenario};
+use indexmap::IndexSet;
+
+use super::format::{counted, figure, percent, time_unit};
+use super::summary::{NOTHING_WAITED, SHOWN_GROUPS, group_name, scenario, shown_resources};
+use super::{Table, wrapped};
 use crate::config::Mode;
 use crate::problem::printable;
-use crate::replay::{AS_RECORDED, Comparison, Figures, OverSeeds};
+use crate::replay::{Comparison, Figures, OverSeeds};
 
 impl Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}\n\n{}", headline(self), overview(self))?;
-        by_job(self).iter().try_for_each(|table| writeln!(f, "{table}"))?;
-        write!(f, "{}", by_size(self))?;
-        against_baseline(self).iter().try_for_each(|table| write!(f, "\n{table}"))?;
-        super::coverage::remarks(self).iter().try_for_each(|caveat| writeln!(f, "\n{caveat}"))?;
-        if self.nothing_waited() {
-            writeln!(f, "\n{NOTHING_WAITED}")?;
-        }
+        self.verdict
+            .sentences
+            .iter()
+            .try_for_each(|sentence| writeln!(f, "{}", wrapped(sentence)))?;
+        write!(f, "\n{}\n\n{}", wrapped(&headline(self)), overview(self))?;
+        let details = [against_baseline, by_job, plugin_metrics, by_group, by_size];
+        details
+            .iter()
+            .flat_map(|table| table(self))
+            .try_for_each(|table| write!(f, "\n{table}"))?;
+        let remarks = super::coverage::remarks(self)
+            .into_iter()
+            .chain(self.nothing_waited().then(|| NOTHING_WAITED.into()));
         let failures = self.policies.iter().filter_map(|policy| policy.failure.as_ref());
+        remarks.into_iter().try_for_each(|remark| writeln!(f, "\n{}", wrapped(&remark)))?;
         failures.into_iter().try_for_each(|failure| writeln!(f, "\nfailed: {}", printable(failure)))
     }
 }
@@ -66,6 +74,10 @@ fn plain(value: OverSeeds) -> String {
     )
 }
 
+fn precise(value: Option<OverSeeds>) -> String {
+    value.map_or("-".into(), |value| with_spread(value, 1.0, figure(value.mean), ""))
+}
+
 fn share(value: OverSeeds) -> String {
     with_spread(value, 100.0, format!("{:.2}", 100.0 * value.mean), "%")
 }
@@ -78,32 +90,57 @@ fn duration(value: OverSeeds, per_second: f64) -> String {
 }
 
 pub fn overview(comparison: &Comparison) -> Table {
-    let capacity = comparison.finishers().take(1).flat_map(|(_, figures)| &figures.first.capacity);
-    let resources: Vec<&str> =
-        capacity.filter(|(_, capacity)| **capacity > 0.0).map(|(name, _)| &**name).collect();
-    let timed: &[&str] = if comparison.mode == Mode::Timed {
-        &["wait mean", "wait p50", "wait p99", "evictions"]
-    } else {
-        &[]
-    };
-    let mut table = Table::new(
-        [&["policy"], &*resources, &["unplaced"], timed, &["nodes in use", "decision"]].concat(),
-        1,
+    let resources = IndexSet::<&str>::from_iter(
+        comparison.finishers().flat_map(|(_, figures)| shown_resources(&figures.first)),
     );
+    let resources = Vec::from_iter(resources);
+    let any =
+        |holds: fn(&Figures) -> bool| comparison.finishers().any(|(_, figures)| holds(figures));
+    let is_timed = comparison.mode == Mode::Timed && !comparison.coverage.is_snapshot;
+    let timed: &[&str] =
+        if is_timed { &["wait mean", "wait p50", "wait p99", "evictions"] } else { &[] };
+    let nodes: &[&str] =
+        if comparison.policies.iter().any(|row| !row.sweep.is_empty()) { &["nodes"] } else { &[] };
+    let prices: &[&str] = match () {
+        _ if any(|figures| figures.first.cost.as_ref().is_some_and(|cost| cost.is_for_an_hour)) => {
+            &["node-hours", "cost an hour"]
+        }
+        _ if any(|figures| figures.cost.is_some()) => &["node-hours", "cost"],
+        _ => &[],
+    };
+    let header = [
+        &["policy"],
+        &*resources,
+        &["unplaced"],
+        timed,
+        &["nodes in use", "decision"],
+        nodes,
+        prices,
+    ];
+    let mut table = Table::new(header.concat(), 1);
     for policy in &comparison.policies {
         let Some(figures) = &policy.figures else {
             table.row([&policy.name, "failed"]);
             continue;
         };
         let mut row = vec![policy.name.clone()];
-        row.extend(resources.iter().map(|name| share(figures.allocation[*name])));
+        row.extend(
+            resources.iter().map(|name| {
+                figures.allocation.get(*name).map_or("-".into(), |value| share(*value))
+            }),
+        );
         row.push(plain(figures.unplaced));
         if !timed.is_empty() {
             let waits = &figures.wait_seconds;
             row.extend([waits.mean, waits.p50, waits.p99].map(|wait| duration(wait, 1.0)));
             row.push(plain(figures.evictions));
         }
-        row.extend([plain(figures.nodes_in_use), duration(figures.decision_ns, 1e9)]);
+        row.extend([
+            plain(figures.nodes_in_use),
+            duration(OverSeeds { stdev: 0.0, ..figures.decision_ns }, 1e9),
+        ]);
+        row.extend(nodes.iter().map(|_| figure(figures.first.nodes as f64)));
+        row.extend([figures.node_hours, figures.cost].into_iter().take(prices.len()).map(precise));
         table.row(row);
     }
     table
@@ -147,35 +184,95 @@ pub fn by_job(comparison: &Comparison) -> Option<Table> {
     Some(table)
 }
 
-/// How each policy differs from what really happened.
+/// How each row differs from the baseline.
 pub fn against_baseline(comparison: &Comparison) -> Option<Table> {
-    let mut finishers = comparison.finishers().peekable();
-    let (_, real) = finishers.next_if(|(name, _)| *name == AS_RECORDED)?;
-    finishers.peek()?;
+    let (name, measures) = (&comparison.verdict.baseline, comparison.measures());
+    let baseline = comparison.figures_of(name).filter(|_| !measures.is_empty())?;
     let mut table = Table::new(
-        [&*format!("against {AS_RECORDED}"), "unplaced", "wait mean", "nodes in use"],
+        [format!("against {name}")]
+            .into_iter()
+            .chain(measures.iter().map(|measure| measure.name(baseline))),
         1,
     );
-    let signed =
-        |own: OverSeeds, real: OverSeeds, text: fn(f64) -> String| match own.mean - real.mean {
-            0.0 => "same".to_owned(),
-            change => format!("{}{}", if change > 0.0 { "+" } else { "-" }, text(change.abs())),
-        };
-    for (name, own) in finishers {
-        table.row([
-            name.to_owned(),
-            signed(own.unplaced, real.unplaced, figure),
-            signed(own.wait_seconds.mean, real.wait_seconds.mean, seconds),
-            signed(own.nodes_in_use, real.nodes_in_use, figure),
-        ]);
+    for (row, own) in comparison.finishers().filter(|(row, _)| row != name) {
+        let changes =
+            measures.iter().map(|measure| match measure.of(own).zip(measure.of(baseline)) {
+                None => "-".into(),
+                _ if comparison.differ(*measure, own, baseline) => measure.change(own, baseline),
+                Some((own, baseline))
+                    if own.mean != baseline.mean && own.stdev + baseline.stdev > 0.0 =>
+                {
+                    "noise".into()
+                }
+                Some(_) => "same".into(),
+            });
+        table.row([row.to_owned()].into_iter().chain(changes));
+    }
+    Some(table).filter(|table| !table.is_empty())
+}
+
+pub fn plugin_metrics(comparison: &Comparison) -> Option<Table> {
+    let names = IndexSet::<&String>::from_iter(
+        comparison.finishers().flat_map(|(_, figures)| figures.plugin_metrics.keys()),
+    );
+    let mut table =
+        Table::new(["plugins' metrics"].into_iter().chain(names.iter().map(|name| &***name)), 1);
+    for (row, figures) in comparison.finishers() {
+        table.row(
+            [row.to_owned()].into_iter().chain(
+                names.iter().map(|name| precise(figures.plugin_metrics.get(*name).copied())),
+            ),
+        );
+    }
+    Some(table).filter(|_| !names.is_empty())
+}
+
+/// The groups with the largest shares, each under every policy.
+pub fn by_group(comparison: &Comparison) -> Option<Table> {
+    let (_, first) =
+        comparison.finishers().next().filter(|(_, figures)| !figures.by_group.is_empty())?;
+    let corner = match first.by_group.len() {
+        ..=SHOWN_GROUPS => "group".into(),
+        all => format!("group ({SHOWN_GROUPS} of {all})"),
+    };
+    let mut table = Table::new(
+        [
+            &*corner,
+            "policy",
+            "share",
+            "requests",
+            "unplaced",
+            "wait mean",
+            "wait p99",
+            "longest wait",
+        ],
+        2,
+    );
+    for group in first.by_group.iter().take(SHOWN_GROUPS) {
+        let rows = comparison.finishers().filter_map(|(row, figures)| {
+            let own = figures.by_group.iter().find(|own| own.group == group.group)?;
+            let waits = [own.wait_seconds.mean, own.wait_seconds.p99, own.wait_seconds.max]
+                .map(|wait| duration(OverSeeds { stdev: 0.0, ..wait }, 1.0));
+            let counts = [percent(own.share.mean), figure(own.requests.mean), plain(own.unplaced)];
+            Some((row, [counts, waits].concat()))
+        });
+        let mut rows = Vec::from_iter(rows);
+        if rows.len() > 1 && rows.iter().all(|(_, cells)| *cells == rows[0].1) {
+            rows = vec![("each", rows.swap_remove(0).1)];
+        }
+        for (row, cells) in rows {
+            table.row([group_name(&group.group).into(), row.to_owned()].into_iter().chain(cells));
+        }
     }
     Some(table)
 }
 
 /// Breaks the results down by request size, since an overall mean would hide small requests
 /// starving large ones.
-pub fn by_size(comparison: &Comparison) -> Table {
-    let has_waits = comparison.mode == Mode::Timed && !comparison.nothing_waited();
+pub fn by_size<'a>(comparison: &'a Comparison) -> Option<Table> {
+    let has_waits =
+        comparison.finishers().any(|(_, figures)| figures.wait_seconds.waited.mean > 0.0);
+    comparison.finishers().find(|(_, figures)| has_waits || figures.unplaced.mean > 0.0)?;
     let corner = if has_waits { "wait mean / p99, by size" } else { "unplaced, by size" };
     let has_gangs =
         comparison.finishers().any(|(_, figures)| figures.jobs.count.mean != figures.requests.mean);
@@ -185,24 +282,24 @@ pub fn by_size(comparison: &Comparison) -> Table {
             .chain(comparison.finishers().map(|(name, _)| name)),
         1,
     );
-    for (index, size) in
-        comparison.finishers().take(1).flat_map(|(_, figures)| figures.by_size.iter().enumerate())
-    {
-        // A seed gives every policy the same requests, and so the same sizes.
-        let cells =
-            comparison.finishers().map(|(_, figures)| &figures.by_size[index]).map(|size| {
-                let mean_only = |wait: OverSeeds| duration(OverSeeds { stdev: 0.0, ..wait }, 1.0);
-                let waits = format!(
-                    "{} / {}",
-                    mean_only(size.wait_seconds.mean),
-                    mean_only(size.wait_seconds.p99)
-                );
-                match size.unplaced.mean {
-                    _ if !has_waits => plain(size.unplaced),
-                    0.0 => waits,
-                    unplaced => format!("{waits}, {} unplaced", figure(unplaced)),
-                }
-            });
+    for size in comparison.finishers().take(1).flat_map(|(_, figures)| &figures.by_size) {
+        let own = |(_, figures): (_, &'a Figures)| {
+            figures.by_size.iter().find(|own| own.size == size.size)
+        };
+        let cells = comparison.finishers().map(own).map(|size| {
+            let Some(size) = size else { return "-".into() };
+            let mean_only = |wait: OverSeeds| duration(OverSeeds { stdev: 0.0, ..wait }, 1.0);
+            let waits = format!(
+                "{} / {}",
+                mean_only(size.wait_seconds.mean),
+                mean_only(size.wait_seconds.p99)
+            );
+            match size.unplaced.mean {
+                _ if !has_waits => plain(size.unplaced),
+                0.0 => waits,
+                unplaced => format!("{waits}, {} unplaced", figure(unplaced)),
+            }
+        });
         table.row(
             [
                 size.size.clone(),
@@ -212,5 +309,5 @@ pub fn by_size(comparison: &Comparison) -> Table {
             .chain(cells),
         );
     }
-    table
+    Some(table)
 }

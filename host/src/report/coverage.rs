@@ -1,9 +1,13 @@
 //! What a result does not stand for, in words.
 
-use super::format::{counted, figure};
+use super::format::{count, counted, figure};
 use crate::input::Coverage;
 use crate::problem::printable;
 use crate::replay::{Comparison, Summary};
+
+/// Where more rows leave work unplaced that really ran, only the first gets a sentence.
+const NAMED_DISPLACERS: usize = 3;
+const NAMED_CAUSES: usize = 6;
 
 /// A sentence for each gap.
 pub fn caveats(coverage: &Coverage) -> Vec<String> {
@@ -29,16 +33,52 @@ pub fn displaced(name: &str, summary: &Summary) -> Option<String> {
     let (requests, names) = (summary.displaced.requests, &summary.displaced.names);
     let more = if requests > names.len() as u64 { ", ..." } else { "" };
     let sentence = format!(
-        "`{name}` leaves {} unplaced that really ran: {}{more}.",
+        "`{}` leaves {} unplaced that really ran: {}{more}.",
+        name,
         counted(requests, "request"),
         names.join(", ")
     );
     (requests > 0).then(|| printable(&sentence).to_string())
 }
 
+/// Why requests ended unplaced, and what a cost leaves out.
+pub fn causes(summary: &Summary, unplaced: &str) -> Vec<String> {
+    let causes = summary
+        .unplaced_causes
+        .iter()
+        .take(NAMED_CAUSES)
+        .map(|(cause, requests)| format!("{} {cause}", count(*requests)));
+    let unplaced = format!("Of {unplaced}, {}.", Vec::from_iter(causes).join("; "));
+    let unpriced = summary
+        .cost
+        .as_ref()
+        .map(|cost| cost.nodes_without_price as u64)
+        .filter(|nodes| *nodes > 0);
+    let unpriced = unpriced
+        .map(|nodes| format!("The cost leaves out {} without a price.", counted(nodes, "node")));
+    (summary.unplaced > 0).then_some(unplaced).into_iter().chain(unpriced).collect()
+}
+
 /// All that a reader must know beside a comparison's figures.
 pub fn remarks(comparison: &Comparison) -> Vec<String> {
-    let displaced =
-        comparison.finishers().filter_map(|(name, figures)| displaced(name, &figures.first));
-    displaced.chain(caveats(&comparison.coverage)).collect()
+    let best = comparison
+        .verdict
+        .choices
+        .first()
+        .map_or(&comparison.verdict.baseline, |choice| &choice.best[0]);
+    let mut rows = Vec::from_iter(comparison.finishers());
+    rows.sort_by_key(|(name, _)| name != best);
+    let mut displaced =
+        Vec::from_iter(rows.iter().filter_map(|(name, it)| displaced(name, &it.first)));
+    if displaced.len() > NAMED_DISPLACERS {
+        let others = displaced.drain(1..).count();
+        displaced.push(format!(
+            "So do {others} other rows; `--json` has their counts under `displaced`."
+        ));
+    }
+    let seed = if comparison.seeds.len() > 1 { " in the first seed" } else { "" };
+    let unplaced = format!("the requests that `{best}` leaves unplaced{seed}");
+    let causes =
+        comparison.figures_of(best).map(|it| causes(&it.first, &unplaced)).unwrap_or_default();
+    displaced.into_iter().chain(causes).chain(caveats(&comparison.coverage)).collect()
 }

@@ -6,53 +6,73 @@ use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use super::charts::{self, COLOURS, css, heat_colour};
-use super::comparison::{by_job, by_size, headline, overview};
+use super::comparison::{
+    against_baseline, by_group, by_job, by_size, headline, overview, plugin_metrics,
+};
 use super::format::{percent, seconds, time_unit};
-use super::summary::{NOTHING_WAITED, operations};
+use super::summary::{NOTHING_WAITED, operations, shown_resources};
 use crate::config::Mode;
 use crate::replay::{ChartData, Comparison, Point, Summary};
 
 /// The most policies that are drawn. The limit keeps the page under 2 MB, and line colours
 /// distinct.
-pub const DRAWN_POLICIES: usize = COLOURS.len();
+const DRAWN_POLICIES: usize = COLOURS.len();
+/// So many rows keep the data for charts, since which of them are best is known only afterwards.
+pub const CHARTED_POLICIES: usize = 4 * DRAWN_POLICIES;
 const SHOWN_OPERATIONS: usize = 8;
 
 type Drawn<T> = Result<T, Box<dyn Error>>;
 
 pub fn page(comparison: &Comparison) -> Drawn<String> {
-    let drawn: Vec<_> = comparison
+    let mut drawn: Vec<_> = comparison
         .finishers()
         .filter_map(|(name, figures)| {
             Some((name, &figures.first, figures.first.chart_data.as_ref()?))
         })
         .collect();
+    let verdict = &comparison.verdict;
+    let is_named = |name: &str| {
+        name == verdict.baseline || verdict.choices.iter().any(|it| it.best[0] == name)
+    };
+    while drawn.len() > DRAWN_POLICIES {
+        drawn.remove(drawn.iter().rposition(|(name, ..)| !is_named(name)).expect("few are named"));
+    }
     let policies = drawn.iter().zip(COLOURS).map(|((name, summary, chart_data), colour)| {
         Ok(json!({
             "name": name,
             "colour": css(colour),
             "moment": seconds(chart_data.moment_seconds),
             "stranded": stranded(chart_data),
-            "heat_map": charts::heat_map(&chart_data.heat)?,
-            "nodes_per_cell": chart_data.heat.nodes_per_cell,
-            "operations": operations(&summary.readings).first_rows(SHOWN_OPERATIONS),
+            "heat": heat_map(chart_data),
+            "nodes_per_cell": chart_data.nodes_per_cell,
+            "operations": operations(&summary.readings, true).first_rows(SHOWN_OPERATIONS),
             "faults": summary.readings.faults.iter().map(ToString::to_string).collect::<Vec<_>>(),
         }))
     });
     let all_chart_data: Vec<_> = drawn.iter().map(|(.., chart_data)| *chart_data).collect();
     let context = json!({
-        "title": comparison.policies.iter().map(|policy| &*policy.name).take(DRAWN_POLICIES).collect::<Vec<_>>().join(", "),
+        "title": match &comparison.policies[..] {
+            [only] => only.name.clone(),
+            rows if rows[0].sweep.is_empty() => format!("{} policies compared", rows.len()),
+            rows => format!("A sweep of {}", Vec::from_iter(rows[0].sweep.keys().cloned()).join(" and ")),
+        },
         "headline": headline(comparison),
-        "is_timed": comparison.mode == Mode::Timed,
+        "is_timed": comparison.mode == Mode::Timed && !comparison.coverage.is_snapshot,
         "seed": comparison.seeds[0],
         "is_partial": drawn.len() < comparison.finishers().count(),
         "failures": comparison.policies.iter().filter_map(|policy| policy.failure.as_ref()).collect::<Vec<_>>(),
         "nothing_waited": comparison.nothing_waited().then_some(NOTHING_WAITED),
         "caveats": super::coverage::remarks(comparison),
+        "verdict": comparison.verdict.sentences.iter().map(|sentence| Vec::from_iter(sentence.split('`'))).collect::<Vec<_>>(),
+        "against_baseline": against_baseline(comparison),
+        "plugin_metrics": plugin_metrics(comparison),
+        "by_group": by_group(comparison),
+        "is_snapshot": comparison.coverage.is_snapshot,
         "overview": overview(comparison),
         "by_job": by_job(comparison),
         "by_size": by_size(comparison),
         "main_resource": all_chart_data.first().map(|chart_data| chart_data.main_resource.to_uppercase()),
-        "allocation_charts": drawn.first().map(|(_, summary, _)| allocation_charts(summary, &all_chart_data)).transpose()?,
+        "allocation_charts": drawn.first().filter(|_| !comparison.coverage.is_snapshot).map(|(_, summary, _)| allocation_charts(summary, &all_chart_data)).transpose()?,
         "wait_charts": wait_charts(comparison, &all_chart_data)?,
         "heat_scale": ([0.0, 1.0].map(|share| css(heat_colour(share)))),
         "policies": policies.collect::<Drawn<Vec<_>>>()?,
@@ -99,7 +119,7 @@ fn series_chart(
 fn allocation_charts(summary: &Summary, all_chart_data: &[&ChartData]) -> Drawn<Vec<Value>> {
     let resources = [(2, "GPU"), (0, "CPU"), (1, "Memory")]
         .into_iter()
-        .filter(|(resource, _)| summary.capacity[*resource] > 0.0);
+        .filter(|(_, title)| shown_resources(summary).any(|name| name.eq_ignore_ascii_case(title)));
     resources
         .map(|(resource, title)| {
             series_chart(
@@ -115,7 +135,7 @@ fn allocation_charts(summary: &Summary, all_chart_data: &[&ChartData]) -> Drawn<
 }
 
 fn wait_charts(comparison: &Comparison, all_chart_data: &[&ChartData]) -> Drawn<Vec<Value>> {
-    if comparison.nothing_waited() {
+    if comparison.nothing_waited() || comparison.coverage.is_snapshot {
         return Ok(Vec::new());
     }
     let title = if comparison.mode == Mode::Timed { "Waiting" } else { "Unplaced so far" };
@@ -165,6 +185,14 @@ fn wait_charts(comparison: &Comparison, all_chart_data: &[&ChartData]) -> Drawn<
     Ok(charts)
 }
 
+fn heat_map(chart_data: &ChartData) -> Vec<Value> {
+    let cell = |(name, share): &(String, Option<f64>)| {
+        json!([name, share.map(percent), share.map(|share| css(heat_colour(share)))])
+    };
+    let groups = chart_data.heat.iter();
+    groups.map(|group| json!({ "name": group.name, "nodes": group.nodes, "cells": Vec::from_iter(group.cells.iter().map(cell)) })).collect()
+}
+
 fn stranded(chart_data: &ChartData) -> Vec<Value> {
     let parts = &chart_data.stranded;
     let all = [
@@ -172,6 +200,7 @@ fn stranded(chart_data: &ChartData) -> Vec<Value> {
         ("slivers", "slivers", parts.slivers),
         ("without CPU", "no-cpu", parts.without_cpu),
         ("without memory", "no-memory", parts.without_memory),
+        ("too scattered", "scattered", parts.scattered),
         ("out of service", "away", parts.out_of_service),
         ("free and usable", "usable", parts.usable),
     ];

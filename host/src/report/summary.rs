@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use super::Table;
 use super::format::{amount, count, counted, figure, nanos, percent, seconds};
+use super::{Table, wrapped};
 use crate::config::Mode;
 use crate::engine::Readings;
 use crate::problem::printable;
@@ -12,30 +12,51 @@ use crate::replay::Summary;
 pub const NOTHING_WAITED: &str = "No request waited before it was placed, so this load says little about a policy. \
     Raise it with `arrival_scale` (0.1 is ten times the load), or try mode = \"fill\".";
 
-impl Display for Summary {
+/// So many groups of `--by` are shown. The JSON has them all.
+pub const SHOWN_GROUPS: usize = 20;
+/// An operation is costly once it takes this share of all iterations, and so many nanoseconds.
+const COSTLY: (f64, f64) = (0.05, 1e8);
+
+/// What `run` prints.
+#[derive(serde::Serialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub summary: Summary,
+    #[serde(skip)]
+    pub has_all_timings: bool,
+}
+
+impl Display for Shown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let summary = &self.summary;
         let under =
-            self.queue_policy.as_ref().map(|name| format!(" under {name}")).unwrap_or_default();
-        writeln!(f, "{}: {}\n", printable(&(deciders(self) + &under)), scenario(self))?;
-        writeln!(f, "{}", outcomes(self))?;
-        writeln!(f, "{}", allocation(self))?;
-        waits_by_size(self).iter().try_for_each(|table| writeln!(f, "{table}"))?;
-        super::coverage::displaced(&self.policy, self)
+            summary.queue_policy.as_ref().map(|name| format!(" under {name}")).unwrap_or_default();
+        writeln!(f, "{}: {}\n", printable(&(deciders(summary) + &under)), scenario(summary))?;
+        write!(f, "{}\n{}", outcomes(summary), allocation(summary))?;
+        waits_by_size(summary)
+            .iter()
+            .chain(&by_group(summary))
+            .try_for_each(|table| write!(f, "\n{table}"))?;
+        let is_light = summary.mode == Mode::Timed
+            && summary.wait_seconds.waited + summary.unplaced == 0
+            && !summary.coverage.is_snapshot;
+        let remarks = super::coverage::displaced(&summary.policy, summary)
             .into_iter()
-            .chain(super::caveats(&self.coverage))
-            .try_for_each(|caveat| writeln!(f, "{caveat}\n"))?;
-        if self.mode == Mode::Timed
-            && self.wait_seconds.waited + self.unplaced == 0
-            && !self.coverage.is_snapshot
-        {
-            writeln!(f, "{NOTHING_WAITED}\n")?;
+            .chain(super::coverage::causes(summary, "the unplaced requests"));
+        let mut remarks = remarks
+            .chain(super::caveats(&summary.coverage))
+            .chain(is_light.then(|| NOTHING_WAITED.into()));
+        remarks.try_for_each(|remark| writeln!(f, "\n{}", wrapped(&remark)))?;
+        let timings = operations(&summary.readings, self.has_all_timings);
+        if !timings.is_empty() {
+            write!(f, "\n{timings}")?;
         }
-        write!(f, "{}", operations(&self.readings))?;
-        let metrics = plugin_metrics(&self.readings);
+        let metrics = plugin_metrics(&summary.readings);
         if !metrics.is_empty() {
             write!(f, "\n{metrics}")?;
         }
-        self.readings
+        summary
+            .readings
             .faults
             .iter()
             .try_for_each(|fault| writeln!(f, "\nfault: {}", printable(&fault.to_string())))
@@ -115,6 +136,11 @@ fn outcomes(summary: &Summary) -> Table {
         table.row(["evictions", &format!("{}{detail}", count(summary.evictions))]);
     }
     table.row(["nodes in use", &figure(summary.nodes_in_use)]);
+    if let Some(cost) = &summary.cost {
+        let (label, hours) =
+            (if cost.is_for_an_hour { "cost an hour" } else { "cost" }, figure(cost.node_hours));
+        table.row([label, &format!("{} ({hours} node-hours)", figure(cost.cost))]);
+    }
     for (name, verdicts) in &summary.readings.decisions {
         let offers = counted(verdicts.placed + verdicts.refused, "offer");
         match verdicts.disagreed {
@@ -142,13 +168,45 @@ fn waits_by_size(summary: &Summary) -> Option<Table> {
     (summary.wait_seconds.waited > 0).then_some(table)
 }
 
+pub fn group_name(group: &str) -> &str {
+    if group.is_empty() { "(none)" } else { group }
+}
+
+fn by_group(summary: &Summary) -> Option<Table> {
+    let corner = match summary.by_group.len() {
+        ..=SHOWN_GROUPS => "group".into(),
+        all => format!("group ({SHOWN_GROUPS} of {all})"),
+    };
+    let mut table = Table::new(
+        [&*corner, "share", "requests", "unplaced", "wait mean", "wait p99", "longest wait"],
+        1,
+    );
+    for group in summary.by_group.iter().take(SHOWN_GROUPS) {
+        let waits =
+            [group.wait_seconds.mean, group.wait_seconds.p99, group.wait_seconds.max].map(seconds);
+        let counts = [
+            group_name(&group.group).into(),
+            percent(group.share),
+            count(group.requests),
+            count(group.unplaced),
+        ];
+        table.row(counts.into_iter().chain(waits));
+    }
+    Some(table).filter(|table| !table.is_empty())
+}
+
+/// Those that some node has, and some request asks for.
+pub fn shown_resources(summary: &Summary) -> impl Iterator<Item = &str> {
+    summary.requested.iter().map(String::as_str).filter(|name| summary.capacity[*name] > 0.0)
+}
+
 fn allocation(summary: &Summary) -> Table {
     let columns = if summary.mode == Mode::Timed { 4 } else { 3 };
     let mut table = Table::new(&["resource", "capacity", "allocated", "peak"][..columns], 1);
-    for (name, &capacity) in summary.capacity.iter().filter(|(_, capacity)| **capacity > 0.0) {
+    for name in shown_resources(summary) {
         let row = [
-            name.clone(),
-            amount(name, capacity),
+            name.to_owned(),
+            amount(name, summary.capacity[name]),
             percent(summary.allocation[name]),
             percent(summary.peak_allocation[name]),
         ];
@@ -158,7 +216,7 @@ fn allocation(summary: &Summary) -> Table {
 }
 
 /// The costliest first, so that a slow plugin is on top. The iteration holds them all, and is last.
-pub fn operations(readings: &Readings) -> Table {
+pub fn operations(readings: &Readings, has_all: bool) -> Table {
     let mut ran: Vec<_> =
         readings.operations.iter().filter(|(_, durations)| durations.count > 0).collect();
     ran.sort_by(|(a_name, a), (b_name, b)| {
@@ -167,6 +225,8 @@ pub fn operations(readings: &Readings) -> Table {
             .then(b.total_ns().total_cmp(&a.total_ns()))
     });
     let is_extended = ran.iter().any(|(_, durations)| durations.extended.is_some());
+    let least = COSTLY.1.max(COSTLY.0 * ran.last().map_or(0.0, |(_, whole)| whole.total_ns()));
+    ran.retain(|(_, durations)| has_all || is_extended || durations.total_ns() >= least);
     let header = ["operation", "count", "total", "mean", "stdev", "min", "p50", "p99", "max"];
     let mut table = Table::new(&header[..if is_extended { 9 } else { 4 }], 1);
     for (name, durations) in ran {

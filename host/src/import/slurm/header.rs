@@ -111,6 +111,39 @@ pub struct Header<'a> {
     pub columns: Vec<Column>,
 }
 
+/// An export that has been through a spreadsheet, or had another `--delimiter`, as `sacct -P` prints it.
+/// Each row stays on its line.
+pub fn with_bars(text: String) -> String {
+    let rejoined = |separator: u8, text: &str| {
+        let mut builder = csv::ReaderBuilder::new();
+        let reader = builder.delimiter(separator).has_headers(false).flexible(true);
+        let (mut out, mut line) = (String::new(), 1);
+        for row in reader.from_reader(text.as_bytes()).into_records().flatten() {
+            let ends = text[row.position().map_or(0, |at| at.byte() as usize)..].chars();
+            let skipped =
+                ends.take_while(|c| matches!(c, '\r' | '\n')).filter(|c| *c == '\n').count();
+            let start = row.position().map_or(line, |at| at.line()) + skipped as u64;
+            out.extend((line..start).map(|_| '\n'));
+            out += &Vec::from_iter(&row).join("|").replace(['\r', '\n'], " ");
+            line = start;
+        }
+        out + "\n"
+    };
+    let is_header = |line: &str| {
+        let header = Header::of(0, line);
+        header.columns.len() > 1 && header.has_any(&[Column::Id, Column::RawId])
+    };
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_TITLE_LINES + 1);
+    let separator = lines.find_map(|line| match is_header(line) && !line.contains('"') {
+        true => Some(None),
+        false => b"|,;\t".iter().find(|it| is_header(rejoined(**it, line).trim_end())).map(Some),
+    });
+    match separator.flatten() {
+        Some(separator) => rejoined(*separator, &text),
+        None => text,
+    }
+}
+
 impl<'a> Header<'a> {
     pub fn find(path: &Path, text: &'a str) -> Result<Self, Problem> {
         let help = format!("export with `{SACCT}`");

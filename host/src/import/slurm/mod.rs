@@ -22,7 +22,8 @@ pub const SACCT: &str = "TZ=UTC sacct -a -X -D -P --noconvert -S now-30days -E n
 pub const SCONTROL: &str = "scontrol --all show node";
 
 pub fn import(jobs_path: &Path, nodes_path: &Path) -> Result<Imported> {
-    let (jobs_text, nodes_text) = (log::read(jobs_path)?, log::read(nodes_path)?);
+    let (jobs_text, nodes_text) =
+        (header::with_bars(log::read(jobs_path)?), log::read(nodes_path)?);
     let mut remarks = Remarks::default();
     let mut nodes = scontrol::read(nodes_path, &nodes_text)?;
     let mut runs = sacct::read(jobs_path, &jobs_text, &nodes, &mut remarks)?;

@@ -3,6 +3,7 @@
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+use crate::input::Timestamps;
 use crate::units::MAX_AMOUNT;
 
 pub type Seconds = i64;
@@ -28,8 +29,9 @@ pub fn time(text: &str) -> Parsed<Option<Seconds>> {
         11.. => text
             .parse::<DateTime>()
             .and_then(|time| Offset::UTC.to_timestamp(time))
-            .map(|time| time.as_second())
-            .ok(),
+            .ok()
+            .or_else(|| Timestamps::default().read(text))
+            .map(|time| time.as_second()),
         _ => None,
     };
     seconds

@@ -25,7 +25,7 @@ pub struct Imported {
     pub left_out: BTreeMap<String, u64>,
 }
 
-/// Of `config`, only `[kubernetes]` counts. With `keeps_placed`, running pods start where they are.
+/// Of `config`, only `[kubernetes]` and the prices count. With `keeps_placed`, running pods start where they are.
 pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<Imported, Problem> {
     let mut dump = Dump::default();
     paths.iter().try_for_each(|path| dump.read(path))?;
@@ -40,6 +40,8 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
         .collect();
     let mut leave_out = |what: &str| *left_out.entry(what.to_owned()).or_default() += 1;
 
+    let mut recorded = RecordedConfig::default();
+    recorded.prices.clone_from(&config.what_if.prices);
     let (mut translator, mut catalog) = (Translator::new(config.into()), Catalog::default());
     references
         .into_iter()
@@ -108,7 +110,7 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
         (Table::Nodes.file_name(), node_table),
         (Table::Requests.file_name(), request_table),
         (Manifest::FILE_NAME, Manifest { is_snapshot: true, ..Manifest::default() }.text()),
-        ("berth.toml", RecordedConfig::default().text(true)),
+        ("berth.toml", recorded.text(true)),
     ];
     Ok(Imported { files, nodes: nodes.len(), running, pending, coverage, left_out })
 }

@@ -31,6 +31,7 @@ const RESTART_WINDOW: Duration = Duration::from_secs(600);
 
 pub struct ServeOptions {
     pub config: PathBuf,
+    pub overrides: Vec<String>,
     pub kubeconfig: Option<PathBuf>,
     pub record: Option<PathBuf>,
     pub log: LogOptions,
@@ -93,7 +94,7 @@ struct Service {
 
 pub fn serve(options: ServeOptions) -> Result {
     let mut changes = Changes::new();
-    let session = open(&options.config, &mut changes, options.log)?;
+    let session = open(&options.config, &options.overrides, &mut changes, options.log)?;
     let recorder = options.record.as_deref();
     let recorder = recorder.map(|path| Recorder::new(path, &session.config)).transpose()?;
     let (heard, inbox) = mpsc::channel();
@@ -123,9 +124,14 @@ pub fn serve(options: ServeOptions) -> Result {
 }
 
 /// Reads the config and extracts its plugins, and watches their files from now on.
-fn open(path: &std::path::Path, changes: &mut Changes, log: LogOptions) -> Result<Session> {
+fn open(
+    path: &std::path::Path,
+    overrides: &[String],
+    changes: &mut Changes,
+    log: LogOptions,
+) -> Result<Session> {
     changes.watch_config(path);
-    let (mut config, problems) = Config::parse(ConfigFile::read(path)?)?;
+    let (mut config, problems) = Config::parse(ConfigFile::read(path, overrides)?)?;
     changes.watch_files_of(&config);
     config.add_last_resort();
     let loads = Lineup::Live { has_shadows: false }.loads(&config);
@@ -226,7 +232,12 @@ impl Service {
     }
 
     fn reopen(&mut self) -> Result<Session> {
-        let session = open(&self.config_path, &mut self.changes, self.launcher.log)?;
+        let session = open(
+            &self.config_path,
+            &self.good.config.document.file.overrides,
+            &mut self.changes,
+            self.launcher.log,
+        )?;
         let addresses = |session: &Session| {
             (session.config.kubernetes.listen, session.config.kubernetes.status_listen)
         };

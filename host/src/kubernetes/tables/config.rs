@@ -9,12 +9,14 @@ use toml::{Table, Value};
 use crate::cluster::SECOND;
 use crate::config::{Composition, Config, PolicyConfig, Scoring, Sorting, resolve_path};
 use crate::constraints::SoftPreferences;
-use crate::import::placement_policies;
+use crate::import::{TIMED_SEEDS, placement_policies};
 use crate::input::Manifest;
 use crate::plugin::store::as_name;
 
 /// The default where the live config has none.
 const DEFAULT: &str = "kube-default";
+/// They differ only in the order of the pods.
+const SNAPSHOT_SEEDS: i64 = 3;
 
 /// Every policy and queue of every config that has served.
 #[derive(Default)]
@@ -26,6 +28,7 @@ pub struct RecordedConfig {
     preemption: bool,
     filters: Vec<String>,
     seed: u64,
+    pub prices: IndexMap<String, f64>,
     soft_preferences: SoftPreferences,
     /// The shadows and the filters.
     not_deciding: BTreeSet<String>,
@@ -54,6 +57,7 @@ impl RecordedConfig {
         self.filters = config.filters.iter().copied().map(name_of).collect();
         (self.queue_policy, self.preemption) =
             (config.queue_policy.map(name_of), config.preemption);
+        self.prices.clone_from(&config.what_if.prices);
         self.soft_preferences = config.kubernetes.soft_preferences;
         (self.default, self.seed) = (
             config.default_policy.filter(|id| Some(*id) != config.last_resort).map(name_of),
@@ -115,10 +119,16 @@ impl RecordedConfig {
             cluster.insert("events".into(), "events.csv".into());
             workload.insert("changes".into(), "changes.csv".into());
         }
+        let prices = self.prices.iter().map(|(name, price)| (name.clone(), Value::from(*price)));
+        cluster.extend(
+            (!self.prices.is_empty())
+                .then(|| ("prices".to_owned(), prices.collect::<Table>().into())),
+        );
         let mut root = toml::toml! {
             recording = (Manifest::FILE_NAME)
             default_policy = default
             seed = (i64::try_from(self.seed).unwrap_or(0))
+            seeds = (if is_snapshot { SNAPSHOT_SEEDS } else { TIMED_SEEDS })
             cluster = cluster
             workload = workload
             policies = (own.chain(bundled).collect::<Table>())
