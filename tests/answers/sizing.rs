@@ -161,3 +161,14 @@ fn a_question_that_would_get_a_false_answer_is_refused() {
     let mixed = sandbox("name,cpu,price; a,4,$1; b,4,2 €", "name,cpu; x,1", FILL);
     mixed.berth("size").exits(2).says(&["nodes.csv:3", "another currency"]);
 }
+
+#[test]
+fn a_node_that_was_there_for_a_tenth_of_the_time_saves_a_tenth_of_its_price() {
+    let config = format!("cluster.events = 'events.csv'\n{PACK}");
+    let sandbox =
+        sandbox("name,cpu,price; a,4,1; brief,4,2", "name,cpu,duration; x,1,100", &config);
+    sandbox.write("events.csv", "time,node,event\n20,brief,join\n30,brief,lost\n");
+    let size = sandbox.berth("size --json").json();
+    assert_eq!(size["removable"], json!(["brief"]));
+    assert_eq!(size["saving_a_month"].as_f64().unwrap().round(), 146.0);
+}

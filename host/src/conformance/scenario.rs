@@ -147,7 +147,8 @@ impl Scenario {
             node: random.u32(..10),
             what: NodeHappening::Action(actions[random.usize(..4)]),
         });
-        Inputs { nodes, requests, events: events.collect(), ..Inputs::default() }
+        let listings = vec![Default::default(); nodes.len()];
+        Inputs { nodes, listings, requests, events: events.collect(), ..Inputs::default() }
     }
 }
 

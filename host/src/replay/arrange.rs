@@ -215,20 +215,10 @@ pub fn recorded_start(request: &Request) -> Time {
     request.arrival.saturating_add(history.map_or(0, |history| history.waited))
 }
 
-/// The cluster before the first event. A node is absent until it joins, unless it is lost before
-/// that.
-pub fn build_cluster(
-    catalog: Catalog,
-    nodes: Vec<NodeSpec>,
-    listings: &[Listing],
-    events: &[NodeEvent],
-) -> Cluster {
-    let mut states = vec![NodeState::Running; nodes.len()];
-    states
-        .iter_mut()
-        .zip(listings)
-        .filter(|(_, listing)| listing.is_removed)
-        .for_each(|(state, _)| *state = NodeState::Absent);
+/// By node: its state before the first event. It is absent until it joins, unless it is lost before that.
+pub(super) fn first_states(listings: &[Listing], events: &[NodeEvent]) -> Vec<NodeState> {
+    let state = |it: &Listing| if it.is_removed { NodeState::Absent } else { NodeState::Running };
+    let mut states = Vec::from_iter(listings.iter().map(state));
     for event in events.iter().rev() {
         match event.action() {
             Some(NodeAction::Join) => states[event.node as usize] = NodeState::Absent,
@@ -236,8 +226,18 @@ pub fn build_cluster(
             _ => {}
         }
     }
+    states
+}
+
+/// The cluster before the first event.
+pub fn build_cluster(
+    catalog: Catalog,
+    nodes: Vec<NodeSpec>,
+    listings: &[Listing],
+    events: &[NodeEvent],
+) -> Cluster {
     let mut cluster = Cluster::new(catalog, NodeOrder::AsAdded);
-    cluster.add_nodes(nodes.into_iter().zip(states));
+    cluster.add_nodes(nodes.into_iter().zip(first_states(listings, events)));
     cluster
 }
 

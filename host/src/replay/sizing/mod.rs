@@ -3,6 +3,7 @@
 
 mod demand;
 mod order;
+mod pools;
 mod stock;
 mod trial;
 
@@ -11,21 +12,20 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use order::Order;
 
 use super::Replay;
-use crate::cluster::{NodeId, Time, pool};
+use crate::cluster::{NodeId, Time};
 use crate::failure::Result;
 use crate::input::Coverage;
 use crate::process::{Task, Worker};
 use demand::Demand;
+use pools::{PoolSize, by_pool};
 use stock::Stock;
 use trial::{Outcome, Trials};
 
-const HOURS_A_MONTH: f64 = 730.0;
 /// A search ends once it is within one node in so many.
 const PRECISION: usize = 500;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
@@ -97,14 +97,6 @@ pub struct Sizing {
     pub assumptions: Vec<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct PoolSize {
-    pub name: String,
-    pub nodes: usize,
-    pub needed: usize,
-    pub saving_a_month: Option<f64>,
-}
-
 impl Task for Shrink {
     const NAME: &str = "shrink";
     type Output = Sizing;
@@ -174,34 +166,6 @@ impl Task for Shrink {
             assumptions: Vec::new(),
         })
     }
-}
-
-/// With the cost and the saving of them all.
-fn by_pool(
-    trials: &Trials,
-    removed: &HashSet<NodeId>,
-) -> (Vec<PoolSize>, Option<f64>, Option<f64>) {
-    let (mut pools, mut cost, mut saving) = (IndexMap::<_, PoolSize>::new(), None, None);
-    for (id, node, listing) in trials.nodes() {
-        let name = pool::pool_name(
-            &trials.catalog,
-            &node.labels,
-            (node.partition, node.model),
-            &node.capacity,
-        );
-        let pool =
-            pools.entry(name.clone()).or_insert_with(|| PoolSize { name, ..PoolSize::default() });
-        pool.nodes += 1;
-        pool.needed += usize::from(!removed.contains(&id));
-        if let Some(price) = listing.price.map(|price| price * HOURS_A_MONTH) {
-            let saved = if removed.contains(&id) { price } else { 0.0 };
-            *cost.get_or_insert(0.0) += price;
-            *saving.get_or_insert(0.0) += saved;
-            *pool.saving_a_month.get_or_insert(0.0) += saved;
-        }
-    }
-    pools.sort_by(|a, own, b, other| (other.nodes, a).cmp(&(own.nodes, b)));
-    (pools.into_values().collect(), cost, saving)
 }
 
 impl Sizing {
