@@ -156,9 +156,9 @@ fn the_report_shows_its_charts_in_a_browser_with_no_console_error() {
     // The page's policy forbids every fetch, so one would show as a console error.
     assert!(!ran.stderr.contains("CONSOLE"), "{}", ran.stderr);
     assert_eq!(
-        [r#"class="card chart""#, r#"class="card heat""#, "<svg"]
+        [r#"class="card chart""#, "<svg", r#"class="card heat""#, r#"class="pool""#]
             .map(|mark| ran.stdout.matches(mark).count()),
-        [5, 6, 11]
+        [5, 5, 6, 12]
     );
     assert!(ran.stdout.matches("<polyline").count() >= 5 * 6);
 }
