@@ -97,6 +97,7 @@ fn batch() -> abi::Batch {
     let (cluster, request) = unsafe { (std::mem::zeroed(), std::mem::zeroed()) };
     abi::Batch {
         struct_size: size_of::<abi::Batch>(),
+        strict: 0,
         cluster: leak(abi::Cluster {
             struct_size: size_of::<abi::Cluster>(),
             node_count: NODES,

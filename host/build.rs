@@ -24,9 +24,13 @@ fn embed_sdk(sdk: &Path, out_dir: &Path) {
     let files = sources
         .map(walkdir::DirEntry::into_path)
         .filter(|path| path.is_file())
-        .chain([sdk.join("Cargo.toml")]);
+        .chain([sdk.join("Cargo.toml")])
+        .map(|path| (Path::new("sdk").join(path.strip_prefix(sdk).unwrap()), path));
+    let licences = ["LICENSE-APACHE", "LICENSE-MIT"]
+        .map(|name| (Path::new("sdk").join(name), sdk.join("..").join(name)));
     let list: String = files
-        .map(|path| format!("({:?}, include_str!({path:?})),\n", path.strip_prefix(sdk).unwrap()))
+        .chain(licences)
+        .map(|(name, path)| format!("({name:?}, include_str!({path:?})),\n"))
         .collect();
     fs::write(out_dir.join("sdk.rs"), format!("&[\n{list}]")).expect("OUT_DIR is writable");
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use berth_plugin_api::abi::{ABI_MAJOR, ABI_MINOR};
+
 use crate::support::{Sandbox, build, checkout};
 
 const HEADER: &str = "plugin-api/include/berth.h";
@@ -68,7 +70,10 @@ fn generate() -> String {
         renaming_overrides_prefixing: true,
         ..Default::default()
     };
-    let origin = " *\n * Generated from plugin-api/src/abi. MIT OR Apache-2.0.\n";
+    let origin = format!(
+        " *\n * Berth's plugin ABI, version {ABI_MAJOR}.{ABI_MINOR}, generated from plugin-api/src/abi. `berth plugin upgrade`\n * \
+         refreshes a project's copy.\n * SPDX-License-Identifier: MIT OR Apache-2.0\n"
+    );
     let config = cbindgen::Config {
         language: cbindgen::Language::C,
         documentation_style: cbindgen::DocumentationStyle::C99,

@@ -46,3 +46,32 @@ fn a_bundle_and_an_installed_plugin_load() {
         assert_eq!(sandbox.placements("").len(), 3);
     }
 }
+
+#[test]
+fn a_bundle_is_inspected_from_its_manifest_alone() {
+    let ran =
+        Sandbox::new().berth(&format!("plugin inspect {}", released("gpu-links.berth").display()));
+    ran.ok().prints(&["name gpu-links\nversion 1.0.0\ntarget x86_64-linux", "With --load"]);
+}
+
+/// 0.1.0 ignores the keys that it does not know, so it opens what differs from its own only by those.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_new_bundle_is_the_old_one_with_one_more_table() {
+    let sandbox = Sandbox::new();
+    let unpack = |bundle: PathBuf, to: &str| {
+        let archive = flate2::read::GzDecoder::new(std::fs::File::open(bundle).unwrap());
+        tar::Archive::new(archive).unpack(sandbox.path(to)).unwrap();
+        sandbox.read(&format!("{to}/manifest.toml")).parse::<toml::Table>().unwrap()
+    };
+    let old = unpack(released("gpu-links.berth"), "old");
+    let library = old["libraries"]["x86_64-linux"].as_str().unwrap();
+    sandbox.berth(&format!("plugin pack old/{library} --vendor Acme -o new.berth")).ok();
+    let mut new = unpack(sandbox.path("new.berth"), "new");
+    assert_eq!(new.remove("plugin").unwrap()["abi"].as_str(), Some("1.0"));
+    assert_eq!(new, old);
+    sandbox
+        .berth(&format!("plugin inspect {} --load", released("gpu-links.berth").display()))
+        .ok()
+        .prints(&["kind policy", "ABI 1.0"]);
+}

@@ -2,20 +2,12 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
 
 use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
 use crate::support::{Sandbox, build, entries};
-
-/// Every file and directory of the store, with its size.
-fn snapshot(sandbox: &Sandbox) -> Vec<(PathBuf, u64)> {
-    let all =
-        walkdir::WalkDir::new(sandbox.store()).sort_by_file_name().into_iter().map(Result::unwrap);
-    all.map(|entry| (entry.path().to_owned(), entry.metadata().unwrap().len())).collect()
-}
 
 #[test]
 fn packing_the_same_files_gives_the_same_bytes() {
@@ -60,6 +52,43 @@ fn a_bundle_holds_a_library_for_each_target_and_its_companions() {
         "default_policy = 'p'\npolicies.p.plugin = 'one.berth'\npolicies.q.plugin = 'other.berth'",
     );
     sandbox.berth("run").exits(2).says(&["ships a different library of that name"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn pack_names_a_dependency_that_it_leaves_out_and_refuses_one_at_an_absolute_path() {
+    let sandbox = Sandbox::new();
+    let (here, score) =
+        (sandbox.dependency(1).path("").display().to_string(), "-DSCORE=from_a_dependency()");
+    let absolute = format!("only by the absolute path {here}libdependency.so");
+    let (run_path, by_path) = (format!("-Wl,-rpath,{here}"), format!("{here}libdependency.so"));
+    for (link, more, why) in [
+        (&[score, "-L.", "-ldependency", &run_path][..], "", &*absolute),
+        (&[score, "-L.", "-ldependency", &run_path], "--lib libdependency.so", &absolute),
+        (&[score, &by_path], "--lib libdependency.so", &absolute),
+        (
+            &[score, "-L.", "-ldependency"],
+            "--lib libdependency.so",
+            "would not look for libdependency.so",
+        ),
+    ] {
+        let pack = format!("plugin pack libp.so {more}");
+        sandbox
+            .faulty("libp.so", link)
+            .berth_with(("LD_LIBRARY_PATH", &here), &pack)
+            .exits(2)
+            .says(&[why, "$ORIGIN"]);
+        assert!(!sandbox.path("faulty-1.0.0.berth").exists());
+    }
+    let packed = sandbox.berth_with(("LD_LIBRARY_PATH", &here), "plugin pack libp.so").ok();
+    assert_eq!(
+        packed
+            .prints(&["needs libdependency.so, which is neither"])
+            .stdout
+            .matches("neither")
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -203,7 +232,7 @@ fn a_bundle_and_a_store_of_the_documented_format_open() {
     sandbox.berth("plugin prune").ok();
     fs::create_dir(sandbox.store().join("installed")).unwrap();
     let bundle = Handmade {
-        edit: ["[libraries]", "a_later_key = true\n[libraries]"],
+        edit: ["[libraries]", "a_later_key = true\nplugin = 'its own'\n[libraries]"],
         ..Handmade::new(&sandbox)
     };
     fs::write(sandbox.store().join("installed/faulty@1.0.0"), bundle.bytes()).unwrap();
@@ -250,7 +279,7 @@ fn a_bad_bundle_is_refused_and_leaves_the_store_as_it_was() {
     ];
     let sandbox = Sandbox::small("policies.p.plugin = 'spread'");
     sandbox.berth("run").ok();
-    let before = snapshot(sandbox.configure("policies.p.plugin = 'bad.berth'"));
+    let before = sandbox.configure("policies.p.plugin = 'bad.berth'").store_contents();
     let whole = Handmade::new(&sandbox).bytes();
     let spoiled = cases.map(|(spoil, why)| {
         let mut bundle = Handmade::new(&sandbox);
@@ -263,7 +292,7 @@ fn a_bad_bundle_is_refused_and_leaves_the_store_as_it_was() {
         for command in ["plugin install bad.berth", "run"] {
             sandbox.write("bad.berth", &bytes).berth(command).exits(2).says(&["bad.berth", why]);
             assert_eq!(
-                (snapshot(&sandbox), entries(sandbox.path("tmp")).len()),
+                (sandbox.store_contents(), entries(sandbox.path("tmp")).len()),
                 (before.clone(), 0),
                 "{why}"
             );

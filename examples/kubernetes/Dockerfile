@@ -6,6 +6,8 @@ RUN cargo install --locked --path host --root /out
 
 # Plugins are loaded by glibc, so a static or musl image would not do. `kubectl cp` needs its tar.
 FROM debian:bookworm-slim
+# To know a registry's certificate.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/bin/berth /usr/local/bin/berth
 USER 65532:65532
 ENTRYPOINT ["berth"]

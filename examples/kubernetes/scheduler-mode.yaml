@@ -84,6 +84,9 @@ data:
   berth.toml: |
     [policies.main]
     plugin = "balance"
+    # Or a plugin from a registry, with no image to rebuild. A new pod has an empty store, so name
+    # it by the digest that `berth plugin push` printed, and every pod runs the same code.
+    # plugin = "oci://registry.example.com/acme/mine@sha256:DIGEST"
 
     [kubernetes]
     mode = "scheduler"
@@ -92,6 +95,8 @@ data:
 
     [host]
     plugin_dir = "/var/lib/berth"
+    # The public key of each author whose plugins may run.
+    # trusted_keys = ["RW..."]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -119,7 +124,10 @@ spec:
         - name: berth
           image: berth:0.1.0
           args: [serve, /etc/berth/berth.toml, --log-format, json]
+          env: [{name: DOCKER_CONFIG, value: /etc/berth-registry}]
           ports: [{name: status, containerPort: 8687}]
+          # Berth fetches its plugins before it listens.
+          startupProbe: {httpGet: {path: /healthz, port: status}, periodSeconds: 2, failureThreshold: 300}
           readinessProbe: {httpGet: {path: /readyz, port: status}}
           # Patient enough for Berth to replace a hung worker by itself.
           livenessProbe: {httpGet: {path: /healthz, port: status}, timeoutSeconds: 15, periodSeconds: 20}
@@ -132,6 +140,15 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/berth, readOnly: true}
             - {name: state, mountPath: /var/lib/berth}
+            - {name: registry, mountPath: /etc/berth-registry, readOnly: true}
       volumes:
         - {name: config, configMap: {name: berth}}
+        # What is fetched outlasts a restart of the container. A persistent volume would also let a
+        # new pod start while the registry is down.
         - {name: state, emptyDir: {}}
+        # For a registry that needs a password: kubectl create secret docker-registry berth-registry
+        - name: registry
+          secret:
+            secretName: berth-registry
+            optional: true
+            items: [{key: .dockerconfigjson, path: config.json}]

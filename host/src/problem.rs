@@ -35,6 +35,11 @@ impl Problem {
         Self { message: message.to_string(), ..self }
     }
 
+    /// Puts what was being done before the message.
+    pub fn within(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
     pub fn in_file(self, file: &Path) -> Self {
         self.placed(file, None, None)
     }

@@ -25,7 +25,9 @@
  * UNITS. CPU is in thousandths of a core, memory in bytes, GPU in thousandths of a device, a named
  * resource in whole units, and time in microseconds. Text is UTF-8 with a length and no NUL.
  *
- * Generated from plugin-api/src/abi. MIT OR Apache-2.0.
+ * Berth's plugin ABI, version 1.1, generated from plugin-api/src/abi. `berth plugin upgrade`
+ * refreshes a project's copy.
+ * SPDX-License-Identifier: MIT OR Apache-2.0
  */
 
 #ifndef BERTH_H
@@ -505,6 +507,9 @@ typedef struct BerthBatch {
   uint32_t consecutive;
   // `fits[i]`: 1 to score `nodes[i]`, 0 to skip it.
   const uint8_t *fits;
+  // Since 1.1. 1 only in a test of the policy's declaration. A plugin that can tell that it reads
+  // a field which it did not declare should then fail, and name the field. Others ignore it.
+  uint64_t strict;
 } BerthBatch;
 
 // Where the scores of a batch go. For each node that fits, write its keys or refuse it.

@@ -19,6 +19,10 @@
 //!         let left = node.free().cores() - request.demand().cores();
 //!         (left >= self.reserve).then_some(left)
 //!     }
+//!
+//!     fn depends_on(&self) -> DependsOn {
+//!         DependsOn::ShapeAndNode
+//!     }
 //! }
 //!
 //! export_policy!(Roomiest);

@@ -109,3 +109,12 @@ pub trait Policy: DeserializeOwned + JsonSchema + 'static {
         Err(Error::unused())
     }
 }
+
+/// A node's score, and then its tie-breakers.
+pub(crate) fn keys_of(policy: &impl Policy, request: &Request, node: Node) -> Option<Vec<f64>> {
+    let mut keys = vec![policy.score(request, node)?; 1 + policy.tie_breakers()];
+    if keys.len() > 1 {
+        policy.break_ties(request, node, &mut keys[1..]);
+    }
+    Some(keys)
+}

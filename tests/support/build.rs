@@ -91,6 +91,27 @@ impl Sandbox {
         self.compile(library, "tests/fixtures/faulty.c", options)
     }
 
+    /// Makes a key without a password, and returns its public half.
+    pub fn key(&self, name: &str) -> String {
+        self.berth(&format!("plugin keygen {name}.key --no-password")).ok();
+        self.read(&format!("{name}.pub")).lines().last().unwrap().to_owned()
+    }
+
+    /// Packs `faulty.c` with a constructor that leaves a mark. It prefers the last node if `sign` is
+    /// "+", and the first if it is "-".
+    pub fn marking_bundle(&self, bundle: &str, sign: &str, pack_options: &str) -> &Self {
+        let mark = format!("-DCONSTRUCTOR=fclose(fopen({:?}, \"w\"))", self.path("mark"));
+        self.faulty("libmarking.so", &[&mark, &format!("-DSCORE={sign}(double)node")]);
+        self.berth(&format!("plugin pack libmarking.so -o {bundle} {pack_options}")).ok();
+        assert!(self.code_has_run());
+        self
+    }
+
+    /// Whether such a bundle has been loaded since the last call.
+    pub fn code_has_run(&self) -> bool {
+        std::fs::remove_file(self.path("mark")).is_ok()
+    }
+
     /// Compiles `libdependency.so`, whose function returns `value`.
     pub fn dependency(&self, value: i32) -> &Self {
         self.write("dependency.c", format!("int from_a_dependency(void) {{ return {value}; }}"));
@@ -113,7 +134,8 @@ impl Sandbox {
             return format!("{name}/./{file_name}");
         }
         let library = format!("{name}/target/release/{file_name}");
-        self.write(&library, std::fs::read(outside_crate(&self.path(name), name)).unwrap());
+        succeed(&mut cargo(&self.path(name), &["build", "--release", "--locked"]));
+        self.write(&library, std::fs::read(built(name)).unwrap());
         library
     }
 }

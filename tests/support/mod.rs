@@ -8,6 +8,7 @@ pub mod copy;
 pub mod kube;
 pub mod model;
 pub mod objects;
+pub mod registry;
 mod sandbox;
 pub mod scenario;
 pub mod tables;

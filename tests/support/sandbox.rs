@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
@@ -84,6 +84,9 @@ impl Sandbox {
             "XDG_DATA_HOME",
             "BERTH_LOG",
             "BERTH_LOG_FORMAT",
+            "BERTH_KEY_PASSWORD",
+            "CARGO_TARGET_DIR",
+            "DOCKER_CONFIG",
             "KUBECONFIG",
             "KUBERNETES_SERVICE_HOST",
         ] {
@@ -99,6 +102,18 @@ impl Sandbox {
 
     pub fn berth(&self, arguments: &str) -> Ran {
         self.start(arguments).wait()
+    }
+
+    /// The same with a variable in its environment.
+    pub fn berth_with(&self, (name, value): (&str, &str), arguments: &str) -> Ran {
+        let mut command = self.command(crate::support::binary());
+        Running::start(command.env(name, value).args(arguments.split_whitespace())).wait()
+    }
+
+    /// Every file and directory of the store, with its size.
+    pub fn store_contents(&self) -> Vec<(PathBuf, u64)> {
+        let all = walkdir::WalkDir::new(self.store()).sort_by_file_name().into_iter().flatten();
+        all.map(|entry| (entry.path().to_owned(), entry.metadata().unwrap().len())).collect()
     }
 
     /// The rows of `--placements`, without the header.
@@ -155,8 +170,12 @@ impl Running {
     pub fn start(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
-        let child =
-            command.stdout(append(&stdout)).stderr(append(&stderr)).process_group(0).spawn();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(append(&stdout))
+            .stderr(append(&stderr))
+            .process_group(0)
+            .spawn();
         Self {
             child: child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")),
             stdout,

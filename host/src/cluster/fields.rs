@@ -4,6 +4,28 @@ use berth_plugin_api::abi;
 
 use super::{Labels, Request};
 
+/// What a declaration can hide from `score`, labels aside.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Field {
+    Demand,
+    Models,
+    Selector,
+    Partition,
+    Priority,
+    Queue,
+    Namespace,
+    User,
+    Id,
+    Name,
+    Arrival,
+    Owner,
+    Estimate,
+    Gang,
+    Now,
+    Total,
+    Waiting,
+}
+
 #[derive(Clone, Default)]
 pub struct ShapeFields {
     pub label_keys: Vec<String>,

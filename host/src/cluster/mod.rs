@@ -28,7 +28,7 @@ pub use berth_plugin_api::abi::{NEVER, Time, WHOLE_DEVICE};
 pub use catalog::{CPU, Catalog, GPU, MAX_NAMED_RESOURCES, MEMORY, Names};
 pub use changes::{ChangeLog, Cursor, keep_unless};
 pub use devices::{Devices, fullest_that_fit};
-pub use fields::{FieldValues, ShapeFields};
+pub use fields::{Field, FieldValues, ShapeFields};
 pub use gang::{Gang, GangSpec, Layout};
 pub use labels::Labels;
 use lists::Lists;

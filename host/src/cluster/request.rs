@@ -8,7 +8,9 @@ use berth_plugin_api::abi;
 use smallvec::SmallVec;
 
 use super::rules::{NodeRules, PodRules};
-use super::{Amounts, Devices, FieldValues, GPU, GangSpec, Labels, NodeId, Time, WHOLE_DEVICE};
+use super::{
+    Amounts, Devices, Field, FieldValues, GPU, GangSpec, Labels, NodeId, Time, WHOLE_DEVICE,
+};
 
 /// A policy's position among those of the config.
 pub type PolicyId = usize;
@@ -237,6 +239,25 @@ impl Job {
 
     pub fn view(&self) -> &RequestView<'_> {
         &self.view
+    }
+
+    /// A view with these labels, in which each field that is not `shown` is zero or empty.
+    pub fn view_showing<'a>(&'a self, labels: &'a Labels, shown: &[Field]) -> RequestView<'a> {
+        let (mut view, nothing) =
+            (abi::Request { labels: labels.view(), ..self.view.0 }, abi::Str::new(""));
+        macro_rules! hide {
+            ($($field:ident: $name:ident = $zero:expr),*) => {
+                $(if !shown.contains(&Field::$field) { view.$name = $zero; })*
+            };
+        }
+        hide!(
+            Demand: demand = abi::Slice::new(&[0; 3]), Models: models = abi::Slice::new(&[]),
+            Selector: selector = abi::Slice::new(&[]), Partition: partition = 0, Priority: priority = 0,
+            Queue: queue = nothing, Namespace: namespace_name = nothing, User: user = nothing, Id: id = 0,
+            Name: name = nothing, Arrival: arrival = 0, Owner: owner = nothing, Estimate: estimate = 0,
+            Gang: gang = abi::Ptr(std::ptr::null())
+        );
+        RequestView(view, PhantomData)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use berth_plugin_api::abi;
 
-use super::{Cluster, Time};
+use super::{Cluster, Field, Time};
 
 /// Pointers into the cluster's columns. The borrow keeps the cluster unchanged while they are used.
 pub struct ClusterView<'a> {
@@ -18,10 +18,20 @@ impl ClusterView<'_> {
     /// Hides what changes while a node does not, from a policy whose scores are kept.
     #[inline]
     pub fn for_kept_scores(self) -> Self {
+        self.showing(&[])
+    }
+
+    /// The same, but for the fields that are `shown`.
+    #[inline]
+    pub fn showing(self, shown: &[Field]) -> Self {
         let raw = abi::Cluster {
-            now: 0,
-            total: std::ptr::null(),
-            waiting: abi::Slice::new(&[]),
+            now: if shown.contains(&Field::Now) { self.raw.now } else { 0 },
+            total: if shown.contains(&Field::Total) { self.raw.total } else { std::ptr::null() },
+            waiting: if shown.contains(&Field::Waiting) {
+                self.raw.waiting
+            } else {
+                abi::Slice::new(&[])
+            },
             ..self.raw
         };
         Self { raw, ..self }

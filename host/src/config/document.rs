@@ -225,6 +225,12 @@ impl Document {
         self.spans.contains_key(at)
     }
 
+    /// Whether any key, at any depth, is within a few letters of this one.
+    pub fn has_key_like(&self, wanted: &str) -> bool {
+        let mut keys = self.spans.keys().filter_map(|at| at.0.rsplit('/').next());
+        keys.any(|key| strsim::osa_distance(&key.to_lowercase(), wanted) <= wanted.len() / 3)
+    }
+
     pub fn at_key(&self, at: &Pointer, problem: Problem) -> Problem {
         self.locate(at, problem, |spans| &spans.key)
     }

@@ -2,6 +2,7 @@
 
 mod composition;
 mod document;
+mod host;
 mod inputs;
 mod kubernetes;
 mod plugins;
@@ -12,12 +13,12 @@ mod what_if;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use composition::{Composition, Scoring, reachable};
 pub use document::{ConfigFile, Document, Pointer, resolve_path};
+pub use host::HostConfig;
 pub use inputs::{ColumnMapping, Mode, Source, TableFile, Workload};
 pub use kubernetes::{KubernetesConfig, LiveMode};
 pub use plugins::{InterceptorConfig, OnFailure, PluginConfig};
@@ -28,6 +29,7 @@ pub use section::unknown_key;
 pub use what_if::{MAX_PRICE, WhatIf};
 
 use crate::cluster::PolicyId;
+use crate::plugin::store::Finder;
 use crate::problem::Problem;
 
 /// Live, this decides when no configured policy can. It is what the cluster would do without Berth.
@@ -66,21 +68,6 @@ pub struct Config {
     pub last_resort: Option<PolicyId>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct HostConfig {
-    #[serde(with = "crate::os_path::optional")]
-    pub plugin_dir: Option<PathBuf>,
-    #[serde(with = "crate::os_path::optional")]
-    pub work_dir: Option<PathBuf>,
-    pub call_timeout: Duration,
-}
-
-impl Default for HostConfig {
-    fn default() -> Self {
-        Self { plugin_dir: None, work_dir: None, call_timeout: Duration::from_secs(10) }
-    }
-}
-
 impl Config {
     /// Fails only if the text is not TOML. Other mistakes come back beside all that could be read.
     pub fn parse(file: ConfigFile) -> Result<(Self, Vec<Problem>), Vec<Problem>> {
@@ -115,7 +102,7 @@ impl Config {
             false => Ok(false),
         });
         let routing = Routing::read(root.section("queues"), &policies);
-        let host = host(host_section);
+        let host = HostConfig::read(host_section);
         let extended_metrics = root.section("metrics").get("extended").unwrap_or(false);
         let kubernetes = kubernetes::kubernetes(root.section("kubernetes"));
         drop(root);
@@ -146,7 +133,13 @@ impl Config {
         if is_scheduler && queue_policy.is_none() {
             config.add_default_queue_policy();
         }
-        Ok((config, problems.into_inner()))
+        let problems = problems.into_inner();
+        // A config with mistakes still has its plugins loaded, to find theirs. A misspelt or misplaced
+        // `trusted_keys` must not let code run that it was meant to stop.
+        if !problems.is_empty() && config.document.has_key_like("trusted_keys") {
+            config.host.trusted_keys.get_or_insert_default();
+        }
+        Ok((config, problems))
     }
 
     /// Takes note of what each policy's plugin can do, which only a worker can find out.
@@ -322,6 +315,11 @@ impl Config {
             .chain(self.recording.as_deref())
     }
 
+    /// What finds its plugins, under its rules of trust.
+    pub fn finder(&self) -> Finder<'_> {
+        Finder::new(&self.host, self.document.file.directory())
+    }
+
     /// The policies, then the interceptors.
     pub fn plugins(&self) -> impl Iterator<Item = &PluginConfig> {
         let policies = self.policies.iter().map(|policy| &policy.plugin);
@@ -375,14 +373,4 @@ fn only_policy(policies: &[PolicyConfig]) -> Option<PolicyId> {
             && !is_filters_fallback(policies, *id)
     });
     candidates.next().filter(|_| candidates.next().is_none())
-}
-
-fn host(mut section: Section) -> HostConfig {
-    let call_timeout =
-        section.timeout("call_timeout").map(|micros| Duration::from_micros(micros as u64));
-    HostConfig {
-        plugin_dir: section.path("plugin_dir"),
-        work_dir: section.path("work_dir"),
-        call_timeout: call_timeout.unwrap_or(HostConfig::default().call_timeout),
-    }
 }

@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 
 use super::section::Section;
 use super::{Document, Pointer};
+use crate::plugin::registry::SCHEME;
+use crate::plugin::store::parse_sha256;
 use crate::problem::Problem;
 
 /// The most policies, and the most interceptors, in one config.
@@ -60,9 +62,8 @@ pub(super) fn check_name(name: &str, table: &Section) {
 pub(super) fn plugin(name: String, table: &mut Section) -> PluginConfig {
     check_name(&name, table);
     let has_pin = table.has("sha256");
-    let sha256 = table.checked("sha256", |pin: String| match hex::decode(&pin) {
-        Ok(bytes) if bytes.len() == 32 => Ok(pin.to_lowercase()),
-        _ => Err(Problem::new("must be 64 hexadecimal digits")),
+    let sha256 = table.checked("sha256", |pin: String| {
+        parse_sha256(&pin).ok_or_else(|| Problem::new("must be 64 hexadecimal digits"))
     });
     // Code that was meant to be pinned never runs unpinned.
     let source = table.required("plugin").filter(|_| sha256.is_some() == has_pin);
@@ -117,6 +118,9 @@ pub(super) fn interceptors(
 /// The plugin's name without its version, so that an upgrade keeps the labels of its metrics.
 fn name_after(source: &str) -> String {
     let file = source.rsplit('/').next().unwrap_or(source);
+    if source.starts_with(SCHEME) {
+        return file.split([':', '@']).next().unwrap_or(file).to_owned();
+    }
     let ending = [".so", ".dylib"].into_iter().find_map(|ending| {
         file.strip_suffix(ending).or_else(|| Some(file.split_once(&format!("{ending}."))?.0))
     });
@@ -159,6 +163,8 @@ mod tests {
             ("./libaudit.so.1.2", "audit"),
             ("libaudit-1.2.0.so", "audit"),
             ("libaudit.1.dylib", "audit"),
+            ("oci://localhost:5000/acme/audit:1.0.0", "audit"),
+            ("oci://localhost/audit@sha256:ab", "audit"),
         ] {
             assert_eq!(name_after(source), name, "{source}");
         }

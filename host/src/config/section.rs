@@ -74,15 +74,15 @@ impl<'a> Section<'a> {
     /// Reports a problem with the value of `key`.
     pub fn refuse(&self, key: &str, problem: Problem) {
         let at = self.at.child(key);
-        let message = format!("`{at}`: {}", problem.message);
-        self.report(self.document.at_value(&at, problem.reworded(message)));
+        self.report(self.document.at_value(&at, problem.within(format_args!("`{at}`"))));
     }
 
     /// Reports a problem with one entry of the list or table at `key`.
     pub fn refuse_entry(&self, key: &str, entry: impl std::fmt::Display, problem: Problem) {
         let at = self.at.child(key);
-        let message = format!("`{at}`: {}", problem.message);
-        self.report(self.document.at_value(&at.child(entry), problem.reworded(message)));
+        self.report(
+            self.document.at_value(&at.child(entry), problem.within(format_args!("`{at}`"))),
+        );
     }
 
     /// Takes a value and checks it. A bad one is reported, and reads as absent.

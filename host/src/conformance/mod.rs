@@ -1,10 +1,13 @@
 //! The conformance suite: seeded applications, each in a worker, that any plugin should survive.
 
+mod fields;
+mod live;
 mod scenario;
 mod trial;
 mod variations;
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use toml::Table;
 
@@ -18,7 +21,7 @@ use crate::problem::Problem;
 use crate::process::{Setup, Supervisor};
 use crate::report::format::{count, nanos};
 use scenario::Scenario;
-use trial::{Ending, Record};
+use trial::{Course, Record};
 
 const NOT_REPEATABLE: &str = "two runs with one seed differ, so it reads a clock, an unseeded generator or a hash map's order";
 
@@ -28,13 +31,15 @@ pub struct Check {
     pub run: fn(&PluginUnderTest) -> Result<String>,
 }
 
-pub const CHECKS: [Check; 11] = [
+pub const CHECKS: [Check; 13] = [
     Check { name: "empty", run: |subject| subject.survives(Scenario::Empty) },
     Check { name: "tiny", run: |subject| subject.survives(Scenario::Tiny) },
     Check { name: "zero-capacity", run: |subject| subject.survives(Scenario::ZeroCapacity) },
     Check { name: "finite-scores", run: |subject| subject.survives(Scenario::Extreme) },
     Check { name: "huge", run: huge },
     Check { name: "hook-order", run: hook_order },
+    Check { name: "workload", run: workload },
+    Check { name: "live", run: live },
     Check { name: "gangs", run: gangs },
     Check { name: "determinism", run: determinism },
     Check { name: "declaration", run: declaration },
@@ -53,31 +58,39 @@ pub struct PluginUnderTest<'a> {
     observed_policy: Option<Extracted>,
     /// An interceptor's outputs go here, and not over the user's files.
     config_dir: PathBuf,
+    /// The author's config, if it has tables.
+    own: Option<Rc<Config>>,
 }
 
 impl<'a> PluginUnderTest<'a> {
-    /// Fails if the plugin refuses the config that `settings`, which are lines of TOML, make up.
+    /// Fails if the plugin refuses `config`. `own` is the author's config, if there is one.
     pub fn new(
         supervisor: Supervisor<'a>,
-        plugin: &'a Extracted,
-        description: &'a Description,
+        (plugin, description): (&'a Extracted, &'a Description),
         observed_policy: Option<Extracted>,
-        settings: &[String],
+        (config, own): (Table, Option<Rc<Config>>),
         seed: u64,
     ) -> Result<Self> {
-        let config = settings.join("\n").parse().map_err(|error: toml::de::Error| {
-            Problem::new(format!("--set is not TOML: {}", error.message()))
-                .help("write --set 'reserve = 2', or --set 'name = \"text\"'")
-        })?;
         let config_dir = supervisor
             .temporary_dir
             .filter(|_| description.kind == Kind::Interceptor)
+            .or(own.as_ref().map(|own| own.document.file.directory()))
             .unwrap_or(Path::new(""))
             .to_owned();
-        let subject =
-            Self { supervisor, plugin, description, config, seed, observed_policy, config_dir };
+        let own = own.filter(|own| own.nodes.is_some() && own.workload.requests.is_some());
+        let subject = Self {
+            supervisor,
+            plugin,
+            description,
+            config,
+            seed,
+            observed_policy,
+            config_dir,
+            own,
+        };
         match subject.run(Trial {
-            ending: Ending::NeverStarted,
+            course: Course::NeverStarted,
+            own: None,
             ..subject.trial(Scenario::Empty, &[&subject.config])?
         }) {
             Err(Failure::Refused(problems)) => {
@@ -96,7 +109,16 @@ impl<'a> PluginUnderTest<'a> {
                     .collect::<Vec<_>>()
                     .into())
             }
-            other => other.map(|_| subject),
+            Err(failure) => Err(failure),
+            // A mistake in the author's tables is told once, and not as a failure of each check.
+            Ok(_) if subject.own.is_some() => {
+                subject.run(Trial {
+                    course: Course::NeverStarted,
+                    ..subject.usual(Scenario::Empty)?
+                })?;
+                Ok(subject)
+            }
+            Ok(_) => Ok(subject),
         }
     }
 
@@ -152,9 +174,10 @@ impl<'a> PluginUnderTest<'a> {
         Ok(Trial {
             setup,
             scenario,
+            own: self.own.clone(),
             seed: self.seed,
             ignores_declaration: false,
-            ending: Ending::Finished,
+            course: Course::Finished,
         })
     }
 
@@ -187,10 +210,31 @@ fn huge(subject: &PluginUnderTest) -> Result<String> {
 }
 
 fn hook_order(subject: &PluginUnderTest) -> Result<String> {
-    for ending in [Ending::NoIteration, Ending::Failed, Ending::Interrupted, Ending::Finished] {
-        subject.run(Trial { ending, ..subject.usual(Scenario::Busy)? })?;
+    for course in [Course::NoIteration, Course::Failed, Course::Interrupted, Course::Finished] {
+        subject.run(Trial { course, ..subject.usual(Scenario::Busy)? })?;
     }
     Ok("work already there, nodes that change, and every way to end".into())
+}
+
+fn workload(subject: &PluginUnderTest) -> Result<String> {
+    let record = subject.run(subject.usual(Scenario::Whole)?)?;
+    let whose = if subject.own.is_some() { "the config's" } else { "made-up" };
+    let [placed, requests, nodes] =
+        [record.placed(), record.requests, record.nodes].map(|it| count(it as u64));
+    Ok(format!("{whose} tables; placed {placed} of {requests} on {nodes} nodes"))
+}
+
+fn live(subject: &PluginUnderTest) -> Result<String> {
+    let live = subject.run(Trial { course: Course::Live, ..subject.usual(Scenario::Busy)? })?;
+    if live.placed() == 0 && subject.run(subject.usual(Scenario::Busy)?)?.placed() > 0 {
+        return Err(Failure::Other(
+            "live, it lets nothing start, though it does in a replay".into(),
+        ));
+    }
+    let (placed, requests) = (live.placed(), live.requests);
+    Ok(format!(
+        "the real clock, nodes that appear, and bindings that fail; placed {placed} of {requests}"
+    ))
 }
 
 fn gangs(subject: &PluginUnderTest) -> Result<String> {
@@ -223,6 +267,7 @@ fn declaration(subject: &PluginUnderTest) -> Result<String> {
     if kept.dependence == Dependence::Anything || subject.description.kind != Kind::Policy {
         return Ok("it has no score kept".into());
     }
+    subject.run(Trial { course: Course::Audited, ..subject.usual(Scenario::Whole)? })?;
     let afresh =
         subject.run(Trial { ignores_declaration: true, ..subject.usual(Scenario::Busy)? })?;
     compare(
@@ -246,7 +291,11 @@ fn instances(subject: &PluginUnderTest) -> Result<String> {
 fn bad_config(subject: &PluginUnderTest) -> Result<String> {
     let configs = variations::awkward(&subject.description.config_schema, &subject.config);
     let trials = configs.iter().map(|(_, config)| {
-        Ok(Trial { ending: Ending::NeverStarted, ..subject.trial(Scenario::Empty, &[config])? })
+        Ok(Trial {
+            course: Course::NeverStarted,
+            own: None,
+            ..subject.trial(Scenario::Empty, &[config])?
+        })
     });
     let mut refused = 0;
     for ((change, _), outcome) in

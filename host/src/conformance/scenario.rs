@@ -3,16 +3,22 @@
 use std::rc::Rc;
 
 use fastrand::Rng;
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{
     Amounts, Catalog, GangSpec, Labels, Layout, NEVER, NodeAction, NodeSpec, Request, SECOND,
     Shape, Tags, Timeout,
 };
-use crate::input::{Inputs, NodeEvent, NodeHappening};
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::input::{Inputs, NodeEvent, NodeHappening, Reader};
+use crate::replay::arrange;
 use crate::units::MAX_AMOUNT;
 
 const GIB: i64 = 1 << 30;
+/// Most checks run several times, so they take only the start of the author's workload.
+const MOST_OWN_REQUESTS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Scenario {
@@ -25,6 +31,8 @@ pub enum Scenario {
     Busy,
     /// The same with gangs, every kind of estimate, teams, and preemption.
     Gangs,
+    /// As `Busy`, but all of the author's workload where there is one, and not only its start.
+    Whole,
 }
 
 /// CPU, memory and GPU.
@@ -49,7 +57,7 @@ impl Scenario {
             Self::Tiny => "one node",
             Self::ZeroCapacity => "nodes and requests with nothing of a resource",
             Self::Extreme => "the least and the most that can be counted",
-            Self::Huge | Self::Busy => "many nodes",
+            Self::Huge | Self::Busy | Self::Whole => "many nodes",
             Self::Gangs => "gangs, estimates, teams and preemption",
         }
     }
@@ -72,16 +80,56 @@ impl Scenario {
                 &[[1, 1, 1], [MAX_AMOUNT, MAX_AMOUNT, 1_024_000], [1000, GIB, 0], [0, 0, 999]],
             ),
             Self::Huge => (100_000, &USUAL_NODES[1..], 5, &USUAL_REQUESTS[..5]),
-            Self::Busy | Self::Gangs => (40, USUAL_NODES, 800, USUAL_REQUESTS),
+            Self::Busy | Self::Gangs | Self::Whole => (40, USUAL_NODES, 800, USUAL_REQUESTS),
         }
+    }
+
+    /// The inputs of the scenario. With the author's config, they are those of its tables or, where the
+    /// scenario is about sizes, have their labels.
+    pub fn inputs(
+        self,
+        seed: u64,
+        label_keys: &[String],
+        own: Option<&Config>,
+    ) -> Result<(Inputs, Catalog)> {
+        let Some(config) = own else {
+            let mut catalog = Catalog::default();
+            return Ok((self.generate(seed, label_keys, &mut catalog), catalog));
+        };
+        let mut reader = Reader::new(config);
+        let mut own = reader.inputs();
+        Failure::unless_empty(reader.problems)?;
+        arrange(&mut own, config, seed, false)?;
+        // The plugin under test decides every request, whichever policy its row or queue names.
+        for request in own.requests.iter_mut().filter(|request| request.tags.policy.is_some()) {
+            let tags = Rc::make_mut(&mut request.tags);
+            (tags.policy, tags.names_policy) = (None, false);
+        }
+        if self == Self::Busy {
+            let jobs = HashSet::from_iter(
+                own.requests.iter().take(MOST_OWN_REQUESTS).map(Request::job_id),
+            );
+            own.requests.retain(|request| jobs.contains(&request.job_id()));
+        }
+        if matches!(self, Self::Busy | Self::Whole) {
+            return Ok((own, reader.catalog));
+        }
+        let mut inputs = self.generate(seed, label_keys, &mut reader.catalog);
+        for (node, model) in inputs.nodes.iter_mut().zip(own.nodes.iter().cycle()) {
+            (node.labels, node.annotations) = (model.labels.clone(), model.annotations.clone());
+        }
+        for (request, model) in inputs.requests.iter_mut().zip(own.requests.iter().cycle()) {
+            request.tags = Rc::new(Tags { rules: None, ..Tags::clone(&model.tags) });
+        }
+        Ok((inputs, reader.catalog))
     }
 
     /// Generates the nodes, requests and events. Requests are labelled with `team`, `app` and each
     /// of `label_keys`.
-    pub fn generate(self, seed: u64, label_keys: &[String], catalog: &mut Catalog) -> Inputs {
+    fn generate(self, seed: u64, label_keys: &[String], catalog: &mut Catalog) -> Inputs {
         let (node_count, node_sizes, request_count, request_sizes) = self.recipe();
         let (random, is_busy) =
-            (&mut Rng::with_seed(seed), matches!(self, Self::Busy | Self::Gangs));
+            (&mut Rng::with_seed(seed), matches!(self, Self::Busy | Self::Gangs | Self::Whole));
         let amounts = |[cpu, memory, gpu]: Size| Amounts::new(cpu, memory, gpu);
         let models = ["small", "large"].map(|name| catalog.models.intern(name));
 

@@ -1,9 +1,13 @@
 //! One application of the suite, as its worker runs it.
 
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 
 use super::scenario::Scenario;
-use crate::cluster::{Catalog, Job, Placement};
+use super::{fields, live};
+use crate::cluster::{Job, NodeState, Placement, Request};
+use crate::config::Config;
 use crate::engine::{Candidates, Engine, Entry};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
@@ -15,14 +19,17 @@ use crate::setup::{Caching, Lineup, load_plugins};
 pub struct Trial {
     pub setup: Setup,
     pub scenario: Scenario,
+    /// The author's config, if its tables are to be used.
+    pub own: Option<Rc<Config>>,
     pub seed: u64,
     /// Scores every node for every request, and hides nothing from `score`.
     pub ignores_declaration: bool,
-    pub ending: Ending,
+    pub course: Course,
 }
 
+/// How the application goes.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum Course {
     /// Made and destroyed, as by `berth check`.
     NeverStarted,
     NoIteration,
@@ -30,6 +37,9 @@ pub enum Ending {
     Failed,
     Interrupted,
     Finished,
+    Live,
+    /// The policy is watched for reads of what it did not declare.
+    Audited,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,10 +55,11 @@ pub struct Record {
 
 impl Record {
     pub fn placed(&self) -> usize {
-        self.requests - self.unplaced
+        self.requests.saturating_sub(self.unplaced)
     }
 }
 
+const EARLIER_REQUESTS: usize = 10;
 const EXPLAINED_REQUESTS: usize = 50;
 const STAGED_FAILURE: &str = "a failure that the conformance suite staged";
 
@@ -60,16 +71,18 @@ impl Task for Trial {
         let (Setup { config, extracted, .. }, mut problems) = (&self.setup, Vec::new());
         let caching =
             if self.ignores_declaration { Caching::Undeclared } else { Caching::AsDeclared };
-        let (environment, parts) =
-            (worker.environment(config, self.seed, false), (&Lineup::All, caching));
+        let (environment, parts) = (
+            worker.environment(config, self.seed, self.course == Course::Live),
+            (&Lineup::All, caching),
+        );
         let plugins =
             load_plugins(config, extracted, environment, parts, Vec::new(), &mut problems);
         Failure::unless_empty(problems)?;
 
         let policy = &plugins.members[0].policy;
-        let (mut catalog, score) =
-            (Catalog::default(), format!("{}.score", policy.instance.name()));
-        let inputs = self.scenario.generate(self.seed, &policy.fields.label_keys, &mut catalog);
+        let score = format!("{}.score", policy.instance.name());
+        let (mut inputs, catalog) =
+            self.scenario.inputs(self.seed, &policy.fields.label_keys, self.own.as_deref())?;
         let (nodes, dependence) = (inputs.nodes.len(), policy.dependence);
         let mut record = Record {
             nodes,
@@ -80,31 +93,51 @@ impl Task for Trial {
             scoring_ns: 0.0,
         };
 
-        let mut cluster = build_cluster(catalog, inputs.nodes, &inputs.listings, &inputs.events);
+        let first_arrival = inputs.requests.first().map_or(0, |request| request.arrival);
+        let (mut cluster, start) = match self.course {
+            Course::Live => (live::cluster(catalog, &mut inputs.nodes), live::START),
+            _ => {
+                let nodes = std::mem::take(&mut inputs.nodes);
+                let start = inputs
+                    .events
+                    .first()
+                    .map_or(first_arrival, |event| event.time.min(first_arrival));
+                (build_cluster(catalog, nodes, &inputs.listings, &inputs.events), start)
+            }
+        };
         if self.scenario == Scenario::Busy {
             // As after a reload: work that no hook of this instance saw arrive.
-            for (request, node) in inputs.requests.iter().zip(30..40) {
-                let job = Job::new(crate::cluster::Request {
+            let last_quarter = cluster.ids()[cluster.len() - cluster.len() / 4..].iter().copied();
+            let nodes = Vec::from_iter(
+                last_quarter.filter(|node| cluster.state(*node) == NodeState::Running),
+            );
+            for (request, node) in inputs.requests.iter().zip(nodes).take(EARLIER_REQUESTS) {
+                let job = Job::new(Request {
+                    gang: None,
                     id: u64::MAX - request.id,
                     name: format!("earlier-{node}").into(),
                     ..request.clone()
                 });
                 let devices = cluster.default_devices(&job.shape, node);
-                cluster.place(&Placement::new(job, node, devices, None, 0));
+                cluster.place(&Placement::new(job, node, devices, None, start));
             }
         }
-        if self.ending == Ending::NeverStarted {
+        if self.course == Course::NeverStarted {
             return Ok(record);
         }
         let sample: Vec<_> =
             inputs.requests.iter().take(EXPLAINED_REQUESTS).cloned().map(Job::new).collect();
 
         let mut engine = Engine::new(cluster, plugins, format!("conformance-{}", self.seed));
-        let outcome = engine.run(0, |engine| match self.ending {
-            Ending::NeverStarted | Ending::NoIteration => Ok(()),
-            Ending::Failed => engine.iterate(0, |_| Err(Failure::Other(STAGED_FAILURE.into()))),
-            Ending::Interrupted => engine.iterate(0, |_| Err(Failure::Interrupted)),
-            Ending::Finished => {
+        let outcome = engine.run(start, |engine| match self.course {
+            Course::NeverStarted | Course::NoIteration => Ok(()),
+            Course::Failed => engine.iterate(start, |_| Err(Failure::Other(STAGED_FAILURE.into()))),
+            Course::Interrupted => engine.iterate(start, |_| Err(Failure::Interrupted)),
+            Course::Live => {
+                live::drive(engine, inputs.nodes, inputs.requests, |it| record.add_iteration(it))
+            }
+            Course::Audited => fields::audit(engine, inputs.requests),
+            Course::Finished => {
                 timed(
                     engine,
                     inputs.requests,
@@ -123,7 +156,7 @@ impl Task for Trial {
                 Ok(())
             }
         });
-        let is_staged = matches!(self.ending, Ending::Failed | Ending::Interrupted)
+        let is_staged = matches!(self.course, Course::Failed | Course::Interrupted)
             && !matches!(outcome, Err(Failure::Plugin(_)));
         if !is_staged {
             outcome?;

@@ -35,7 +35,7 @@ use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
 use crate::constraints::{Constraints, SoftPreferences};
 use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
-use crate::plugin::{Instance, InterceptorContext, MetricReading, StatusPage};
+use crate::plugin::{Instance, InterceptorContext, MetricReading, PolicyInstance, StatusPage};
 use explain::Explainer;
 use interceptors::Span;
 use jobs::JobQueue;
@@ -216,6 +216,11 @@ impl Engine {
 
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    /// Lends an instance to a caller that only scores with it, which changes no state.
+    pub fn lend_policy(&mut self, id: PolicyId) -> (&mut PolicyInstance, &Cluster) {
+        (&mut self.policies.members[id].policy, &self.cluster)
     }
 
     pub fn policy_name(&self, id: PolicyId) -> &str {

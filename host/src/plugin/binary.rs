@@ -103,7 +103,7 @@ fn wrong_target(target: &str) -> Problem {
 
 /// Returns the slice of a universal macOS library for this CPU, or else its first slice. Any other
 /// file is returned whole.
-fn own_slice(bytes: &[u8]) -> &[u8] {
+pub(super) fn own_slice(bytes: &[u8]) -> &[u8] {
     fn of<Arch: FatArch>(bytes: &[u8]) -> Option<&[u8]> {
         let parts = MachOFatFile::<Arch>::parse(bytes).ok()?.arches();
         let own = parts.iter().find(|part| cpu_name(part.architecture()) == ARCH);

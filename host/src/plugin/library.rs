@@ -45,6 +45,11 @@ impl Kind {
             Self::QueuePolicy => "queue policy",
         }
     }
+
+    /// As JSON and a manifest have it.
+    pub fn key(self) -> &'static str {
+        if self == Self::QueuePolicy { "queue-policy" } else { self.name() }
+    }
 }
 
 /// What a plugin says of itself.
@@ -127,17 +132,14 @@ impl Library {
         // SAFETY: the plugin returned this table, and its major version is ours.
         let library = unsafe { Self::from_table(table, is_rust) }?;
         let is = format!("{}@{}", library.description.name, library.description.version);
-        match extracted
-            .bundle
-            .as_ref()
-            .and_then(|bundle| bundle.claims.as_ref())
-            .filter(|claims| **claims != is)
+        let Some(bundle) = &extracted.bundle else { return Ok(library) };
+        for (claim, is) in [(&bundle.claims, &*is), (&bundle.kind, library.description.kind.key())]
         {
-            Some(claims) => {
-                Err(broken(format!("its manifest says {claims}, but its library is {is}")))
+            if let Some(claim) = claim.as_ref().filter(|claim| *claim != is) {
+                return Err(broken(format!("its manifest says {claim}, but its library is {is}")));
             }
-            None => Ok(library),
         }
+        Ok(library)
     }
 
     /// A plugin that is linked in.

@@ -1,7 +1,7 @@
 //! Plugins, from a name in the config to a hook call.
 //!
-//! The supervisor uses `store` and `binary`, which run none of a plugin's code. The worker uses the
-//! rest. Nothing here knows of the engine.
+//! The supervisor uses `store`, `registry`, `signature`, `binary` and `linkage`, which run none of a
+//! plugin's code. The worker uses the rest. Nothing here knows of the engine.
 
 mod binary;
 mod callbacks;
@@ -11,9 +11,12 @@ mod instance;
 mod interceptor;
 mod layout;
 mod library;
+mod linkage;
 mod policy;
 mod queue_policy;
+pub mod registry;
 mod schema;
+pub mod signature;
 mod status;
 pub mod store;
 mod threads;
@@ -26,6 +29,7 @@ pub use hook::Hook;
 pub use instance::{Environment, Instance};
 pub use interceptor::{Aftermath, Events, InterceptorContext, InterceptorInstance};
 pub use library::{Description, Kind, Library};
+pub use linkage::{Linkage, Provider};
 pub use policy::{Dependence, PolicyInstance, ScoreOutput};
 pub use queue_policy::{Backfill, GroupRank, JobEvent, JobRank, MAX_RESERVATIONS, Verdict};
 pub use status::{Call, Crash, StatusMapping, StatusPage};

@@ -34,6 +34,8 @@ pub struct PolicyInstance {
     pub dependence: Dependence,
     pub key_count: usize,
     pub fields: ShapeFields,
+    /// Whether `score` is asked to fail if it reads what was not declared.
+    pub is_strict: bool,
 }
 
 /// Where `score` writes: `key_count` keys and one refusal for each node.
@@ -88,7 +90,13 @@ impl PolicyInstance {
             _ => Dependence::Anything,
         };
         let fields = ShapeFields { label_keys, bits: declared.shape_fields };
-        Ok(Self { instance, dependence, key_count: declared.key_count as usize, fields })
+        Ok(Self {
+            instance,
+            dependence,
+            key_count: declared.key_count as usize,
+            fields,
+            is_strict: false,
+        })
     }
 
     #[inline]
@@ -114,6 +122,7 @@ impl PolicyInstance {
             nodes: Slice::new(nodes.ids()),
             consecutive: nodes.is_consecutive().into(),
             fits: fits.as_ptr(),
+            strict: self.is_strict.into(),
         };
         let mut scores = abi::Scores {
             struct_size: size_of::<abi::Scores>(),

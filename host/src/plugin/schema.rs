@@ -126,8 +126,7 @@ fn explain(
         Kind::Enum { .. } | Kind::Constant { .. } => not_among(error, allowed_words(error)),
         _ => Problem::new(error),
     };
-    let message = format!("`{at}`: {}", problem.message);
-    vec![document.at_value(&at, problem.reworded(message))]
+    vec![document.at_value(&at, problem.within(format_args!("`{at}`")))]
 }
 
 fn listed_keys(schema: &Value) -> Vec<String> {

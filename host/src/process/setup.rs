@@ -5,8 +5,9 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, ConfigFile, Roles};
-use crate::failure::Result;
-use crate::plugin::store::{Extracted, Package, Store};
+use crate::failure::{Failure, Result};
+use crate::plugin::registry::Downloads;
+use crate::plugin::store::{Extracted, Finder, Store};
 use crate::problem::Problem;
 
 /// All that a worker needs to see the same config and code, whatever happens to their files.
@@ -31,7 +32,7 @@ pub struct Session {
 impl Session {
     pub fn open(file: ConfigFile) -> Result<Self> {
         let (config, problems) = Config::parse(file)?;
-        Self::of(config, problems, &[])
+        Self::of(config, problems, &[], Downloads::default())
     }
 
     pub(super) fn with_roles(self, roles: &[Roles]) -> Self {
@@ -54,17 +55,19 @@ impl Session {
     }
 
     /// What is wrong with the file of a policy that is `dispensable` is only logged.
-    pub fn of(config: Config, mut problems: Vec<Problem>, dispensable: &[bool]) -> Result<Self> {
+    pub fn of(
+        config: Config,
+        mut problems: Vec<Problem>,
+        dispensable: &[bool],
+        downloads: Downloads,
+    ) -> Result<Self> {
         super::signals::catch_stop_signals();
         let (document, mut store) = (&config.document, Store::open(&config.host)?);
-        let mut extracted = Vec::new();
+        let (mut finder, mut extracted) = (Finder { downloads, ..config.finder() }, Vec::new());
         for (index, plugin) in config.plugins().enumerate() {
-            let find = |source: &String| {
-                let (pin, plugin_dir) =
-                    (plugin.sha256.as_deref(), config.host.plugin_dir.as_deref());
-                Package::find(source, pin, document.file.directory(), plugin_dir)
-            };
-            let copy = match plugin.source.as_ref().map(find) {
+            let found = plugin.source.as_ref().map(|it| finder.find(it, plugin.sha256.as_deref()));
+            let copy = match found {
+                Some(Err(_)) if super::is_stopping() => return Err(Failure::Interrupted),
                 Some(Ok(package)) => Some(store.extract(&package)?),
                 Some(Err(problem)) => Some(Err(problem)),
                 None => None,

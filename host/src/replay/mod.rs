@@ -17,7 +17,7 @@ mod tasks;
 mod verdict;
 mod window;
 
-pub use arrange::build_cluster;
+pub use arrange::{arrange, build_cluster};
 pub use chart_data::{ChartData, Point};
 pub use comparison::{Comparison, Figures, GroupFigures, OverSeeds, PolicyResult, RowKind};
 pub use explain::{Explain, Explanation};

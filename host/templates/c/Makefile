@@ -12,7 +12,7 @@ endif
 $(LIBRARY): plugin.c berth.h
 	$(CC) $(CFLAGS) -shared -fPIC -fvisibility=hidden -o $@ plugin.c $(LINK) $(LDFLAGS) $(LDLIBS) -lm
 
-test: plugin.c test.c berth.h
+test: plugin.c test.c berth.h berth_bench.h
 	$(CC) $(CFLAGS) -o run-tests plugin.c test.c $(LDFLAGS) $(LDLIBS) -lm
 	./run-tests
 

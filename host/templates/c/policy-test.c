@@ -1,41 +1,19 @@
-/* Calls the plugin as Berth would, on two made-up nodes. Run it with: make test
- * Only the columns and callbacks that the plugin uses are filled in: add others as you need them. */
+/* Runs the plugin on two made-up nodes. Run it with: make test */
 #include <assert.h>
-#include <stdio.h>
 
-#include "berth.h"
-
-static uint32_t reserve_is_two(const BerthHost *host, BerthStr pointer, double *value) {
-  (void)host;
-  if (!berth_str_equal(pointer, berth_str("/reserve"))) return 0;
-  *value = 2;
-  return 1;
-}
+#include "berth_bench.h"
 
 int main(void) {
-  const BerthPlugin *plugin = berth_plugin();
-  BerthHost host = {.struct_size = sizeof host, .config_number = reserve_is_two};
-  BerthStart start = {.struct_size = sizeof start, .host = &host};
-  BerthInstance instance;
-  assert(plugin->create(&start, &instance) == BERTH_OK);
+  BerthBench *bench = berth_bench_new((BerthTestStart){.config = {{"/reserve", "2"}}});
+  berth_bench_add(bench, (BerthTestNode){.name = "small", .cores = 6});
+  berth_bench_add(bench, (BerthTestNode){.name = "big", .cores = 8});
 
-  const int64_t cpu[] = {5000, 8000}, none[] = {0, 0}, demand[] = {4000, 0, 0};
-  const int64_t *columns[] = {cpu, none, none};
-  const uint32_t nodes[] = {0, 1};
-  const uint8_t fits[] = {1, 1};
-  BerthCluster cluster = {
-      .struct_size = sizeof cluster, .node_count = 2, .capacity = columns, .free = columns};
-  BerthRequest request = {.struct_size = sizeof request, .demand = {demand, 3}};
-  BerthBatch batch = {.struct_size = sizeof batch, .cluster = &cluster, .request = &request,
-                      .nodes = {nodes, 2}, .fits = fits};
-  double keys[2];
-  uint8_t refused[2] = {0, 0};
-  BerthScores scores = {.struct_size = sizeof scores, .key_count = 1, .keys = keys,
-                        .refused = refused};
-
-  assert(plugin->policy->score(instance, &batch, &scores) == BERTH_OK);
-  assert(refused[0] && !refused[1] && keys[1] == 4);
-  assert(plugin->destroy(instance) == BERTH_OK);
+  BerthTestRequest request = {.name = "job", .cores = 4};
+  assert(berth_bench_score(bench, request, "big") == 4);
+  assert(strcmp(berth_bench_place(bench, request), "big") == 0);
+  assert(strcmp(berth_bench_place(bench, request), "small") == 0);
+  assert(strcmp(berth_bench_place(bench, request), "") == 0);
+  berth_bench_end(bench);
   puts("ok");
   return 0;
 }

@@ -38,9 +38,18 @@ static BerthStatus score(BerthInstance instance, const BerthBatch *batch, BerthS
   return BERTH_OK;
 }
 
+/* The score follows from the request's shape and the node, so Berth can keep it. If you come to read
+ * more, such as the priority or a label of the request, say so here. The tests tell you when. */
+static BerthStatus declare(BerthInstance instance, BerthDeclaration *declaration) {
+  (void)instance;
+  declaration->depends_on = BERTH_DEPENDS_ON_SHAPE_AND_NODE;
+  return BERTH_OK;
+}
+
 static const BerthPolicy policy = {
     .struct_size = sizeof policy,
     .score = score,
+    .declare = declare,
 };
 
 static const BerthPlugin plugin = {

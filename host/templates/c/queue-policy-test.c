@@ -1,21 +1,16 @@
-/* Calls the plugin as Berth would, on three made-up jobs. Run it with: make test
- * Only the fields that the plugin uses are filled in: add others as you need them. */
+/* Runs the plugin on three made-up jobs. Run it with: make test */
 #include <assert.h>
-#include <stdio.h>
 
-#include "berth.h"
+#include "berth_bench.h"
 
 int main(void) {
-  const BerthJob unknown = {.struct_size = sizeof unknown};
-  const BerthJob hour = {.struct_size = sizeof hour, .estimate = 3600000000};
-  const BerthJob minute = {.struct_size = sizeof minute, .estimate = 60000000};
-  const BerthJob *jobs[] = {&unknown, &hour, &minute};
-  BerthJobBatch batch = {.struct_size = sizeof batch, .jobs = {jobs, 3}};
-  double rank[3];
-  BerthRanks ranks = {.struct_size = sizeof ranks, .rank = rank};
+  BerthBench *bench = berth_bench_new((BerthTestStart){0});
+  berth_bench_submit(bench, (BerthTestRequest){.name = "unknown"});
+  berth_bench_submit(bench, (BerthTestRequest){.name = "long", .estimate_seconds = 3600});
+  berth_bench_submit(bench, (BerthTestRequest){.name = "short", .estimate_seconds = 60});
 
-  assert(berth_plugin()->queue_policy->rank(NULL, &batch, &ranks) == BERTH_OK);
-  assert(rank[2] > rank[1] && rank[1] > rank[0]);
+  assert(strcmp(berth_bench_order(bench), "short long unknown") == 0);
+  berth_bench_end(bench);
   puts("ok");
   return 0;
 }

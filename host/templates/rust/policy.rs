@@ -14,6 +14,12 @@ impl Policy for {{type}} {
         let left = node.free().cores() - request.demand().cores();
         (left >= self.reserve).then_some(left)
     }
+
+    /// The score follows from the request's shape and the node, so Berth can keep it. If you come to read
+    /// more, such as the priority or a label of the request, say so here. The tests tell you when.
+    fn depends_on(&self) -> DependsOn {
+        DependsOn::ShapeAndNode
+    }
 }
 
 export_policy!({{type}});

@@ -110,6 +110,9 @@ pub struct Batch {
     /// `fits[i]`: 1 to score `nodes[i]`, 0 to skip it.
     #[sabi(last_prefix_field)]
     pub fits: *const u8,
+    /// Since 1.1. 1 only in a test of the policy's declaration. A plugin that can tell that it reads
+    /// a field which it did not declare should then fail, and name the field. Others ignore it.
+    pub strict: u64,
 }
 
 /// Where the scores of a batch go. For each node that fits, write its keys or refuse it.

@@ -4,8 +4,8 @@ use multiversion::multiversion;
 
 use super::instance::enter;
 use crate::abi::{self, Instance, Out, Ptr, Status};
-use crate::view::{View, read};
-use crate::{Cluster, Policy, Request};
+use crate::view::{Audit, View, read};
+use crate::{Cluster, Policy, Request, Result};
 
 pub(super) unsafe extern "C" fn score<P: Policy>(
     instance: Instance,
@@ -17,6 +17,7 @@ pub(super) unsafe extern "C" fn score<P: Policy>(
     let nodes = read!(batch, slice nodes);
     let Some(&first) = nodes.first() else { return abi::OK };
     let (fits, consecutive) = (read!(batch, fits), read!(batch, consecutive) == 1);
+    let is_strict = read!(batch, strict) == 1;
     let (cluster, request) = (read!(batch, view cluster), read!(batch, view request));
     // SAFETY: as above. The mask and the outputs have an entry for each node, they do not overlap,
     // and every node is in the cluster.
@@ -27,6 +28,9 @@ pub(super) unsafe extern "C" fn score<P: Policy>(
             let fits = std::slice::from_raw_parts(fits, nodes.len());
             let refused = std::slice::from_raw_parts_mut((*scores.0).refused, nodes.len());
             let keys = std::slice::from_raw_parts_mut((*scores.0).keys, nodes.len() * key_count);
+            if is_strict {
+                audit(&this.plugin, request, cluster, nodes, fits)?;
+            }
             if consecutive && key_count == 1 {
                 score_run(&this.plugin, &request, &cluster, first as usize, fits, keys, refused);
             } else {
@@ -35,6 +39,24 @@ pub(super) unsafe extern "C" fn score<P: Policy>(
             Ok(())
         })
     }
+}
+
+/// Fails if scoring these nodes reads what the policy did not declare.
+#[cold]
+#[inline(never)]
+fn audit(
+    policy: &impl Policy,
+    request: Request,
+    cluster: Cluster,
+    nodes: &[u32],
+    fits: &[u8],
+) -> Result {
+    let Some(audit) = &Audit::of(policy.depends_on()) else { return Ok(()) };
+    let (request, cluster) = (request.audited(Some(audit)), cluster.audited(Some(audit)));
+    for (node, _) in nodes.iter().zip(fits).filter(|(_, fits)| **fits != 0) {
+        crate::policy::keys_of(policy, &request, cluster.node(*node));
+    }
+    audit.verdict()
 }
 
 /// Scores consecutive nodes with one key, in a loop that vectorises. Each input is a separate
@@ -52,6 +74,8 @@ unsafe fn score_run<P: Policy>(
     keys: &mut [f64],
     refused: &mut [u8],
 ) {
+    // The compiler must see that there is no audit, to drop its tests from the loop.
+    let request = &request.audited(None);
     for (offset, ((fits, key), refused)) in fits.iter().zip(keys).zip(refused).enumerate() {
         if *fits != 0 {
             // SAFETY: the caller's promise.
@@ -75,6 +99,7 @@ unsafe fn score_list<P: Policy>(
     keys: &mut [f64],
     refused: &mut [u8],
 ) {
+    let request = &request.audited(None);
     let keys = keys.chunks_exact_mut(keys.len() / nodes.len());
     for (((&id, fits), keys), refused) in nodes.iter().zip(fits).zip(keys).zip(refused) {
         if *fits != 0 {

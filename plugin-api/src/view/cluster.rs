@@ -1,6 +1,6 @@
 //! The cluster and its nodes.
 
-use super::{Amounts, Labels, Placement, Request, Time, View, read};
+use super::{Amounts, Audit, Labels, Placement, Read, Request, Time, View, read};
 use crate::abi;
 
 /// Every node, read in place from Berth's own columns.
@@ -11,11 +11,12 @@ pub struct Cluster<'a> {
     capacity: [*const i64; 3],
     free: [*const i64; 3],
     largest: Amounts,
+    audit: Option<&'a Audit>,
 }
 
 /// Names a resource within one application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Resource(pub(super) usize);
+pub struct Resource(pub(crate) usize);
 
 impl<'a> Cluster<'a> {
     #[inline]
@@ -25,11 +26,21 @@ impl<'a> Cluster<'a> {
         // SAFETY: every cluster has at least three resources.
         let (capacity, free, [cpu, memory, gpu]) =
             unsafe { (*capacity.cast(), *free.cast(), *largest.cast::<[i64; 3]>()) };
-        Self { raw, capacity, free, largest: Amounts { cpu, memory, gpu } }
+        Self { raw, capacity, free, largest: Amounts { cpu, memory, gpu }, audit: None }
+    }
+
+    pub(crate) fn audited(self, audit: Option<&'a Audit>) -> Self {
+        Self { audit, ..self }
+    }
+
+    #[inline]
+    fn note(&self, method: &str) {
+        self.audit.inspect(|audit| audit.note(Read::Other(method)));
     }
 
     /// The application's clock. It reads 0 in `score`, unless the policy depends on anything.
     pub fn now(&self) -> Time {
+        self.note("now");
         Time::from_micros(read!(self.raw, now))
     }
 
@@ -76,6 +87,7 @@ impl<'a> Cluster<'a> {
     /// The capacity of `resource` on all nodes that are neither absent nor lost. It is 0 on a host of
     /// ABI 1.0, and in `score` unless the policy depends on anything.
     pub fn total_of(&self, resource: Resource) -> f64 {
+        self.note("total_of");
         let total = Some(read!(self.raw, total)).filter(|total| !total.is_null());
         total.and_then(|total| self.of(total, resource)).unwrap_or(0.0)
     }
@@ -83,6 +95,7 @@ impl<'a> Cluster<'a> {
     /// The requests that wait in Berth's queue, in no particular order. There are none on a host of
     /// ABI 1.0, behind kube-scheduler, or in `score` unless the policy depends on anything.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = Request<'a>> + use<'a> {
+        self.note("waiting");
         read!(self.raw, views waiting).map(Request::new)
     }
 
@@ -142,7 +155,7 @@ pub enum NodeState {
 }
 
 impl NodeState {
-    pub(super) fn from_code(code: u32) -> Self {
+    pub(crate) fn from_code(code: u32) -> Self {
         match code {
             abi::NODE_ABSENT => Self::Absent,
             abi::NODE_RUNNING => Self::Running,

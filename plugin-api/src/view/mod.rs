@@ -1,5 +1,6 @@
 //! Safe views of what Berth passes to a hook. Their lifetime ends with the call.
 
+mod audit;
 mod cluster;
 mod context;
 mod event;
@@ -15,4 +16,5 @@ pub use job::{Job, JobEvent};
 pub use request::{Gang, Labels, Request};
 pub use units::{Amounts, Time, WHOLE_DEVICE};
 
+pub(crate) use audit::{Audit, Read};
 pub(crate) use raw::{View, read};

@@ -13,6 +13,10 @@ impl Policy for Roomiest {
         let left = node.free().cores() - request.demand().cores();
         (left >= self.reserve).then_some(left)
     }
+
+    fn depends_on(&self) -> DependsOn {
+        DependsOn::ShapeAndNode
+    }
 }
 
 export_policy!(Roomiest);

@@ -6,18 +6,23 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CommandContext, Loaded};
+use super::CommandContext;
 use crate::cli::print_as;
 use crate::failure::Result;
 use crate::plugin::store::Extracted;
+use crate::plugin::store::bundle::{self, About};
 use crate::plugin::{Description, Library, this_target};
+use crate::problem::Problem;
 use crate::process::{Task, Worker};
 use crate::report::Table;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A bundled or installed name, NAME@VERSION, or the path of a library or bundle
+    /// A bundled or installed name, NAME@VERSION, oci://…, or the path of a library or bundle
     plugin: String,
+    /// Ask the library of a bundle, which runs its code. A bare library is always asked
+    #[arg(long)]
+    load: bool,
     /// Print JSON, with the whole config schema
     #[arg(long)]
     json: bool,
@@ -36,35 +41,113 @@ impl Task for Describe {
     }
 }
 
+/// What the manifest of a bundle of 0.1.0 lacks is absent.
 #[derive(Serialize)]
 struct Inspection {
-    #[serde(flatten)]
-    plugin: Description,
+    name: String,
+    version: semver::Version,
+    kind: Option<String>,
+    description: Option<String>,
+    abi: Option<String>,
+    config_schema: Option<Value>,
+    orders: Option<bool>,
     targets: Vec<String>,
     sha256: String,
+    vendor: Option<String>,
+    license: Option<String>,
+    /// The id of the key that its signature names. Only `verify` checks that.
+    signed_by: Option<String>,
 }
 
 impl Inspect {
     pub(super) fn execute(self, context: &CommandContext) -> Result {
-        let Loaded { extracted, description, .. } = context.load(&context.find(&self.plugin)?)?;
-        let targets = extracted.bundle.map_or_else(|| vec![this_target()], |bundle| bundle.targets);
-        print_as(self.json, &Inspection { plugin: description, targets, sha256: extracted.sha256 })
+        let package = context.find(&self.plugin, &[])?;
+        let refusal =
+            |problem: Problem| problem.within(format_args!("cannot inspect `{}`", self.plugin));
+        let manifest = bundle::is_bundle(&package.bytes).then(|| bundle::examine(&package.bytes));
+        let (name, version, targets, about) = match manifest.transpose().map_err(refusal)? {
+            Some(manifest) => {
+                let mut about = manifest.about;
+                if self.load {
+                    let (vendor, license) =
+                        about.map(|it| (it.vendor, it.license)).unwrap_or_default();
+                    about = Some(About {
+                        vendor,
+                        license,
+                        ..About::of(&context.load(&package)?.description)
+                    });
+                }
+                (manifest.name, manifest.version, manifest.libraries.into_keys().collect(), about)
+            }
+            // Whoever takes a file for a bundle counts on none of it running.
+            None if !self.load && package.file_name.to_lowercase().ends_with(".berth") => {
+                let problem = Problem::new("it is named as a bundle, and is none");
+                return Err(
+                    refusal(problem.help("if it is a library that you trust, add --load")).into()
+                );
+            }
+            None => {
+                let plugin = context.load(&package)?.description;
+                let about = About::of(&plugin);
+                (plugin.name, plugin.version, vec![this_target()], Some(about))
+            }
+        };
+        let signature =
+            package.current_signature().inspect_err(|problem| tracing::warn!("{problem}"));
+        let about = about.as_ref();
+        let inspection = Inspection {
+            name,
+            version,
+            kind: about.map(|about| about.kind.clone()),
+            description: about.map(|about| about.description.clone()),
+            abi: about.map(|about| about.abi.clone()),
+            config_schema: about.and_then(|about| serde_json::from_str(&about.config_schema).ok()),
+            orders: about.map(|about| about.orders),
+            targets,
+            sha256: package.sha256,
+            vendor: about.and_then(|about| about.vendor.clone()),
+            license: about.and_then(|about| about.license.clone()),
+            signed_by: signature.ok().flatten().map(|signature| signature.key_id()),
+        };
+        print_as(self.json, &inspection)
     }
 }
 
 impl Display for Inspection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (plugin, mut facts) = (&self.plugin, Table::new([""; 0], 2));
-        facts.row(["name", &plugin.name]);
-        facts.row(["version", &plugin.version.to_string()]);
-        facts.row(["kind", plugin.kinds()]);
-        facts.row(["description", &plugin.description]);
-        facts.row(["ABI", &plugin.abi]);
-        facts.row(["target", &self.targets.join(", ")]);
-        facts.row(["sha256", &self.sha256]);
+        let kind = self.kind.as_ref().map(|kind| match self.orders {
+            Some(true) if kind == "policy" => "policy and queue policy".to_owned(),
+            _ => kind.replace('-', " "),
+        });
+        let signature = self
+            .signed_by
+            .as_ref()
+            .map(|key| format!("names the key {key}; `berth plugin verify` checks it"));
+        let rows = [
+            ("name", Some(&self.name)),
+            ("version", Some(&self.version.to_string())),
+            ("kind", kind.as_ref()),
+            ("description", self.description.as_ref()),
+            ("ABI", self.abi.as_ref()),
+            ("vendor", self.vendor.as_ref()),
+            ("licence", self.license.as_ref()),
+            ("target", Some(&self.targets.join(", "))),
+            ("sha256", Some(&self.sha256)),
+            ("signature", signature.as_ref()),
+        ];
+        let mut facts = Table::new([""; 0], 2);
+        rows.iter()
+            .filter_map(|(key, value)| Some([key, value.as_ref()?.as_str()]))
+            .for_each(|row| facts.row(row));
+        let Some(schema) = &self.config_schema else {
+            return writeln!(
+                f,
+                "{facts}\nIts manifest says no more. With --load its library is asked, which runs its code."
+            );
+        };
 
         let mut keys = Table::new(["config key", "type", "default", "description"], 4);
-        list_keys(&plugin.config_schema, "", &mut keys);
+        list_keys(schema, "", &mut keys);
         if keys.is_empty() {
             writeln!(f, "{facts}\nIt lists no config keys.")
         } else {

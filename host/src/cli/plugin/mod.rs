@@ -4,6 +4,9 @@ mod inspect;
 mod manage;
 mod new;
 mod pack;
+mod push;
+mod sdk;
+mod sign;
 mod test;
 
 use std::path::{Path, PathBuf};
@@ -16,7 +19,9 @@ use super::Global;
 use crate::config::HostConfig;
 use crate::failure::Result;
 use crate::plugin::Description;
-use crate::plugin::store::{Extracted, Package, Store};
+use crate::plugin::registry::Reference;
+use crate::plugin::signature::PublicKey;
+use crate::plugin::store::{Extracted, Finder, Package, Store};
 use crate::process::catch_stop_signals;
 
 #[derive(Args)]
@@ -26,25 +31,38 @@ pub struct Plugin {
     /// Use the store in this directory, as `[host] plugin_dir` does
     #[arg(long, global = true, value_name = "DIR")]
     plugin_dir: Option<PathBuf>,
+    /// Reach the registry without TLS. One on loopback needs no such option
+    #[arg(long, global = true)]
+    plain_http: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Scaffold a plugin, with a test and a config that runs it
     New(new::New),
-    /// Describe a plugin and its config keys
+    /// Replace a project's copy of the SDK or the header with this release's
+    Upgrade(sdk::Upgrade),
+    /// Describe a plugin and its config keys; no code of a bundle runs
     Inspect(inspect::Inspect),
     /// Put a plugin through the conformance suite
     Test(test::Test),
     /// Make a bundle of libraries and data files
     Pack(pack::Pack),
-    /// Add a bundle or a library to the store
+    /// Make a pair of keys to sign with
+    Keygen(sign::Keygen),
+    /// Sign a bundle or a library, in FILE.minisig
+    Sign(sign::Sign),
+    /// Check a plugin's signature, and run none of its code
+    Verify(sign::Verify),
+    /// Put a bundle and its signature in an OCI registry
+    Push(push::Push),
+    /// Add a bundle or a library to the store, from a file or a registry
     Install(manage::Install),
-    /// Show the bundled and installed plugins
+    /// Show the bundled, installed and fetched plugins
     List,
-    /// Take an installed plugin out of the store
+    /// Take an installed or fetched plugin out of the store
     Remove {
-        /// NAME, or NAME@VERSION
+        /// NAME, NAME@VERSION, or oci://…
         plugin: String,
     },
     /// Delete extracted copies that no running command uses; installed plugins stay
@@ -55,6 +73,7 @@ enum Command {
 struct CommandContext {
     global: Global,
     host: HostConfig,
+    plain_http: bool,
 }
 
 /// A plugin that a worker has loaded, from a temporary store that is removed on drop.
@@ -69,12 +88,18 @@ impl Plugin {
         let context = CommandContext {
             global,
             host: HostConfig { plugin_dir: self.plugin_dir, ..HostConfig::default() },
+            plain_http: self.plain_http,
         };
         match self.command {
             Command::New(new) => new.execute(),
+            Command::Upgrade(upgrade) => upgrade.execute(),
             Command::Inspect(inspect) => inspect.execute(&context),
             Command::Test(test) => test.execute(&context),
             Command::Pack(pack) => pack.execute(&context),
+            Command::Keygen(keygen) => keygen.execute(),
+            Command::Sign(sign) => sign.execute(),
+            Command::Verify(verify) => verify.execute(&context),
+            Command::Push(push) => push.execute(&context),
             Command::Install(install) => install.execute(&context),
             Command::List => manage::list(&context),
             Command::Remove { plugin } => manage::remove(&plugin, &context),
@@ -88,8 +113,19 @@ impl CommandContext {
         self.host.plugin_dir.as_deref()
     }
 
-    fn find(&self, source: &str) -> Result<Package> {
-        Ok(Package::find(source, None, Path::new(""), self.plugin_dir())?)
+    /// The settings under which to find `source`. With any `keys`, it needs a signature by one.
+    fn host_for(&self, source: &str, keys: &[String]) -> Result<HostConfig> {
+        let keys = keys.iter().map(|key| PublicKey::from_argument(key));
+        let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
+        let plain = Reference::parse(source).ok().filter(|_| self.plain_http);
+        let mut host = self.host.clone();
+        host.plain_http_registries.extend(plain.map(|reference| reference.host));
+        host.trusted_keys = Some(keys).filter(|keys| !keys.is_empty()).or(host.trusted_keys);
+        Ok(host)
+    }
+
+    fn find(&self, source: &str, keys: &[String]) -> Result<Package> {
+        Ok(Finder::new(&self.host_for(source, keys)?, Path::new("")).find(source, None)?)
     }
 
     fn load(&self, package: &Package) -> Result<Loaded> {

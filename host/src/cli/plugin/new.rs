@@ -5,17 +5,15 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
+use super::sdk::{HEADERS, SDK};
 use crate::cli::{init, print, scaffold};
 use crate::failure::Result;
 use crate::plugin::Kind;
 use crate::plugin::store::{bundled, is_plugin_name};
 use crate::problem::Problem;
 
-/// The SDK is on no registry, so the binary carries it: each file's path and text.
-static SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
-const HEADER: &str = include_str!("../../../../plugin-api/include/berth.h");
-/// Pins a new plugin to the dependency versions that we test with. Cargo drops unused entries.
-const LOCK_FILE: &str = include_str!("../../../../Cargo.lock");
+/// Pins a new plugin to the dependency versions that we test with.
+const LOCK_FILE: &str = include_str!("../../../templates/rust/Cargo.lock.in");
 
 macro_rules! template {
     ($name:literal) => {
@@ -52,9 +50,12 @@ impl New {
         let (build, directory, mut templates) = match self.lang {
             Language::Rust => (
                 "cargo build --release",
-                "target/release",
+                "${CARGO_TARGET_DIR:-target}/release",
                 vec![
                     ("Cargo.toml", template!("rust/Cargo.toml.in")),
+                    ("Cargo.lock", LOCK_FILE),
+                    (".cargo/config.toml", template!("rust/config.toml")),
+                    (".cargo/rustc", template!("rust/rustc")),
                     (
                         "src/lib.rs",
                         by_kind(
@@ -63,7 +64,7 @@ impl New {
                             template!("rust/queue-policy.rs"),
                         ),
                     ),
-                    (".gitignore", "/target\n*.berth\n"),
+                    (".gitignore", "/target\n*.berth\n*.minisig\n*.key\n"),
                 ],
             ),
             Language::C => (
@@ -87,7 +88,7 @@ impl New {
                             template!("c/queue-policy-test.c"),
                         ),
                     ),
-                    (".gitignore", "/lib{{crate}}.*\n/run-tests\n*.berth\n"),
+                    (".gitignore", "/lib{{crate}}.*\n/run-tests\n*.berth\n*.minisig\n*.key\n"),
                 ],
             ),
         };
@@ -128,30 +129,27 @@ impl New {
             _ => [init::NODES, init::REQUESTS],
         };
         files.extend(tables.map(|(path, text)| (path.into(), text.into())));
-        match self.lang {
-            Language::Rust => {
-                files.push(("Cargo.lock".into(), LOCK_FILE.into()));
-                files.extend(
-                    SDK.iter().map(|(path, text)| (format!("sdk/{path}"), text.to_string())),
-                );
-            }
-            Language::C => files.push(("berth.h".into(), HEADER.into())),
-        }
+        let copy = match self.lang {
+            Language::Rust => SDK,
+            Language::C => HEADERS,
+        };
+        files.extend(copy.iter().map(|(path, text)| (path.to_string(), text.to_string())));
         scaffold::write_new(&self.name, &files)?;
         let (kind, place) = (self.kind.name(), self.name.display());
         print(format_args!(
-            "wrote the {kind} {name}. Next:\n  cd {place}\n  {build}\n  berth run\n  berth plugin test {library}\n"
+            "wrote the {kind} {name}. Next:\n  cd {place}\n  {build}\n  berth run\n  berth plugin test --config berth.toml\n"
         ))
     }
 }
 
 fn check_name(name: &str) -> Result<(), Problem> {
     /// Names that would clash with another crate, or with the other policy in the generated config.
-    const TAKEN: [&str; 8] =
-        ["serde", "schemars", "tracing", "berth-plugin-api", "std", "core", "test", "baseline"];
+    const TAKEN: [&str; 4] = ["std", "core", "test", "baseline"];
+    let is_dependency =
+        LOCK_FILE.replace('_', "-").contains(&format!("name = \"{}\"", name.replace('_', "-")));
     let why = if !is_plugin_name(name) || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
         "a name is a letter, then up to 63 letters, digits, - and _"
-    } else if bundled::find(name).is_some() || TAKEN.contains(&name) {
+    } else if bundled::find(name).is_some() || TAKEN.contains(&name) || is_dependency {
         "that name is taken"
     } else {
         return Ok(());

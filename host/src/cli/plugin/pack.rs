@@ -1,17 +1,20 @@
 //! `berth plugin pack`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::CommandContext;
+use super::sign::sign;
 use crate::cli::print;
 use crate::failure::{Doing, Result};
-use crate::plugin::store::{MAX_FILE_MIB, Package, bundle};
-use crate::plugin::{Binary, this_target};
-use crate::problem::Problem;
+use crate::plugin::signature::{SecretKey, signature_path};
+use crate::plugin::store::bundle::{self, About};
+use crate::plugin::store::{MAX_FILE_MIB, Package};
+use crate::plugin::{Binary, Linkage, Provider, this_target};
+use crate::problem::{Problem, printable};
 use crate::process::Output;
 use crate::report::Table;
 use crate::report::format::counted;
@@ -30,6 +33,15 @@ pub struct Pack {
     /// Where to write the bundle [default: NAME-VERSION.berth]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Who makes it
+    #[arg(long, value_name = "NAME")]
+    vendor: Option<String>,
+    /// Its licence, such as Apache-2.0
+    #[arg(long, alias = "licence", value_name = "SPDX")]
+    license: Option<String>,
+    /// Also write FILE.minisig, with the secret key in this file
+    #[arg(long, value_name = "KEY")]
+    sign: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -41,6 +53,8 @@ struct Contents {
     glibc: BTreeMap<String, Vec<u32>>,
     /// The plugin library for this machine.
     native_library: Option<PathBuf>,
+    /// Each library's target and file, and what it links to. The plugins come first.
+    linkages: Vec<(String, PathBuf, Linkage)>,
     sources: Vec<PathBuf>,
     bytes: usize,
 }
@@ -61,11 +75,16 @@ impl Pack {
                 .help("add one: Berth loads it to learn the plugin's name and version")
         })?;
 
+        let external = contents.external_dependencies()?;
+        let key = self.sign.as_deref().map(SecretKey::read).transpose()?;
+        contents.sources.extend(self.sign.clone());
+
         // The plugin finds its `--lib` dependencies only inside a bundle, so load it from a trial
         // one.
         let trial = bundle::write(
             bundle::UNNAMED,
             &semver::Version::new(0, 0, 0),
+            None,
             &contents.libraries,
             &contents.files,
         )
@@ -78,10 +97,22 @@ impl Pack {
             .output
             .unwrap_or_else(|| format!("{}-{}.berth", plugin.name, plugin.version).into());
         let mut output = Output::new(&path, contents.sources.iter().map(PathBuf::as_path))?;
+        if key.is_some() && output.is_stdout() {
+            return Err(Problem::new("a signature goes beside a file")
+                .help("name one with -o")
+                .into());
+        }
+        let about = About { vendor: self.vendor, license: self.license, ..About::of(&plugin) };
         let packed = Package::of(
             &path,
-            bundle::write(&plugin.name, &plugin.version, &contents.libraries, &contents.files)
-                .map_err(Problem::new)?,
+            bundle::write(
+                &plugin.name,
+                &plugin.version,
+                Some(about),
+                &contents.libraries,
+                &contents.files,
+            )
+            .map_err(Problem::new)?,
         );
         if packed.bytes.len() as u64 > MAX_FILE_MIB << 20 {
             return Err(Problem::new(format!(
@@ -90,7 +121,15 @@ impl Pack {
             .into());
         }
         output.file.write_all(&packed.bytes).doing("write the bundle")?;
+        let signed = key.map(|key| sign(&path, &packed, &key)).transpose()?;
         output.commit()?;
+        let signed = signed.map(|(output, report)| output.commit().map(|()| report)).transpose()?;
+        if packed.current_signature().is_err() {
+            tracing::warn!(
+                "{} is of an earlier bundle: sign this one",
+                signature_path(&path).display()
+            );
+        }
 
         let mut table = Table::new(["target", "runs on"], 2);
         for target in contents.libraries.keys() {
@@ -107,19 +146,23 @@ impl Pack {
             ]);
         }
         let data = counted((contents.files.len() - libraries) as u64, "data file");
+        let external = external.iter().map(|(target, need)| {
+            format!("\nOn {target} it needs {}, which is neither bundled nor part of a base system.\nShip it with --lib, or have operators install it.\n", printable(need))
+        });
         print(format_args!(
-            "wrote {}: {}@{}, with {data}\nsha256 {}\n\n{table}",
+            "wrote {}: {}@{}, with {data}\nsha256 {}\n{}\n{table}{}",
             path.display(),
             plugin.name,
             plugin.version,
-            packed.sha256
+            packed.sha256,
+            signed.unwrap_or_default(),
+            external.collect::<String>()
         ))
     }
 }
 
 fn unpackable(path: &Path, problem: Problem) -> Problem {
-    let message = format!("cannot pack `{}`: {}", path.display(), problem.message);
-    problem.reworded(message)
+    problem.within(format_args!("cannot pack `{}`", path.display()))
 }
 
 impl Contents {
@@ -139,10 +182,41 @@ impl Contents {
                 "it was built for {target}, for which there is no plugin library"
             )));
         }
+        self.linkages.push((target.clone(), path.to_owned(), Linkage::of(&package.bytes)));
         if let Some(needed) = glibc.max(self.glibc.remove(&target)) {
             self.glibc.insert(target, needed);
         }
         self.add(name, path, package.bytes.into_owned())
+    }
+
+    /// Each target with a library that operators must install. Fails on one that they could not.
+    fn external_dependencies(&self) -> Result<BTreeSet<(String, String)>, Problem> {
+        let mut external = BTreeSet::new();
+        for (target, path, linkage) in &self.linkages {
+            let (.., plugin) =
+                self.linkages.iter().find(|(other, ..)| other == target).expect("it is listed");
+            let is_bundled = |name: &str| self.files.contains_key(&format!("lib/{target}/{name}"));
+            for need in &linkage.needs {
+                let why = match linkage.provider(need, plugin, is_bundled, Path::exists) {
+                    Provider::BaseSystem | Provider::Bundle => continue,
+                    Provider::Operator => {
+                        external.insert((target.clone(), need.clone()));
+                        continue;
+                    }
+                    Provider::AbsolutePath(found) => {
+                        format!(
+                            "it finds a library only by the absolute path {found}, which other machines lack"
+                        )
+                    }
+                    Provider::UnreachedInBundle => {
+                        format!("it would not look for {need} in the bundle")
+                    }
+                };
+                let help = "link to that library by its name, with -Wl,-rpath,'$ORIGIN' (@loader_path on macOS), and ship it with --lib";
+                return Err(unpackable(path, Problem::new(why).help(help)));
+            }
+        }
+        Ok(external)
     }
 
     /// Links are followed, so the bundle holds what they point to.

@@ -1,15 +1,21 @@
 //! `berth plugin test`.
 
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use toml::Table;
 
-use super::CommandContext;
+use super::{CommandContext, Loaded};
 use crate::cli::print;
+use crate::config::{Config, ConfigFile, PluginConfig};
 use crate::conformance::{CHECKS, PluginUnderTest};
-use crate::failure::{Failure, Result};
+use crate::failure::{Doing, Failure, Result};
 use crate::logging::LogLevel;
 use crate::plugin::Kind;
-use crate::problem::printable;
+use crate::plugin::store::{Finder, Package, bundled};
+use crate::problem::{Problem, printable};
 
 /// The suite stops after this many failures: one flaw tends to fail every check, and a hang costs
 /// ten seconds in each.
@@ -17,8 +23,13 @@ const MOST_FAILURES: usize = 3;
 
 #[derive(Args)]
 pub struct Test {
-    /// A bundled or installed name, NAME@VERSION, or the path of a library or bundle
-    plugin: String,
+    /// A bundled or installed name, NAME@VERSION, oci://…, or the path of a library or bundle. With
+    /// --config it can be the name of an instance [default: each instance whose plugin is not bundled]
+    #[arg(required_unless_present = "config")]
+    plugin: Option<String>,
+    /// Run the checks on this config's nodes and workload, with the config that it gives the plugin
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// A line of the plugin's config, as TOML: --set 'reserve = 2'
     #[arg(long = "set", value_name = "KEY = VALUE")]
     settings: Vec<String>,
@@ -30,13 +41,94 @@ pub struct Test {
     check: Option<String>,
 }
 
+/// A plugin to test.
+struct Subject {
+    /// What to call it on the command line.
+    name: String,
+    loaded: Loaded,
+    config: Table,
+}
+
 impl Test {
     pub(super) fn execute(self, context: &CommandContext) -> Result {
-        let mut loaded = context.load(&context.find(&self.plugin)?)?;
+        let Some(path) = &self.config else {
+            let name = self.plugin.clone().expect("it is required without a config");
+            let loaded = context.load(&context.find(&name, &[])?)?;
+            return self.run_checks(Subject { name, loaded, config: Table::new() }, None, context);
+        };
+        let (config, problems) = Config::parse(ConfigFile::read(path, &[])?)?;
+        Failure::unless_empty(problems)?;
+        let mut host = config.host.clone();
+        host.plugin_dir = context.host.plugin_dir.clone().or(host.plugin_dir);
+        let (context, config) = (&CommandContext { host, ..*context }, Rc::new(config));
+        let mut outcome = Ok(());
+        for subject in self.subjects(&config, context)? {
+            match self.run_checks(subject, Some(Rc::clone(&config)), context) {
+                failed @ Err(Failure::Plugins(_)) => outcome = outcome.and(failed),
+                other => other?,
+            }
+        }
+        outcome
+    }
+
+    /// The instances of the config that the command names.
+    fn subjects(&self, config: &Config, context: &CommandContext) -> Result<Vec<Subject>> {
+        let mut finder = Finder::new(&context.host, config.document.file.directory());
+        let mut find = |instance: &PluginConfig| -> Result<Package> {
+            let found = finder
+                .find(instance.source.as_deref().unwrap_or_default(), instance.sha256.as_deref());
+            Ok(found.map_err(|problem| instance.locate(&config.document, problem))?)
+        };
+        let subject = |name: &str, loaded, instance: Option<&PluginConfig>| {
+            let config = instance.map(|instance| Table::try_from(&instance.config)).transpose();
+            Ok(Subject {
+                name: name.into(),
+                loaded,
+                config: config.doing("read the config")?.unwrap_or_default(),
+            })
+        };
+        let listed = Vec::from_iter(config.plugins().filter(|instance| instance.source.is_some()));
+        let is_wanted = |instance: &&PluginConfig| match &self.plugin {
+            Some(name) => instance.name == *name,
+            None => instance.source.as_deref().and_then(bundled::find).is_none(),
+        };
+        let wanted = Vec::from_iter(listed.iter().copied().filter(is_wanted));
+        if !wanted.is_empty() {
+            let each =
+                wanted.into_iter().map(|it| subject(&it.name, context.load(&find(it)?)?, Some(it)));
+            return each.collect();
+        }
+        let Some(source) = &self.plugin else {
+            let problem = Problem::new("every plugin of the config is bundled")
+                .in_file(&config.document.file.path);
+            return Err(problem.help("name the instance or the plugin to test").into());
+        };
+        // Another build of a plugin that the config lists gets the config of its first instance.
+        let loaded = context.load(&context.find(source, &[])?)?;
+        let is_same = |instance: &&PluginConfig| {
+            let other = find(instance).and_then(|package| context.load(&package));
+            other.is_ok_and(|other| other.description.name == loaded.description.name)
+        };
+        let instance = listed.iter().copied().find(is_same);
+        Ok(vec![subject(source, loaded, instance)?])
+    }
+
+    fn run_checks(
+        &self,
+        subject: Subject,
+        own: Option<Rc<Config>>,
+        context: &CommandContext,
+    ) -> Result {
+        let Subject { name, mut loaded, mut config } = subject;
+        let settings = self.settings.join("\n").parse::<Table>().map_err(|error| {
+            Problem::new(format!("--set is not TOML: {}", error.message()))
+                .help("write --set 'reserve = 2', or --set 'name = \"text\"'")
+        })?;
+        config.extend(settings);
         let observed_policy = match loaded.description.kind {
             Kind::Policy => None,
             Kind::Interceptor | Kind::QueuePolicy => {
-                Some(loaded.store.extract(&context.find("spread")?)??)
+                Some(loaded.store.extract(&context.find("spread", &[])?)??)
             }
         };
         let supervisor = context.global.supervisor(&context.host, &loaded.store);
@@ -44,16 +136,17 @@ impl Test {
             if self.check.is_none() { supervisor.quietly(LogLevel::Error) } else { supervisor };
         let plugin_under_test = PluginUnderTest::new(
             supervisor,
-            &loaded.extracted,
-            &loaded.description,
+            (&loaded.extracted, &loaded.description),
             observed_policy,
-            &self.settings,
+            (config, own),
             self.seed,
         )?;
 
         let plugin = &loaded.description;
+        let instance =
+            self.config.as_ref().map(|_| format!(" as `{}`", printable(&name))).unwrap_or_default();
         print(format_args!(
-            "{} {}@{}, seed {}\n",
+            "{} {}@{}{instance}, seed {}\n",
             plugin.kinds(),
             plugin.name,
             plugin.version,
@@ -67,8 +160,10 @@ impl Test {
                 Ok(remark) => print(format_args!("  ok    {:<15} {remark}\n", check.name))?,
                 Err(Failure::Interrupted) => return Err(Failure::Interrupted),
                 Err(failure) => {
-                    let (why, command) =
-                        (printable(&failure.to_string()), self.command_for(check.name, context));
+                    let (why, command) = (
+                        printable(&failure.to_string()),
+                        self.command_for(&name, check.name, context),
+                    );
                     print(format_args!(
                         "  FAIL  {:<15} {why}\n        to repeat it: {command}\n",
                         check.name
@@ -84,20 +179,17 @@ impl Test {
         if failed.is_empty() {
             Ok(())
         } else {
-            Err(Failure::Plugins(format!(
-                "`{}` failed the checks {}",
-                self.plugin,
-                failed.join(", ")
-            )))
+            Err(Failure::Plugins(format!("`{name}` failed the checks {}", failed.join(", "))))
         }
     }
 
-    fn command_for(&self, check: &str, context: &CommandContext) -> String {
-        let (seed, plugin_dir) =
-            (self.seed.to_string(), context.plugin_dir().map(|path| path.to_string_lossy()));
-        let mut words =
-            vec!["berth", "plugin", "test", &self.plugin, "--seed", &seed, "--check", check];
+    fn command_for(&self, plugin: &str, check: &str, context: &CommandContext) -> String {
+        let seed = self.seed.to_string();
+        let [plugin_dir, config] = [context.plugin_dir(), self.config.as_deref()]
+            .map(|path| path.map(Path::to_string_lossy));
+        let mut words = vec!["berth", "plugin", "test", plugin, "--seed", &seed, "--check", check];
         words.extend(self.settings.iter().flat_map(|setting| ["--set", setting]));
+        words.extend(config.iter().flat_map(|path| ["--config", path]));
         words.extend(plugin_dir.iter().flat_map(|path| ["--plugin-dir", path]));
         shlex::try_join(words).expect("an argument holds no NUL")
     }

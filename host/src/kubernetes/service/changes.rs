@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::Succession;
 use crate::config::{Config, ConfigFile};
-use crate::plugin::store::Package;
+use crate::plugin::registry::SCHEME;
 
 const POLL_EVERY: Duration = Duration::from_millis(300);
 
@@ -45,14 +45,24 @@ impl Changes {
 
     /// Call it before those are read.
     pub fn watch_files_of(&mut self, config: &Config) {
-        let (base, plugin_dir) =
-            (config.document.file.directory(), config.host.plugin_dir.as_deref());
-        let plugins = config
-            .plugins()
-            .filter_map(|plugin| Package::depends_on(plugin.source.as_deref()?, base, plugin_dir));
+        let finder = config.finder();
+        let sources = config.plugins().filter_map(|plugin| plugin.source.as_deref());
+        let plugins = sources.flat_map(|source| finder.depends_on(source));
         plugins
             .chain(config.policies.iter().filter_map(|policy| policy.expected_workload.clone()))
             .for_each(|path| self.watch(path));
+    }
+
+    /// Call it once the plugins are extracted. The store's first record of a tag is no change.
+    pub fn accept_fetched(&mut self, config: &Config) {
+        let sources = config.plugins().filter_map(|plugin| plugin.source.as_deref());
+        let references = sources.filter(|source| source.starts_with(SCHEME));
+        let records = Vec::from_iter(references.flat_map(|it| config.finder().depends_on(it)));
+        for (path, read, polled) in &mut self.files {
+            if read.is_none() && records.contains(path) {
+                (*read, *polled) = (signature(path), signature(path));
+            }
+        }
     }
 
     fn watch(&mut self, path: PathBuf) {

@@ -1,6 +1,7 @@
 //! The supervisor of `berth serve`. It keeps the sockets open, and a worker behind them.
 
 mod changes;
+mod draft;
 mod ejections;
 mod launch;
 mod listen;
@@ -14,13 +15,13 @@ use std::time::{Duration, Instant};
 
 use super::protocol::{Booking, Instruction, Note};
 use super::record::Recorder;
-use crate::config::{Config, ConfigFile, LAST_RESORT, LiveMode, OnFailure};
+use crate::config::{LAST_RESORT, OnFailure};
 use crate::failure::{Culprit, Failure, Result};
 use crate::logging::LogOptions;
 use crate::problem::Problem;
 use crate::process::{Child, Report, Session, TICK, Ticker, WorkerLine, stop_requests};
-use crate::setup::Lineup;
 use changes::Changes;
+use draft::Draft;
 use ejections::Ejections;
 use launch::Launcher;
 use shadows::{ShadowNews, ShadowProcesses};
@@ -86,6 +87,8 @@ struct Service {
     bookings: Vec<Booking>,
     ejections: Ejections,
     changes: Changes,
+    /// A reload that waits for a registry, while the present worker is tended as ever.
+    reload: Option<(Succession, Draft)>,
     recorder: Option<Recorder>,
     has_served: bool,
     needs_renewal: bool,
@@ -94,7 +97,8 @@ struct Service {
 
 pub fn serve(options: ServeOptions) -> Result {
     let mut changes = Changes::new();
-    let session = open(&options.config, &options.overrides, &mut changes, options.log)?;
+    let draft = Draft::read(&options.config, &options.overrides, &mut changes)?;
+    let session = draft.open(&mut changes, options.log)?;
     let recorder = options.record.as_deref();
     let recorder = recorder.map(|path| Recorder::new(path, &session.config)).transpose()?;
     let (heard, inbox) = mpsc::channel();
@@ -113,6 +117,7 @@ pub fn serve(options: ServeOptions) -> Result {
         bookings: Vec::new(),
         ejections: Ejections::default(),
         changes,
+        reload: None,
         recorder,
         has_served: false,
         needs_renewal: false,
@@ -121,33 +126,6 @@ pub fn serve(options: ServeOptions) -> Result {
     let outcome = service.run(&inbox);
     service.recorder.iter_mut().for_each(Recorder::save);
     outcome
-}
-
-/// Reads the config and extracts its plugins, and watches their files from now on.
-fn open(
-    path: &std::path::Path,
-    overrides: &[String],
-    changes: &mut Changes,
-    log: LogOptions,
-) -> Result<Session> {
-    changes.watch_config(path);
-    let (mut config, problems) = Config::parse(ConfigFile::read(path, overrides)?)?;
-    changes.watch_files_of(&config);
-    config.add_last_resort();
-    let loads = Lineup::Live { has_shadows: false }.loads(&config);
-    let only_for_shadows: Vec<_> = loads.into_iter().map(|is_loaded| !is_loaded).collect();
-    let mut session = Session::of(config, problems, &only_for_shadows)?;
-    if session.config.kubernetes.mode != LiveMode::Observe
-        && session.config.default_policy == session.config.last_resort
-    {
-        session = session.find_roles(log, false);
-    }
-    let config = &session.config;
-    session
-        .problems
-        .extend(config.missing_for_serving().into_iter().chain(config.beyond_an_extender()));
-    Failure::unless_empty(std::mem::take(&mut session.problems))?;
-    Ok(session)
 }
 
 impl Service {
@@ -215,14 +193,24 @@ impl Service {
         if !self.has_served || self.successor.is_some() {
             return Ok(());
         }
-        let renewal = std::mem::take(&mut self.needs_renewal).then_some(Succession::Renewal);
-        let Some(succession) = self.changes.take_reload().or(renewal) else { return Ok(()) };
-        let session = if succession.is_reload() {
+        if let Some(succession) = self.changes.take_reload() {
             tracing::info!("reloading {}", self.config_path.display());
-            self.reopen().map(Rc::new)
-        } else {
-            tracing::info!("renewing the worker, to free the memory of departed nodes");
-            Ok(self.good.clone())
+            // A SIGHUP that has yet to take effect still lifts the ejections.
+            let overtaken = self.reload.take().map(|(succession, _)| succession);
+            let succession = overtaken.filter(|it| *it == Succession::HangUp).unwrap_or(succession);
+            let overrides = &self.good.config.document.file.overrides;
+            match Draft::read(&self.config_path, overrides, &mut self.changes) {
+                Ok(draft) => self.reload = Some((succession, draft)),
+                Err(failure) => self.succession_failed(succession, &failure),
+            }
+        }
+        let (succession, session) = match self.reload.take_if(|(_, draft)| draft.is_ready()) {
+            Some((succession, draft)) => (succession, self.reopen(draft).map(Rc::new)),
+            None if std::mem::take(&mut self.needs_renewal) => {
+                tracing::info!("renewing the worker, to free the memory of departed nodes");
+                (Succession::Renewal, Ok(self.good.clone()))
+            }
+            None => return Ok(()),
         };
         match session.and_then(|session| self.start(session, Some(succession))) {
             Ok(successor) => self.successor = Some(successor),
@@ -231,13 +219,8 @@ impl Service {
         Ok(())
     }
 
-    fn reopen(&mut self) -> Result<Session> {
-        let session = open(
-            &self.config_path,
-            &self.good.config.document.file.overrides,
-            &mut self.changes,
-            self.launcher.log,
-        )?;
+    fn reopen(&mut self, draft: Draft) -> Result<Session> {
+        let session = draft.open(&mut self.changes, self.launcher.log)?;
         let addresses = |session: &Session| {
             (session.config.kubernetes.listen, session.config.kubernetes.status_listen)
         };

@@ -1,17 +1,17 @@
 //! The config of a recording or an import. It is built from names alone: a plugin's config may hold secrets.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use indexmap::IndexMap;
 use toml::{Table, Value};
 
 use crate::cluster::SECOND;
-use crate::config::{Composition, Config, PolicyConfig, Scoring, Sorting, resolve_path};
+use crate::config::{Composition, Config, HostConfig, PolicyConfig, Scoring, Sorting};
 use crate::constraints::SoftPreferences;
 use crate::import::{TIMED_SEEDS, placement_policies};
 use crate::input::Manifest;
-use crate::plugin::store::as_name;
+use crate::plugin::signature::PublicKey;
+use crate::plugin::store::Source;
 
 /// The default where the live config has none.
 const DEFAULT: &str = "kube-default";
@@ -28,6 +28,8 @@ pub struct RecordedConfig {
     preemption: bool,
     filters: Vec<String>,
     seed: u64,
+    /// What `[host]` says of where code may come from, since a replay loads the same plugins.
+    host: Table,
     pub prices: IndexMap<String, f64>,
     soft_preferences: SoftPreferences,
     /// The shadows and the filters.
@@ -57,6 +59,13 @@ impl RecordedConfig {
         self.filters = config.filters.iter().copied().map(name_of).collect();
         (self.queue_policy, self.preemption) =
             (config.queue_policy.map(name_of), config.preemption);
+        let HostConfig { trusted_keys, plain_http_registries: plain, .. } = &config.host;
+        let keys =
+            trusted_keys.as_ref().map(|keys| Vec::from_iter(keys.iter().map(PublicKey::as_str)));
+        self.host = Table::from_iter(keys.map(|keys| ("trusted_keys".into(), keys.into())));
+        self.host.extend(
+            (!plain.is_empty()).then(|| ("plain_http_registries".into(), plain.clone().into())),
+        );
         self.prices.clone_from(&config.what_if.prices);
         self.soft_preferences = config.kubernetes.soft_preferences;
         (self.default, self.seed) = (
@@ -133,6 +142,7 @@ impl RecordedConfig {
             workload = workload
             policies = (own.chain(bundled).collect::<Table>())
         };
+        root.extend((!self.host.is_empty()).then(|| ("host".to_owned(), self.host.clone().into())));
         let queue_policy = self.queue_policy.as_deref().filter(|name| self.has_policy(name));
         root.extend(queue_policy.map(|name| ("queue_policy".to_owned(), name.into())));
         root.extend(self.preemption.then(|| ("preemption".to_owned(), true.into())));
@@ -165,12 +175,11 @@ fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
     let Composition { scoring, filters, fallback, required } = &policy.composition;
     let source = policy.plugin.source.as_deref().unwrap_or_default();
     let value = match scoring {
-        Scoring::Plugin if as_name(source).is_some() => source.into(),
-        Scoring::Plugin => {
-            let path = resolve_path(config.document.file.directory(), Path::new(source));
-            std::path::absolute(path)
-                .map_or(source.into(), |path| path.display().to_string().into())
-        }
+        Scoring::Plugin => match Source::parse(source, config.document.file.directory()) {
+            Ok(Source::File(path)) => std::path::absolute(path)
+                .map_or(source.into(), |path| path.display().to_string().into()),
+            _ => source.into(),
+        },
         Scoring::Rank(members) => names(members),
         Scoring::Blend(weights) => weights
             .iter()

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::cache::{Entry, sha256};
+use super::cache::{Entry, copy_hashing, sha256};
 use super::{UnpackError, is_plugin_name};
+use crate::plugin::Description;
 use crate::plugin::binary::{Binary, this_target};
 use crate::problem::Problem;
 
@@ -32,10 +33,48 @@ pub struct Manifest {
     format: u32,
     pub name: String,
     pub version: semver::Version,
+    /// A bundle of 0.1.0 has none, and could use the key for something of its own.
+    #[serde(rename = "plugin", default, deserialize_with = "unless_invalid")]
+    pub about: Option<About>,
     /// By target: the path of the plugin's library.
     pub libraries: BTreeMap<String, String>,
     /// By path: every file but the manifest.
     files: BTreeMap<String, FileRecord>,
+}
+
+/// All that `inspect` shows beyond the name, so that it need run no code.
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    /// It is text, since a later release may have more kinds.
+    pub kind: String,
+    /// Whether it has the hooks of a queue policy, as a policy can too.
+    #[serde(default)]
+    pub orders: bool,
+    pub abi: String,
+    #[serde(default)]
+    pub description: String,
+    pub vendor: Option<String>,
+    pub license: Option<String>,
+    /// As JSON, since TOML has no null.
+    pub config_schema: String,
+}
+
+impl About {
+    pub fn of(plugin: &Description) -> Self {
+        Self {
+            kind: plugin.kind.key().into(),
+            orders: plugin.orders,
+            abi: plugin.abi.clone(),
+            description: plugin.description.clone(),
+            vendor: None,
+            license: None,
+            config_schema: plugin.config_schema.to_string(),
+        }
+    }
+}
+
+fn unless_invalid<'a, D: Deserializer<'a>>(from: D) -> Result<Option<About>, D::Error> {
+    Ok(toml::Value::deserialize(from)?.try_into().ok())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +91,7 @@ pub fn is_bundle(bytes: &[u8]) -> bool {
 pub fn write(
     name: &str,
     version: &semver::Version,
+    about: Option<About>,
     libraries: &BTreeMap<String, String>,
     files: &BTreeMap<String, Vec<u8>>,
 ) -> io::Result<Vec<u8>> {
@@ -62,11 +102,14 @@ pub fn write(
         format: FORMAT,
         name: name.to_owned(),
         version: version.clone(),
+        about,
         libraries: libraries.clone(),
         files: records.collect(),
     };
     manifest.check().map_err(|problem| io::Error::other(problem.message))?;
     let manifest = toml::to_string(&manifest).map_err(io::Error::other)?.into_bytes();
+    check_manifest_size(manifest.len() as u64)
+        .map_err(|problem| io::Error::other(problem.message))?;
 
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     for (path, bytes) in [(MANIFEST, &manifest)]
@@ -115,7 +158,7 @@ pub fn unpack(bytes: &[u8], entry: &mut Entry) -> Result<Unpacked, UnpackError> 
     if !lacking.is_empty() {
         manifest.for_each_file(bytes, |path, content| {
             if !lacking.contains(path) {
-                return Ok(super::cache::copy_hashing(content, &mut io::sink())?);
+                return Ok(copy_hashing(content, &mut io::sink())?);
             }
             if path != library {
                 return Ok(entry.stage(Path::new(path), content)?);
@@ -148,18 +191,31 @@ fn archive(bytes: &[u8], limit: u64) -> tar::Archive<impl Read> {
     tar::Archive::new(MultiGzDecoder::new(bytes).take(limit))
 }
 
+fn check_manifest_size(bytes: u64) -> Result<(), Problem> {
+    let limit = MAX_MANIFEST_BYTES >> 20;
+    match bytes <= MAX_MANIFEST_BYTES {
+        true => Ok(()),
+        false => Err(refusal(format_args!("its manifest is over the limit of {limit} MiB"))),
+    }
+}
+
+/// Checks a whole bundle for any target, and extracts nothing.
+pub fn examine(bytes: &[u8]) -> Result<Manifest, Problem> {
+    let manifest = read_manifest(bytes)?;
+    match manifest.for_each_file(bytes, |_, content| Ok(copy_hashing(content, &mut io::sink())?)) {
+        Ok(()) => Ok(manifest),
+        Err(UnpackError::Package(problem)) => Err(problem),
+        Err(UnpackError::Disk(error)) => Err(damaged(error)),
+    }
+}
+
 fn read_manifest(bytes: &[u8]) -> Result<Manifest, Problem> {
     let mut archive = archive(bytes, MAX_MANIFEST_BYTES + MAX_OVERHEAD_BYTES);
     let first = archive.entries().map_err(damaged)?.next().transpose().map_err(damaged)?;
     let mut first = first
         .filter(|first| *first.path_bytes() == *MANIFEST.as_bytes())
         .ok_or_else(|| refusal("the archive does not start with manifest.toml"))?;
-    if first.size() > MAX_MANIFEST_BYTES {
-        return Err(refusal(format_args!(
-            "its manifest is over the limit of {} MiB",
-            MAX_MANIFEST_BYTES >> 20
-        )));
-    }
+    check_manifest_size(first.size())?;
     let mut text = String::new();
     first.read_to_string(&mut text).map_err(damaged)?;
     let invalid = |error: toml::de::Error| {

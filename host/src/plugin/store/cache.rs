@@ -36,7 +36,8 @@ impl Cache {
         &self.entries
     }
 
-    fn start_writing(&self) -> io::Result<File> {
+    /// Until the result is dropped, nothing is pruned.
+    pub fn start_writing(&self) -> io::Result<File> {
         let lock = File::open(&self.staging)?;
         lock.lock_shared().map(|()| lock)
     }
@@ -51,17 +52,33 @@ impl Cache {
         })
     }
 
-    /// A file to write and then rename, and the lock to hold until then.
-    pub fn scratch_file(&self) -> io::Result<(NamedTempFile, File)> {
-        let lock = self.start_writing()?;
-        Ok((NamedTempFile::new_in(&self.staging)?, lock))
+    /// Writes a file of the store that must outlast a crash, whole or not at all. Returns false if it
+    /// was there already. Unless it may `replace`, another file at `path` is an error.
+    pub fn save(&self, path: &Path, bytes: &[u8], replace: bool) -> io::Result<bool> {
+        let is_there = || fs::read(path).is_ok_and(|there| there == bytes);
+        if is_there() {
+            return Ok(false);
+        }
+        let (_writing, directory) = (self.start_writing()?, path.parent().unwrap_or(path));
+        let mut file = NamedTempFile::new_in(&self.staging)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        create_private(directory)?;
+        match if replace { file.persist(path) } else { file.persist_noclobber(path) } {
+            Ok(_) => File::open(directory)?.sync_all().map(|()| true),
+            Err(_) if is_there() => Ok(false),
+            Err(failed) => Err(failed.error),
+        }
     }
 
-    /// Removes each entry that has no lease. It first waits for writers, which are about to take
-    /// one.
+    /// Waits for the writers to end. Until the result is dropped, no other starts.
+    pub fn stop_writers(&self) -> io::Result<File> {
+        let lock = File::open(&self.staging)?;
+        lock.lock().map(|()| lock)
+    }
+
+    /// Removes each entry that has no lease. Writers are about to take one, so stop them first.
     pub fn prune(&self) -> io::Result<Pruned> {
-        let no_writers = File::open(&self.staging)?;
-        no_writers.lock()?;
         let mut pruned = Pruned::default();
         for entry in fs::read_dir(&self.entries)? {
             let path = entry?.path();
@@ -157,6 +174,11 @@ fn remove(path: &Path) -> io::Result<()> {
 
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// A hash as people write it, in the form that [`sha256`] gives.
+pub fn parse_sha256(text: &str) -> Option<String> {
+    hex::decode(text).ok().filter(|bytes| bytes.len() == 32).map(hex::encode)
 }
 
 pub fn copy_hashing(from: &mut dyn Read, to: &mut impl Write) -> io::Result<String> {

@@ -1,17 +1,20 @@
 //! Installed plugins, which are user data and are never pruned. Each is an exact copy of the
 //! installed file, at `installed/NAME@VERSION`. It is loaded through the cache like any other
-//! plugin, so removing it breaks no running host.
+//! plugin, so removing it breaks no running host. Its signature is at `signatures/SHA256.minisig`, so
+//! that a file and its signature never have to change at one instant.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use semver::Version;
 
 use super::cache::{Cache, Pruned};
+use super::fetched::Fetched;
 use super::{Package, bundled, directory, temporary};
 use crate::failure::{Doing, Result};
 use crate::plugin::Description;
+use crate::plugin::signature::signature_path;
 use crate::problem::{Problem, suggest};
 
 pub struct Installed {
@@ -44,6 +47,18 @@ impl InstalledPlugins {
 
     pub(super) fn directory(&self) -> PathBuf {
         self.root.join("installed")
+    }
+
+    pub(super) fn signatures(&self) -> PathBuf {
+        self.root.join("signatures")
+    }
+
+    pub(super) fn signature_of(&self, sha256: &str) -> PathBuf {
+        signature_path(&self.signatures().join(sha256))
+    }
+
+    pub fn fetched(&self) -> Fetched<'_> {
+        Fetched { root: &self.root }
     }
 
     /// Lists the installed plugins by name, and then by ascending version.
@@ -88,44 +103,48 @@ impl InstalledPlugins {
         }
     }
 
-    /// Returns false if this very file was installed already.
+    /// Adds a package with its signature. If it came by a tag, that tag now stands for it. Returns
+    /// false if this very file was installed already.
     pub fn install(&self, package: &Package, plugin: &Description, replace: bool) -> Result<bool> {
-        let (name, directory) = (format!("{}@{}", plugin.name, plugin.version), self.directory());
-        let path = directory.join(&name);
-        let taken = || {
-            Problem::new(format!("another file is installed as {name}"))
-                .help("raise the plugin's version, or add --replace")
-        };
+        let name = format!("{}@{}", plugin.name, plugin.version);
+        let (path, signature) = (self.directory().join(&name), package.signature()?);
         let write = || {
             let cache = Cache::open(&self.root)?;
-            let (mut file, _lock) = cache.scratch_file()?;
-            file.write_all(&package.bytes)?;
-            file.as_file().sync_all()?;
-            directory::create_private(&directory)?;
-            if replace { file.persist(&path) } else { file.persist_noclobber(&path) }?;
-            fs::File::open(&directory)?.sync_all()
+            let _no_pruning = cache.start_writing()?;
+            if !replace && fs::read(&path).is_ok_and(|there| there != *package.bytes) {
+                return Err(io::ErrorKind::AlreadyExists.into());
+            }
+            // A running host loads the file as soon as it is there, so its signature goes first.
+            if let Some(signature) = signature {
+                cache.save(
+                    &self.signature_of(&package.sha256),
+                    signature.text().as_bytes(),
+                    true,
+                )?;
+            }
+            let is_new = cache.save(&path, &package.bytes, replace)?;
+            package.keep_fetched(&self.fetched(), true).map(|()| is_new)
         };
-        let is_there = || fs::read(&path).is_ok_and(|there| there == *package.bytes);
-        if is_there() {
-            return Ok(false);
-        }
         match write() {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                if is_there() {
-                    Ok(false)
-                } else {
-                    Err(taken().into())
-                }
+                Err(Problem::new(format!("another file is installed as {name}"))
+                    .help("raise the plugin's version, or add --replace")
+                    .into())
             }
-            written => written.map(|()| true).doing(format_args!("write {}", path.display())),
+            written => written.doing(format_args!("write {}", path.display())),
         }
     }
 
-    /// Removes the extracted copies that no running command uses, and the temporary files of killed
-    /// commands.
+    /// Removes the extracted copies that no running command uses, the downloads that no reference
+    /// leads to, and the temporary files of killed commands.
     pub fn prune(&self) -> Result<Pruned> {
         temporary::sweep(&self.root);
         temporary::sweep(&std::env::temp_dir());
-        Cache::open(&self.root).and_then(|cache| cache.prune()).doing("prune the store")
+        let prune = || {
+            let cache = Cache::open(&self.root)?;
+            let _no_writers = cache.stop_writers()?;
+            self.fetched().prune().and_then(|()| cache.prune())
+        };
+        prune().doing("prune the store")
     }
 }

@@ -1,15 +1,16 @@
-//! Turns a plugin's name or path into a private copy that is safe to load.
+//! Turns a plugin's name, path or reference into a private copy that is safe to load.
 
 pub mod bundle;
 pub mod bundled;
 mod cache;
 mod directory;
+mod fetched;
 mod installed;
 mod package;
+mod source;
 mod temporary;
 mod unique;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,11 +19,14 @@ use serde::{Deserialize, Serialize};
 
 use super::binary::{Binary, this_target};
 use crate::config::HostConfig;
-use crate::failure::{Failure, Result};
+use crate::failure::{Doing, Failure, Result};
 use crate::problem::Problem;
 use cache::{Cache, Lease};
+pub use cache::{parse_sha256, sha256};
 pub use installed::InstalledPlugins;
-pub use package::{MAX_FILE_MIB, Package, as_name, is_plugin_name};
+use package::Origin;
+pub use package::{Finder, MAX_FILE_MIB, Package};
+pub use source::{Source, is_plugin_name};
 use temporary::Temporary;
 
 /// A plugin's files in the cache.
@@ -45,7 +49,8 @@ pub struct BundleFacts {
     /// The `NAME@VERSION` that the manifest claims. It is absent in the trial bundle that `pack`
     /// loads to learn them.
     pub claims: Option<String>,
-    pub targets: Vec<String>,
+    /// The kind that it claims. A bundle of 0.1.0 claims none.
+    pub kind: Option<String>,
     #[serde(with = "crate::os_path")]
     pub data_dir: PathBuf,
 }
@@ -57,8 +62,7 @@ impl Extracted {
 }
 
 fn refusal(source: &str, problem: Problem) -> Problem {
-    let message = format!("cannot load `{source}`: {}", problem.message);
-    problem.reworded(message)
+    problem.within(format_args!("cannot load `{source}`"))
 }
 
 /// Why a package was not unpacked.
@@ -88,6 +92,7 @@ pub struct Store {
     companions: HashMap<String, (String, String)>,
     /// The temporary directory, if one is in use, and why the persistent store is not.
     temporary: Option<(Temporary, String)>,
+    is_scratch: bool,
 }
 
 impl Store {
@@ -104,11 +109,13 @@ impl Store {
     /// Opens a temporary store for trying a plugin out, which leaves nothing in the persistent
     /// store.
     pub fn scratch(host: &HostConfig) -> Result<Self> {
-        Self::temporary_in(host, None, "this command keeps nothing").or_else(|first| {
-            let root = directory::persistent_root(host.plugin_dir.as_deref());
-            root.and_then(|root| Self::temporary_in(host, Some(&root), &first))
-                .map_err(|second| no_directory(&first, &second))
-        })
+        let store =
+            Self::temporary_in(host, None, "this command keeps nothing").or_else(|first| {
+                let root = directory::persistent_root(host.plugin_dir.as_deref());
+                root.and_then(|root| Self::temporary_in(host, Some(&root), &first))
+                    .map_err(|second| no_directory(&first, &second))
+            })?;
+        Ok(Self { is_scratch: true, ..store })
     }
 
     fn on(host: &HostConfig, cache: Cache, temporary: Option<(Temporary, String)>) -> Self {
@@ -118,6 +125,7 @@ impl Store {
             leases: Vec::new(),
             companions: HashMap::new(),
             temporary,
+            is_scratch: false,
         }
     }
 
@@ -149,7 +157,10 @@ impl Store {
     /// can hold it.
     pub fn extract(&mut self, package: &Package) -> Result<Result<Extracted, Problem>> {
         let why = match self.unpack(package) {
-            Ok(extracted) => return Ok(Ok(extracted)),
+            Ok(extracted) => {
+                let remembered = self.remember(package).map(|()| extracted);
+                return Ok(remembered.map_err(|problem| refusal(&package.source, problem)));
+            }
             Err(UnpackError::Package(problem)) => {
                 return Ok(Err(refusal(&package.source, problem)));
             }
@@ -163,6 +174,35 @@ impl Store {
         Self { cache: self.cache, temporary: self.temporary, .. } =
             Self::fall_back(&self.host, why)?;
         self.extract(package)
+    }
+
+    /// Keeps a package that came from a registry. A tag that cannot be remembered could stand for other
+    /// code at the next start, so it is refused.
+    fn remember(&self, package: &Package) -> Result<(), Problem> {
+        let Origin::Registry { reference, .. } = &package.origin else { return Ok(()) };
+        if self.is_scratch {
+            return Ok(());
+        }
+        let plugin_dir = self.host.plugin_dir.as_deref();
+        let kept = InstalledPlugins::for_writing(plugin_dir).and_then(|store| {
+            package.keep_fetched(&store.fetched(), false).doing("change the store")
+        });
+        let is_known = || {
+            InstalledPlugins::for_reading(plugin_dir)
+                .is_ok_and(|store| store.fetched().record_path(reference).exists())
+        };
+        match kept {
+            Err(why) if reference.tag.is_some() && !is_known() => {
+                let exact = package.exact_reference().expect("it came from a registry");
+                Err(Problem::new(format!("what its tag stands for cannot be remembered: {why}"))
+                    .help(format!("set `host.plugin_dir`, or name it as {exact}")))
+            }
+            Err(why) if !is_known() => {
+                tracing::warn!("each start fetches {reference} again: {why}");
+                Ok(())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn unpack(&mut self, package: &Package) -> Result<Extracted, UnpackError> {
@@ -197,15 +237,15 @@ impl Store {
         let bundle = manifest.map(|manifest| BundleFacts {
             claims: (manifest.name != bundle::UNNAMED)
                 .then(|| format!("{}@{}", manifest.name, manifest.version)),
-            targets: manifest.libraries.into_keys().collect(),
+            kind: manifest.about.map(|about| about.kind),
             data_dir: lease.path().join("data"),
         });
         libraries.push(library.clone());
         // Bundled plugins are in Rust and have no C++ unique symbols, so skip reading them again at
         // every start.
-        let separated = match package.bytes {
-            Cow::Borrowed(_) => None,
-            Cow::Owned(_) => unique::separate(&self.cache, lease.path(), &libraries)?,
+        let separated = match package.is_bundled() {
+            true => None,
+            false => unique::separate(&self.cache, lease.path(), &libraries)?,
         };
         let library = separated.as_ref().unwrap_or(&lease).path().join(library);
         self.leases.extend([lease].into_iter().chain(separated));

@@ -1,0 +1,204 @@
+//! Finds the fields that a policy's scores follow, and that it did not declare.
+//!
+//! The Rust SDK notices each such read by itself, when it is asked to be strict. For any other
+//! plugin, each hidden field is shown in turn, and no score may change.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use berth_plugin_api::abi;
+use foldhash::HashSet;
+
+use crate::cluster::{Cluster, Field, GangSpec, Job, Layout, NodeId, Nodes, Request, SECOND, Time};
+use crate::engine::Engine;
+use crate::failure::{Failure, Result};
+use crate::plugin::{Dependence, PolicyInstance, ScoreOutput};
+use crate::replay::{Starts, timed};
+
+const MOST_REQUESTS: usize = 200;
+const MOST_NODES: usize = 64;
+/// So many requests are placed between the two looks.
+const LOAD: usize = 60;
+/// Added to the clock, so that it is far from zero on every dial.
+const LATER: Time = (17 * 86_400 + 45_296) * SECOND;
+
+/// Each with its name, and the bit that declares it. A shape's own need none.
+const FIELDS: [(Field, &str, Option<u64>); 17] = [
+    (Field::Demand, "demand", Some(0)),
+    (Field::Models, "models", Some(0)),
+    (Field::Selector, "selector", Some(0)),
+    (Field::Partition, "partition", Some(0)),
+    (Field::Priority, "priority", Some(abi::SHAPE_PRIORITY)),
+    (Field::Queue, "queue", Some(abi::SHAPE_QUEUE)),
+    (Field::Namespace, "namespace", Some(abi::SHAPE_NAMESPACE)),
+    (Field::User, "user", Some(abi::SHAPE_USER)),
+    (Field::Id, "id", None),
+    (Field::Name, "name", None),
+    (Field::Arrival, "arrival", None),
+    (Field::Owner, "owner", None),
+    (Field::Estimate, "estimate", None),
+    (Field::Gang, "gang", None),
+    (Field::Now, "now", None),
+    (Field::Total, "total", None),
+    (Field::Waiting, "waiting", None),
+];
+
+/// Looks at the first policy on an idle cluster, and again when that has work.
+pub fn audit(engine: &mut Engine, requests: Vec<Request>) -> Result {
+    let (sample, mut found) = (sample(&requests), BTreeSet::new());
+    let lasting = |request: &Request| Request {
+        duration: None,
+        history: None,
+        gang: None,
+        ..request.clone()
+    };
+    let mut load = requests.iter().take(LOAD).map(lasting);
+    if let Some(first) = load.next() {
+        engine.iterate(first.arrival, |engine| {
+            let job = engine.arrive(first);
+            engine.admit(job)?;
+            engine.prepare_offers()?;
+            look(engine, &sample, &mut found)
+        })?;
+    }
+    timed(engine, load.collect(), Vec::new(), Starts::ByPolicy, |_: &Engine, _| Ok(()))?;
+    look(engine, &sample, &mut found)?;
+    match found.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::Other(format!(
+            "it reads {}, which it did not declare, and which a run would show as zero or empty; declare more",
+            Vec::from_iter(found).join(" and ")
+        ))),
+    }
+}
+
+/// Requests that differ as much as the workload's do, each also with made-up values for what it lacks.
+fn sample(requests: &[Request]) -> Vec<Rc<Job>> {
+    let mut seen = HashSet::default();
+    let distinct = Vec::from_iter(
+        requests.iter().filter(|it| seen.insert((&it.tags, it.priority, it.shape.partition))),
+    );
+    let chosen =
+        evenly(&distinct, MOST_REQUESTS).copied().chain(evenly(requests, MOST_REQUESTS / 4));
+    let filled = |(index, request): (usize, &Request)| {
+        let mut filled = request.clone();
+        let tags = Rc::make_mut(&mut filled.tags);
+        let values = [
+            (&mut tags.queue, ["default", "batch", "prod"]),
+            (&mut tags.namespace, ["default", "kube-system", "prod"]),
+            (&mut tags.owner, ["ReplicaSet/web", "Job/train", "DaemonSet/agent"]),
+            (&mut tags.user, ["root", "a", "b"]),
+        ];
+        values
+            .into_iter()
+            .filter(|(own, _)| own.is_empty())
+            .for_each(|(own, made_up)| *own = made_up[index % 3].into());
+        filled.priority = [1, 100, -10, 1_000_000, 2_000_001_000][index % 5];
+        filled.estimate = [60, 3600, 7 * 86_400][index % 3] * SECOND;
+        filled.arrival += LATER / 2;
+        filled.gang.get_or_insert_with(|| {
+            GangSpec::new(
+                request.id,
+                "gang".into(),
+                4,
+                Layout::default(),
+                request.shape.demand.clone(),
+            )
+        });
+        [request.clone(), filled].map(Job::new)
+    };
+    chosen.enumerate().flat_map(filled).collect()
+}
+
+fn evenly<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
+    items.iter().step_by(items.len().div_ceil(most).max(1))
+}
+
+/// What `score` is shown.
+#[derive(Clone)]
+struct Shown {
+    fields: Vec<Field>,
+    label_keys: Vec<String>,
+}
+
+fn look(engine: &mut Engine, sample: &[Rc<Job>], found: &mut BTreeSet<String>) -> Result {
+    for job in sample {
+        let nodes = Vec::from_iter(evenly(&engine.feasible_nodes(job), MOST_NODES).copied());
+        let (now, (policy, cluster)) = (engine.now() + LATER, engine.lend_policy(0));
+        if nodes.is_empty() {
+            continue;
+        }
+        let (sees_shape, bits) =
+            (policy.dependence == Dependence::ShapeAndNode, policy.fields.bits);
+        let is_declared = |bit: Option<u64>| sees_shape && bit.is_some_and(|bit| bits & bit == bit);
+        let declared = Shown {
+            fields: FIELDS
+                .iter()
+                .filter(|(.., bit)| is_declared(*bit))
+                .map(|(field, ..)| *field)
+                .collect(),
+            label_keys: policy.fields.label_keys.iter().filter(|_| sees_shape).cloned().collect(),
+        };
+        let all = Shown {
+            fields: FIELDS.map(|(field, ..)| field).into(),
+            label_keys: job.tags.labels.iter().map(|(key, _)| key.to_owned()).collect(),
+        };
+        let mut ask = |shown: &Shown, is_strict| {
+            policy.is_strict = is_strict;
+            let scores = scores(policy, cluster, now, job, &nodes, shown);
+            policy.is_strict = false;
+            scores
+        };
+        let (usual, whole) = (ask(&declared, true)?, ask(&all, false)?);
+        // Scores that change by themselves would blame every field. Other checks tell of those.
+        if usual == whole || usual != ask(&declared, false)? {
+            continue;
+        }
+        // A field may count only beside another, so each is both added to the least and taken from the most.
+        let mut follows = |toggle: &dyn Fn(&mut Shown, bool)| -> Result<bool> {
+            let (mut more, mut fewer) = (declared.clone(), all.clone());
+            toggle(&mut more, true);
+            toggle(&mut fewer, false);
+            Ok(ask(&more, false)? != usual || ask(&fewer, false)? != whole)
+        };
+        for (field, name, _) in FIELDS.iter().filter(|(.., bit)| !is_declared(*bit)) {
+            if follows(&|shown, is_in| set(&mut shown.fields, field, is_in))? {
+                found.insert(format!("`{name}`"));
+            }
+        }
+        for key in all.label_keys.iter().filter(|key| !declared.label_keys.contains(key)) {
+            if follows(&|shown, is_in| set(&mut shown.label_keys, key, is_in))? {
+                found.insert(format!("the label `{key}`"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn set<T: Clone + PartialEq>(items: &mut Vec<T>, item: &T, is_in: bool) {
+    items.retain(|other| other != item);
+    items.extend(is_in.then(|| item.clone()));
+}
+
+/// The bits of each node's keys, or its refusal.
+fn scores(
+    policy: &mut PolicyInstance,
+    cluster: &Cluster,
+    now: Time,
+    job: &Job,
+    nodes: &[NodeId],
+    shown: &Shown,
+) -> Result<Vec<Option<Vec<u64>>>> {
+    let labels = job.tags.labels.select(&shown.label_keys);
+    let (view, request) =
+        (cluster.view(now).showing(&shown.fields), job.view_showing(&labels, &shown.fields));
+    let (mut keys, mut refused) = (vec![0.0; nodes.len() * policy.key_count], vec![0; nodes.len()]);
+    let output = ScoreOutput { keys: &mut keys, refused: &mut refused };
+    policy.score(&view, &request, Nodes::listed(nodes), &vec![1; nodes.len()], output)?;
+    let rows = keys.chunks(policy.key_count).zip(refused);
+    Ok(rows
+        .map(|(keys, refused)| {
+            (refused == 0).then(|| keys.iter().map(|key| key.to_bits()).collect())
+        })
+        .collect())
+}
