@@ -180,7 +180,11 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
             "a staged panic",
         ),
         ("libblind.so".into(), "declaration", "it reads `priority`, which it did not declare"),
-        ("liblive.so".into(), "live", "failed in create"),
+        (
+            "liblive.so".into(),
+            "live",
+            "live policy `subject` (plugin liblive.so) failed in `create`",
+        ),
         ("libepoch.so".into(), "live", "lets nothing start"),
         ("libfixed.so".into(), "live", "the score inf"),
         ("libshared.so".into(), "instances", "they share state"),

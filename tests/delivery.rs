@@ -97,13 +97,13 @@ fn a_moved_tag_changes_nothing_until_the_operator_asks() {
     let blobs = sandbox.store().join("fetched/blobs");
     entries(&blobs).iter().for_each(|blob| fs::write(blobs.join(blob), "damaged").unwrap());
     berth.process.signal(Signal::HUP);
-    berth.await_metric("berth_reloads_total{result=\"ok\"}", 1.0);
+    berth.await_metric("reloads_total{result=\"ok\"}", 1.0);
     assert_eq!(chosen("first"), "b");
     let digest = |reference: &str| reference.split_once('@').unwrap().1.to_owned();
     sandbox.berth("plugin list").ok().prints(&[&format!("{tag} {}", digest(&first))]);
 
     sandbox.berth(&format!("plugin install {tag} --key {key}")).ok().prints(&[&second]);
-    berth.await_metric("berth_reloads_total{result=\"ok\"}", 2.0);
+    berth.await_metric("reloads_total{result=\"ok\"}", 2.0);
     assert_eq!(chosen("second"), "a");
     sandbox.berth("plugin prune").ok();
     assert_eq!(entries(&blobs).len(), 3);
@@ -344,7 +344,9 @@ fn a_silent_registry_holds_up_neither_a_signal_nor_a_live_supervisor() {
     cluster.configure(&config);
     await_calls(2);
     rustix::process::kill_process(berth.worker(), Signal::KILL).unwrap();
-    berth.await_metric("berth_worker_restarts_total", 1.0);
+    eventually("another worker serves", || {
+        (berth.process.log().matches("is serving").count() == 2).then_some(())
+    });
     assert!(!berth.process.log().contains("the reload failed"));
     assert_eq!(berth.chosen(pod("p", "1", json!({})), &["a"]), "a");
 }

@@ -167,12 +167,12 @@ fn each_reload_checks_the_signature_and_a_new_one_is_noticed() {
 
     sandbox.code_has_run();
     fs::rename(sandbox.path("next.berth"), sandbox.path("p.berth")).unwrap();
-    berth.await_metric("berth_reloads_total{result=\"failed\"}", 1.0);
+    berth.await_metric("reloads_total{result=\"failed\"}", 1.0);
     assert!(!sandbox.code_has_run() && berth.process.log().contains("does not match"));
     assert_eq!(chosen("second"), "b");
 
     fs::rename(sandbox.path("next.berth.minisig"), sandbox.path("p.berth.minisig")).unwrap();
-    berth.await_metric("berth_reloads_total{result=\"ok\"}", 1.0);
+    berth.await_metric("reloads_total{result=\"ok\"}", 1.0);
     assert_eq!(chosen("third"), "a");
 }
 

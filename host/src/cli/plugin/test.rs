@@ -160,10 +160,15 @@ impl Test {
                 Ok(remark) => print(format_args!("  ok    {:<15} {remark}\n", check.name))?,
                 Err(Failure::Interrupted) => return Err(Failure::Interrupted),
                 Err(failure) => {
-                    let (why, command) = (
-                        printable(&failure.to_string()),
-                        self.command_for(&name, check.name, context),
-                    );
+                    let why = match failure {
+                        // Their place is in a config that the suite made up.
+                        Failure::Refused(problems) => {
+                            Vec::from_iter(problems.into_iter().map(|it| it.message)).join("; ")
+                        }
+                        other => other.to_string(),
+                    };
+                    let (why, command) =
+                        (printable(&why), self.command_for(&name, check.name, context));
                     print(format_args!(
                         "  FAIL  {:<15} {why}\n        to repeat it: {command}\n",
                         check.name
