@@ -183,13 +183,13 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
         (
             "liblive.so".into(),
             "live",
-            "live policy `subject` (plugin liblive.so) failed in `create`",
+            "live policy `faulty` (plugin liblive.so) failed in `create`",
         ),
         ("libepoch.so".into(), "live", "lets nothing start"),
         ("libfixed.so".into(), "live", "the score inf"),
         ("libshared.so".into(), "instances", "they share state"),
         ("libratio.so".into(), "zero-capacity", "the score inf"),
-        ("libtouchy.so".into(), "bad-config", "with sign = 0, policy `subject`"),
+        ("libtouchy.so".into(), "bad-config", "with sign = 0, policy `faulty`"),
     ] {
         let ran = sandbox
             .berth(&format!("plugin test {arguments} --seed 5"))
@@ -243,7 +243,7 @@ fn each_field_that_a_cached_policy_reads_undeclared_is_named_and_reads_zero_in_a
     // In Rust the read itself is caught, and the message says what to declare.
     let puppet = format!("{} --set scores='teammates' --set declares='shape'", build::puppet());
     let tested = sandbox.berth(&format!("plugin test {puppet} --check declaration")).exits(3);
-    tested.prints(&["it reads the label `team`", "ShapeField::Label(\"team\")"]);
+    tested.prints(&["it reads the label `team`", "ShapeField::Label(\"team\".into())"]);
 }
 
 #[test]
@@ -259,11 +259,16 @@ fn with_a_config_the_checks_run_on_its_nodes_labels_and_workload() {
         "-DCREATE=if (sign == -1) return BERTH_FAILED",
     ];
     sandbox.faulty("libp.so", &picky).faulty("libnext.so", &picky);
+    sandbox.berth("plugin test mien --config berth.toml").exits(2).says(&["the nearest is `mine`"]);
     sandbox.berth("plugin test libp.so --set sign=3 --check tiny").exits(3);
     for named in ["", "mine", "libnext.so"] {
         let tested = sandbox.berth(&format!("plugin test {named} --config berth.toml")).ok();
         assert_eq!(
-            tested.prints(&["placed 2 of 3 on 2 nodes"]).stdout.matches("seed 1").count(),
+            tested
+                .prints(&["with the config of `mine`", "placed 2 of 3 on 2 nodes"])
+                .stdout
+                .matches("seed 1")
+                .count(),
             1
         );
     }
@@ -271,6 +276,13 @@ fn with_a_config_the_checks_run_on_its_nodes_labels_and_workload() {
     let blind = "-DSCORE=(double)node * (berth_label(batch->request->labels, \"tier\") != 0)";
     sandbox.faulty("libp.so", &[blind, "-DDECLARES=BERTH_DEPENDS_ON_SHAPE_AND_NODE"]);
     sandbox.berth("plugin test libp.so --check declaration").ok();
+    let rows = (0..3000).map(|row| {
+        format!("r{row},1,{row},1,app=a{row}{}\n", if row == 2900 { "|tier=gold" } else { "" })
+    });
+    sandbox.write(
+        "requests.csv",
+        format!("name,cpu,arrival,duration,labels\n{}", rows.collect::<String>()),
+    );
     sandbox
         .berth("plugin test --config berth.toml --check declaration")
         .exits(3)

@@ -102,6 +102,10 @@ fn a_moved_tag_changes_nothing_until_the_operator_asks() {
     let digest = |reference: &str| reference.split_once('@').unwrap().1.to_owned();
     sandbox.berth("plugin list").ok().prints(&[&format!("{tag} {}", digest(&first))]);
 
+    // Looking at a tag shows what would be installed, and changes nothing.
+    sandbox.berth(&format!("plugin inspect {tag}")).ok().prints(&[&second]);
+    sandbox.berth(&format!("plugin verify {tag} --key {key}")).ok().prints(&[&second]);
+    sandbox.berth("plugin list").ok().prints(&[&digest(&first)]);
     sandbox.berth(&format!("plugin install {tag} --key {key}")).ok().prints(&[&second]);
     berth.await_metric("reloads_total{result=\"ok\"}", 2.0);
     assert_eq!(chosen("second"), "a");

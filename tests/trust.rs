@@ -138,6 +138,7 @@ fn inspect_runs_no_code_of_a_bundle_unless_it_is_asked() {
         "kind policy",
         "ABI 1.0\nvendor Acme\nlicence MIT",
         "signature names the key",
+        "files lib/",
         "sign number -1",
     ]);
     let from_manifest = sandbox.berth("plugin inspect faulty --json").json();
@@ -200,6 +201,16 @@ fn a_key_is_private_is_never_overwritten_and_needs_its_password() {
         .ok()
         .prints(&["wrote p.berth.minisig"]);
     sandbox.berth("plugin verify p.berth --key berth.pub").ok();
+    sandbox.key("plain");
+    for secret in ["berth.key", "plain.key"] {
+        sandbox
+            .write("data/innocent", sandbox.read(secret))
+            .write("data/key.pub", sandbox.read("berth.pub"));
+        sandbox
+            .berth("plugin pack libp.so --data data")
+            .exits(2)
+            .says(&["innocent", "it is a secret key"]);
+    }
 
     // As an editor on Windows saves them.
     for file in ["berth.pub", "p.berth.minisig"] {

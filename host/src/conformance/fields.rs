@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use berth_plugin_api::abi;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::cluster::{Cluster, Field, GangSpec, Job, Layout, NodeId, Nodes, Request, SECOND, Time};
 use crate::engine::Engine;
@@ -15,7 +15,10 @@ use crate::failure::{Failure, Result};
 use crate::plugin::{Dependence, PolicyInstance, ScoreOutput};
 use crate::replay::{Starts, timed};
 
-const MOST_REQUESTS: usize = 200;
+/// The sample has a request for each of so many values of each label and field, and some usual ones.
+const MOST_VALUES: usize = 32;
+const MOST_REQUESTS: usize = 5000;
+const USUAL_REQUESTS: usize = 50;
 const MOST_NODES: usize = 64;
 /// So many requests are placed between the two looks.
 const LOAD: usize = 60;
@@ -63,23 +66,39 @@ pub fn audit(engine: &mut Engine, requests: Vec<Request>) -> Result {
     }
     timed(engine, load.collect(), Vec::new(), Starts::ByPolicy, |_: &Engine, _| Ok(()))?;
     look(engine, &sample, &mut found)?;
-    match found.is_empty() {
+    let (what, needed): (Vec<_>, BTreeSet<_>) = found.into_iter().unzip();
+    match what.is_empty() {
         true => Ok(()),
         false => Err(Failure::Other(format!(
-            "it reads {}, which it did not declare, and which a run would show as zero or empty; declare more",
-            Vec::from_iter(found).join(" and ")
+            "it reads {}, which it did not declare, and which a run would show as zero or empty; `declare` needs {}",
+            what.join(" and "),
+            Vec::from_iter(needed).join(" and ")
         ))),
     }
 }
 
 /// Requests that differ as much as the workload's do, each also with made-up values for what it lacks.
 fn sample(requests: &[Request]) -> Vec<Rc<Job>> {
-    let mut seen = HashSet::default();
-    let distinct = Vec::from_iter(
-        requests.iter().filter(|it| seen.insert((&it.tags, it.priority, it.shape.partition))),
-    );
-    let chosen =
-        evenly(&distinct, MOST_REQUESTS).copied().chain(evenly(requests, MOST_REQUESTS / 4));
+    // One rare label must not drown among the many values of another.
+    let mut seen = HashMap::<String, HashSet<String>>::default();
+    let brings_news = |request: &&Request| {
+        let (tags, [priority, partition]) = (
+            &request.tags,
+            [request.priority, request.shape.partition as i32].map(|it| it.to_string()),
+        );
+        let others = [&*tags.queue, &tags.namespace, &tags.user, &priority, &partition];
+        let labels = tags.labels.iter().map(|(key, value)| (format!("={key}"), value));
+        let values = labels.chain((0..).map(|index: u8| index.to_string()).zip(others));
+        values.fold(false, |is_new, (key, value)| {
+            let known = seen.entry(key).or_default();
+            is_new | (known.len() < MOST_VALUES && known.insert(value.to_owned()))
+        })
+    };
+    let chosen = requests
+        .iter()
+        .filter(brings_news)
+        .take(MOST_REQUESTS)
+        .chain(evenly(requests, USUAL_REQUESTS));
     let filled = |(index, request): (usize, &Request)| {
         let mut filled = request.clone();
         let tags = Rc::make_mut(&mut filled.tags);
@@ -121,7 +140,8 @@ struct Shown {
     label_keys: Vec<String>,
 }
 
-fn look(engine: &mut Engine, sample: &[Rc<Job>], found: &mut BTreeSet<String>) -> Result {
+/// Adds to `found` each field that the scores follow, with what to declare for it.
+fn look(engine: &mut Engine, sample: &[Rc<Job>], found: &mut BTreeSet<(String, String)>) -> Result {
     for job in sample {
         let nodes = Vec::from_iter(evenly(&engine.feasible_nodes(job), MOST_NODES).copied());
         let (now, (policy, cluster)) = (engine.now() + LATER, engine.lend_policy(0));
@@ -161,14 +181,19 @@ fn look(engine: &mut Engine, sample: &[Rc<Job>], found: &mut BTreeSet<String>) -
             toggle(&mut fewer, false);
             Ok(ask(&more, false)? != usual || ask(&fewer, false)? != whole)
         };
-        for (field, name, _) in FIELDS.iter().filter(|(.., bit)| !is_declared(*bit)) {
+        for (field, name, bit) in FIELDS.iter().filter(|(.., bit)| !is_declared(*bit)) {
             if follows(&|shown, is_in| set(&mut shown.fields, field, is_in))? {
-                found.insert(format!("`{name}`"));
+                let needed = match bit {
+                    Some(0) => "BERTH_DEPENDS_ON_SHAPE_AND_NODE".into(),
+                    Some(_) => format!("BERTH_SHAPE_{} in `shape_fields`", name.to_uppercase()),
+                    None => "BERTH_DEPENDS_ON_ANYTHING".into(),
+                };
+                found.insert((format!("`{name}`"), needed));
             }
         }
         for key in all.label_keys.iter().filter(|key| !declared.label_keys.contains(key)) {
             if follows(&|shown, is_in| set(&mut shown.label_keys, key, is_in))? {
-                found.insert(format!("the label `{key}`"));
+                found.insert((format!("the label `{key}`"), format!("{key:?} in `label_keys`")));
             }
         }
     }

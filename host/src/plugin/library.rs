@@ -295,7 +295,7 @@ fn explain_loader(complaint: &str, path: &Path) -> Problem {
     } else if says(&["cannot open shared object file", "Library not loaded"]) {
         (
             "a library that it depends on is missing",
-            "install that library, or link the plugin with the run path $ORIGIN and ship both with `berth plugin pack --lib`",
+            "install that library, or link the plugin with the run path $ORIGIN and ship both with `berth plugin pack --lib`, under exactly that file name",
         )
     } else if says(&["undefined symbol", "symbol not found", "Symbol not found"]) {
         (

@@ -115,7 +115,7 @@ impl Signature {
             Err(Problem::new(format!(
                 "its signature by the key {id} does not match: the file or the signature was altered"
             ))
-            .help("get both again from its author"))
+            .help("get both again from its author, and check that you copied their public key whole"))
         }
     }
 }
@@ -149,6 +149,14 @@ impl NewKeys {
 pub struct SecretKey(minisign::SecretKey);
 
 impl SecretKey {
+    /// Whether these are the bytes of a secret key's file, with or without a password.
+    pub fn is_in(bytes: &[u8]) -> bool {
+        // In base64, a secret key starts with the names of its three algorithms.
+        let starts: [&[u8]; 2] = [b"RWRTY0Iy", b"RWQAAEIy"];
+        let second_line = bytes[..bytes.len().min(4096)].split(|byte| *byte == b'\n').nth(1);
+        second_line.is_some_and(|line| starts.iter().any(|start| line.starts_with(start)))
+    }
+
     /// Asks for its password, if it has one.
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let text = read_text(path, MAX_SIGNATURE_MIB)?;

@@ -55,7 +55,7 @@ impl Audit {
                 (format!("`{name}`"), format!("ShapeField::{field:?}"))
             }
             Read::Label(key) if !self.sees_label(key) => {
-                (format!("the label `{key}`"), format!("ShapeField::Label({key:?})"))
+                (format!("the label `{key}`"), format!("ShapeField::Label({key:?}.into())"))
             }
             Read::Labels if !has_labels => ("`labels`".into(), "ShapeField::Label".into()),
             Read::Other(name) => (format!("`{name}`"), "DependsOn::Anything".into()),

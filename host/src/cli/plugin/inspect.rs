@@ -16,6 +16,8 @@ use crate::problem::Problem;
 use crate::process::{Task, Worker};
 use crate::report::Table;
 
+const SHOWN_FILES: usize = 20;
+
 #[derive(Args)]
 pub struct Inspect {
     /// A bundled or installed name, NAME@VERSION, oci://…, or the path of a library or bundle
@@ -57,6 +59,10 @@ struct Inspection {
     license: Option<String>,
     /// The id of the key that its signature names. Only `verify` checks that.
     signed_by: Option<String>,
+    /// The reference by digest, if it came from a registry.
+    from: Option<String>,
+    /// The paths in a bundle.
+    files: Vec<String>,
 }
 
 impl Inspect {
@@ -65,7 +71,9 @@ impl Inspect {
         let refusal =
             |problem: Problem| problem.within(format_args!("cannot inspect `{}`", self.plugin));
         let manifest = bundle::is_bundle(&package.bytes).then(|| bundle::examine(&package.bytes));
-        let (name, version, targets, about) = match manifest.transpose().map_err(refusal)? {
+        let manifest = manifest.transpose().map_err(refusal)?;
+        let files = manifest.iter().flat_map(|it| it.paths()).map(str::to_owned).collect();
+        let (name, version, targets, about) = match manifest {
             Some(manifest) => {
                 let mut about = manifest.about;
                 if self.load {
@@ -104,6 +112,8 @@ impl Inspect {
             config_schema: about.and_then(|about| serde_json::from_str(&about.config_schema).ok()),
             orders: about.map(|about| about.orders),
             targets,
+            from: package.exact_reference().map(|reference| reference.to_string()),
+            files,
             sha256: package.sha256,
             vendor: about.and_then(|about| about.vendor.clone()),
             license: about.and_then(|about| about.license.clone()),
@@ -134,11 +144,21 @@ impl Display for Inspection {
             ("target", Some(&self.targets.join(", "))),
             ("sha256", Some(&self.sha256)),
             ("signature", signature.as_ref()),
+            ("from", self.from.as_ref()),
         ];
         let mut facts = Table::new([""; 0], 2);
         rows.iter()
             .filter_map(|(key, value)| Some([key, value.as_ref()?.as_str()]))
             .for_each(|row| facts.row(row));
+        for (index, path) in self.files.iter().take(SHOWN_FILES).enumerate() {
+            facts.row([if index == 0 { "files" } else { "" }, path]);
+        }
+        if self.files.len() > SHOWN_FILES {
+            facts.row([
+                "",
+                &format!("and {} more, which --json lists", self.files.len() - SHOWN_FILES),
+            ]);
+        }
         let Some(schema) = &self.config_schema else {
             return writeln!(
                 f,

@@ -8,7 +8,7 @@ use super::CommandContext;
 use crate::cli::print;
 use crate::failure::{Doing, Result};
 use crate::plugin::registry::Reference;
-use crate::plugin::store::{Finder, InstalledPlugins, Package, Source, bundled, parse_sha256};
+use crate::plugin::store::{InstalledPlugins, Package, Source, bundled, parse_sha256};
 use crate::problem::Problem;
 use crate::report::Table;
 use crate::report::format::counted;
@@ -34,9 +34,7 @@ fn hash(text: &str) -> Result<String, &'static str> {
 
 impl Install {
     pub(super) fn execute(self, context: &CommandContext) -> Result {
-        let host = context.host_for(&self.plugin, &self.keys)?;
-        let mut finder = Finder { follows_tags: true, ..Finder::new(&host, Path::new("")) };
-        let package = finder.find(&self.plugin, self.sha256.as_deref())?;
+        let package = context.find_pinned(&self.plugin, &self.keys, self.sha256.as_deref())?;
         let signature = package.current_signature()?;
         let plugin = context.load(&package)?.description;
         if bundled::find(&plugin.name).is_some() {

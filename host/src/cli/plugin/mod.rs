@@ -124,8 +124,14 @@ impl CommandContext {
         Ok(host)
     }
 
+    /// A tag stands for what the registry has now, so that `inspect` shows what `install` would get.
     fn find(&self, source: &str, keys: &[String]) -> Result<Package> {
-        Ok(Finder::new(&self.host_for(source, keys)?, Path::new("")).find(source, None)?)
+        self.find_pinned(source, keys, None)
+    }
+
+    fn find_pinned(&self, source: &str, keys: &[String], pin: Option<&str>) -> Result<Package> {
+        let host = self.host_for(source, keys)?;
+        Ok(Finder { follows_tags: true, ..Finder::new(&host, Path::new("")) }.find(source, pin)?)
     }
 
     fn load(&self, package: &Package) -> Result<Loaded> {

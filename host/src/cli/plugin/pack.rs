@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use memchr::memmem;
 
 use super::CommandContext;
 use super::sign::sign;
@@ -182,6 +184,16 @@ impl Contents {
                 "it was built for {target}, for which there is no plugin library"
             )));
         }
+        let home =
+            dirs::home_dir().filter(|home| home.parent().is_some()).map(|home| home.join(""));
+        if let Some(home) =
+            home.filter(|home| memmem::find(&package.bytes, home.as_os_str().as_bytes()).is_some())
+        {
+            let (path, home) = (path.display(), home.display());
+            tracing::warn!(
+                "{path} holds paths under {home}; a scaffold leaves those out when it is built from its own directory"
+            );
+        }
         self.linkages.push((target.clone(), path.to_owned(), Linkage::of(&package.bytes)));
         if let Some(needed) = glibc.max(self.glibc.remove(&target)) {
             self.glibc.insert(target, needed);
@@ -245,6 +257,12 @@ impl Contents {
     }
 
     fn add(&mut self, name: String, source: &Path, bytes: Vec<u8>) -> Result<(), Problem> {
+        if SecretKey::is_in(&bytes) {
+            return Err(Problem::new(
+                "it is a secret key, which everyone who gets the bundle could sign with",
+            )
+            .help("keep it out of what you name with --data"));
+        }
         self.bytes += bytes.len();
         bundle::check_size(self.files.len() + 1, self.bytes as u64)?;
         self.sources.push(source.to_owned());

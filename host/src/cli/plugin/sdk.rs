@@ -101,7 +101,8 @@ impl Vendored {
         relock(&project.join("Cargo.lock"), &from, &to)?;
         let kept = kept.display();
         Ok(format!(
-            "upgraded the {name} from ABI {from} to {to}; delete the old one, in {kept}, once the plugin builds\n"
+            "upgraded the {name} from ABI {from} to {to}; delete the old one, in {kept}, once the plugin builds\n\
+             Your own files are as they were. `berth plugin new` shows what a project starts with today.\n"
         ))
     }
 }

@@ -94,7 +94,8 @@ pub struct Verify {
 impl Verify {
     pub(super) fn execute(self, context: &CommandContext) -> Result {
         let package = context.find(&self.plugin, &self.keys)?;
-        let name = printable(&self.plugin);
+        let name =
+            package.exact_reference().map_or_else(|| printable(&self.plugin), |it| it.to_string());
         let signature = package.signature()?.ok_or_else(|| {
             Problem::new(format!("`{name}` is part of Berth itself, and has no signature"))
         })?;

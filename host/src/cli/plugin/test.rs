@@ -15,7 +15,7 @@ use crate::failure::{Doing, Failure, Result};
 use crate::logging::LogLevel;
 use crate::plugin::Kind;
 use crate::plugin::store::{Finder, Package, bundled};
-use crate::problem::{Problem, printable};
+use crate::problem::{Problem, printable, suggest};
 
 /// The suite stops after this many failures: one flaw tends to fail every check, and a hang costs
 /// ten seconds in each.
@@ -47,6 +47,8 @@ struct Subject {
     name: String,
     loaded: Loaded,
     config: Table,
+    /// Whose config that is, in words.
+    configured: String,
 }
 
 impl Test {
@@ -54,7 +56,11 @@ impl Test {
         let Some(path) = &self.config else {
             let name = self.plugin.clone().expect("it is required without a config");
             let loaded = context.load(&context.find(&name, &[])?)?;
-            return self.run_checks(Subject { name, loaded, config: Table::new() }, None, context);
+            return self.run_checks(
+                Subject { name, loaded, config: Table::new(), configured: String::new() },
+                None,
+                context,
+            );
         };
         let (config, problems) = Config::parse(ConfigFile::read(path, &[])?)?;
         Failure::unless_empty(problems)?;
@@ -79,13 +85,15 @@ impl Test {
                 .find(instance.source.as_deref().unwrap_or_default(), instance.sha256.as_deref());
             Ok(found.map_err(|problem| instance.locate(&config.document, problem))?)
         };
-        let subject = |name: &str, loaded, instance: Option<&PluginConfig>| {
+        let subject = |name: &str, package: &Package, instance: Option<&PluginConfig>| {
             let config = instance.map(|instance| Table::try_from(&instance.config)).transpose();
-            Ok(Subject {
-                name: name.into(),
-                loaded,
-                config: config.doing("read the config")?.unwrap_or_default(),
-            })
+            let configured = instance
+                .map_or(", with no config, since no instance has that plugin".into(), |it| {
+                    format!(", with the config of `{}`", it.name)
+                });
+            let (loaded, config) =
+                (context.load(package)?, config.doing("read the config")?.unwrap_or_default());
+            Ok(Subject { name: name.into(), loaded, config, configured })
         };
         let listed = Vec::from_iter(config.plugins().filter(|instance| instance.source.is_some()));
         let is_wanted = |instance: &&PluginConfig| match &self.plugin {
@@ -94,8 +102,7 @@ impl Test {
         };
         let wanted = Vec::from_iter(listed.iter().copied().filter(is_wanted));
         if !wanted.is_empty() {
-            let each =
-                wanted.into_iter().map(|it| subject(&it.name, context.load(&find(it)?)?, Some(it)));
+            let each = wanted.into_iter().map(|it| subject(&it.name, &find(it)?, Some(it)));
             return each.collect();
         }
         let Some(source) = &self.plugin else {
@@ -103,14 +110,33 @@ impl Test {
                 .in_file(&config.document.file.path);
             return Err(problem.help("name the instance or the plugin to test").into());
         };
-        // Another build of a plugin that the config lists gets the config of its first instance.
-        let loaded = context.load(&context.find(source, &[])?)?;
-        let is_same = |instance: &&PluginConfig| {
-            let other = find(instance).and_then(|package| context.load(&package));
-            other.is_ok_and(|other| other.description.name == loaded.description.name)
+        // Another build of a plugin is tested with the config of each instance of that plugin.
+        let package = context.find(source, &[]).map_err(|failure| match failure {
+            Failure::Refused(problems) if !source.contains(['/', '.', '@']) => {
+                let help = suggest(source, listed.iter().map(|instance| &instance.name));
+                Vec::from_iter(
+                    problems
+                        .into_iter()
+                        .map(|problem| problem.help(format!("among the instances, {help}"))),
+                )
+                .into()
+            }
+            other => other,
+        })?;
+        let name = context.load(&package)?.description.name;
+        let is_same = |instance: &&PluginConfig| match find(instance)
+            .and_then(|other| context.load(&other))
+        {
+            Ok(other) => other.description.name == name,
+            // A library may load only from its bundle, which is then the reason to name that.
+            Err(_) => instance
+                .source
+                .as_ref()
+                .is_some_and(|it| it.replace('_', "-").contains(&name.replace('_', "-"))),
         };
-        let instance = listed.iter().copied().find(is_same);
-        Ok(vec![subject(source, loaded, instance)?])
+        let mut instances = Vec::from_iter(listed.iter().copied().filter(is_same).map(Some));
+        instances.resize(instances.len().max(1), None);
+        instances.into_iter().map(|instance| subject(source, &package, instance)).collect()
     }
 
     fn run_checks(
@@ -119,7 +145,7 @@ impl Test {
         own: Option<Rc<Config>>,
         context: &CommandContext,
     ) -> Result {
-        let Subject { name, mut loaded, mut config } = subject;
+        let Subject { name, mut loaded, mut config, configured } = subject;
         let settings = self.settings.join("\n").parse::<Table>().map_err(|error| {
             Problem::new(format!("--set is not TOML: {}", error.message()))
                 .help("write --set 'reserve = 2', or --set 'name = \"text\"'")
@@ -143,10 +169,8 @@ impl Test {
         )?;
 
         let plugin = &loaded.description;
-        let instance =
-            self.config.as_ref().map(|_| format!(" as `{}`", printable(&name))).unwrap_or_default();
         print(format_args!(
-            "{} {}@{}{instance}, seed {}\n",
+            "{} {}@{}{configured}, seed {}\n",
             plugin.kinds(),
             plugin.name,
             plugin.version,
@@ -167,6 +191,7 @@ impl Test {
                         }
                         other => other.to_string(),
                     };
+                    let why = why.replace("`subject`", &format!("`{}`", plugin.name));
                     let (why, command) =
                         (printable(&why), self.command_for(&name, check.name, context));
                     print(format_args!(

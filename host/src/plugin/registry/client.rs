@@ -132,7 +132,13 @@ impl<'a> Repository<'a> {
             return Err(Problem::new(format!("{host} has no {what} in `{repository}`"))
                 .help("check it against what `berth plugin push` printed"));
         }
-        let manifest = read(self.expect_success(response)?, MAX_MANIFEST_BYTES + 1)?;
+        // Some registries answer 500 when they are asked for a layer as if it were a manifest.
+        let is_puzzled = response.status() == StatusCode::INTERNAL_SERVER_ERROR && digest.is_some();
+        let response = self.expect_success(response).map_err(|problem| match is_puzzled {
+            true => problem.help("after @ goes the digest of the reference that `push` printed, and not the bundle's sha256"),
+            false => problem,
+        })?;
+        let manifest = read(response, MAX_MANIFEST_BYTES + 1)?;
         if manifest.len() as u64 > MAX_MANIFEST_BYTES {
             let limit = MAX_MANIFEST_BYTES >> 20;
             return Err(Problem::new(format!("its manifest is over the limit of {limit} MiB")));

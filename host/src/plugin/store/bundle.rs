@@ -238,6 +238,12 @@ fn read_manifest(bytes: &[u8]) -> Result<Manifest, Problem> {
 }
 
 impl Manifest {
+    /// Every file but the manifest, the libraries first.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        let under = |folder| self.files.keys().filter(move |path| path.starts_with(folder));
+        under("lib/").chain(under("data/")).map(String::as_str)
+    }
+
     fn unpacked_bytes(&self) -> u64 {
         self.files.values().fold(0, |total, record| total.saturating_add(record.size))
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::fetched::Fetched;
 use super::{InstalledPlugins, Source, bundled, cache};
 use crate::config::HostConfig;
-use crate::plugin::registry::{Artifact, Digest, Downloads, Reference};
+use crate::plugin::registry::{Artifact, Digest, Downloads, Reference, SCHEME};
 use crate::plugin::signature::{PublicKey, Signature, signature_path};
 use crate::problem::Problem;
 
@@ -70,7 +70,14 @@ impl<'a> Finder<'a> {
 
     fn locate(&mut self, source: &str, pin: Option<&str>) -> Result<Package, Problem> {
         match Source::parse(source, self.base)? {
-            Source::File(path) => Package::read(&path),
+            Source::File(path) => Package::read(&path).map_err(|problem| {
+                match Reference::parse_exact(&format!("{SCHEME}{source}")) {
+                    Ok(reference) if !path.exists() => {
+                        problem.help(format!("for a registry, write {reference}"))
+                    }
+                    _ => problem,
+                }
+            }),
             Source::Named { name, version } => {
                 let named = Package::named(name, version, pin, self.host.plugin_dir.as_deref());
                 named.map_err(|problem| match self.base.join(source).is_file() {
@@ -261,6 +268,15 @@ impl Package {
 
     fn check_signature(&self, keys: &[PublicKey]) -> Result<(), Problem> {
         let help = match (self.signature()?, &self.origin) {
+            (Some(signature), Origin::Registry { reference, .. }) => {
+                return signature.verify(&self.bytes, keys).map_err(|problem| {
+                    let help = problem.help.clone().unwrap_or_default();
+                    problem.help(match reference.tag {
+                        Some(_) => format!("{help}; if it has been signed anew, fetch that with `berth plugin install {reference} --key KEY`"),
+                        None => format!("{help}; if it has been signed anew, it has another digest"),
+                    })
+                });
+            }
             (Some(signature), _) => return signature.verify(&self.bytes, keys),
             (None, Origin::Bundled) => return Ok(()),
             (None, Origin::File { signature })
