@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 
 use crate::inputs::Workload;
 use crate::measure::{medians, once, show};
+use crate::support::registry::Registry;
 use crate::support::{Sandbox, build};
 
 pub fn growth() {
@@ -33,6 +34,9 @@ pub fn growth() {
     }
     compare("compare of four policies, the same", [&usual, &tenfold], "compare four.toml");
     compare("compare --report", [&usual, &tenfold], "compare four.toml --report r.html");
+    let sweep = "compare four.toml --sweep workload.arrival_scale=1,0.9,0.8";
+    compare("compare --sweep of three values", [&usual, &tenfold], sweep);
+    compare("run --by, with a group for each ten requests", [&usual, &tenfold], "run --by user");
 
     let [usual, tenfold] =
         [500_000, 5_000_000].map(|requests| Workload::new(1_000, requests).write(""));
@@ -47,6 +51,16 @@ pub fn growth() {
         installs.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
     });
     show("plugin install, 4 MiB", usual);
+    show("  ten times the size", format!("{tenfold}; {:.1}x", tenfold.seconds / usual.seconds));
+}
+
+pub fn push() {
+    let [usual, tenfold] = [4, 40].map(|mib| {
+        let sandbox = bundle(mib);
+        let registry = Registry::start(&sandbox, serde_json::json!({}));
+        once(&sandbox, &format!("plugin push p.berth oci://{}/p:1", registry.host), 0)
+    });
+    show("plugin push, 4 MiB", usual);
     show("  ten times the size", format!("{tenfold}; {:.1}x", tenfold.seconds / usual.seconds));
 }
 

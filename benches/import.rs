@@ -26,13 +26,16 @@ pub fn large_dump() {
 }
 
 pub fn size() {
-    let sandbox = Sandbox::new();
-    dump::write(&sandbox.path("dump.json"), 5);
-    sandbox.berth("import kubernetes dump.json --to cluster").ok();
-    let size = sandbox.berth("size cluster --json").json();
-    let [cost] = medians(3, [(&sandbox, "size cluster")]);
-    show(
-        format!("size of {} nodes and 30,000 pods with rules", size["nodes"]),
-        format!("{cost}; {} needed, and at least {}", size["needed"], size["lower_bound"]),
-    );
+    for divisor in [50, 5] {
+        let sandbox = Sandbox::new();
+        dump::write(&sandbox.path("dump.json"), divisor);
+        let import = once(&sandbox, "import kubernetes dump.json --to cluster", 0);
+        let size = sandbox.berth("size cluster --json").json();
+        show(format!("import of {} nodes with 30 pods each", size["nodes"]), import);
+        let [cost] = medians(3, [(&sandbox, "size cluster")]);
+        show(
+            "  size, with their rules",
+            format!("{cost}; {} needed, and at least {}", size["needed"], size["lower_bound"]),
+        );
+    }
 }

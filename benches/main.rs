@@ -16,17 +16,21 @@ mod measure;
 mod queues;
 mod replay;
 mod scheduler;
+mod untidy;
 
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 18] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
+    ("untidy", untidy::cliffs),
+    ("unique", untidy::growth),
     ("scan", replay::scan),
     ("combining", replay::combining),
     ("queue", replay::queue),
     ("logs", queues::logs),
     ("boundary", boundary::loaded_against_linked),
     ("commands", commands::growth),
+    ("push", commands::push),
     ("limits", commands::refusals),
     ("import", import::large_dump),
     ("size", import::size),

@@ -159,7 +159,16 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
     sandbox.faulty("libepoch.so", &["-DREFUSES=batch->cluster->now > 1e15"]);
     sandbox.faulty("libfixed.so", &["-DSCORE=1.0 / (batch->cluster->resource_names.len == 3)"]);
     sandbox.faulty("libtouchy.so", &["-DCREATE=if (sign == 0) abort()"]);
+    sandbox.faulty(
+        "liblow.so",
+        &[
+            "-DSCORE=batch->cluster->free[BERTH_CPU][node]",
+            "-DDECLARES=BERTH_DEPENDS_ON_SHAPE_AND_NODE",
+            "-DCEILING=batch->least_free[3 * i + BERTH_CPU]",
+        ],
+    );
     for (arguments, check, why) in [
+        ("liblow.so".into(), "ceilings", "ceiling"),
         (
             format!("{puppet} --set scores='history' --set declares='shape'"),
             "declaration",

@@ -38,3 +38,4 @@ mod shipping;
 mod sorted;
 mod study;
 mod trust;
+mod untidy;

@@ -2,9 +2,10 @@
 
 use crate::cluster::{Catalog, Mix, PolicyId};
 use crate::config::{
-    Composition, Config, LiveMode, OnFailure, PolicyConfig, Roles, Scoring, Sorting, reachable,
+    BUNDLED_QUEUE_POLICIES, Composition, Config, LiveMode, OnFailure, PolicyConfig, Roles, Scoring,
+    Sorting, reachable,
 };
-use crate::engine::{Interceptors, Member, Members, Plugins, PolicyTable};
+use crate::engine::{Caching, Interceptors, Member, Members, Plugins, PolicyTable};
 use crate::failure::{Failure, Result};
 use crate::input::Reader;
 use crate::plugin::store::Extracted;
@@ -24,17 +25,6 @@ pub enum Lineup {
     Live { has_shadows: bool },
     /// This shadow alone.
     Shadow(PolicyId),
-}
-
-/// How much of what a policy declared is relied on.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Caching {
-    #[default]
-    AsDeclared,
-    /// No score is kept, and a policy is still shown only what it declared.
-    Exhaustive,
-    /// Every policy counts as depending on anything, which shows one that reads more than it declares.
-    Undeclared,
 }
 
 impl Lineup {
@@ -143,15 +133,9 @@ pub fn load_plugins(
             if caching == Caching::Undeclared {
                 instance.dependence = Dependence::Anything;
             }
-            let (mix, is_exhaustive) = (expected_mixes[id].take(), caching == Caching::Exhaustive);
+            let mix = expected_mixes[id].take();
             is_kept[id].then(|| {
-                Member::new(
-                    instance,
-                    policy.sorting,
-                    mix,
-                    is_exhaustive,
-                    environment.extended_metrics,
-                )
+                Member::new(instance, policy.sorting, mix, caching, environment.extended_metrics)
             })
         });
     let members = Members(members.collect());
@@ -209,7 +193,7 @@ fn miscast(config: &Config, table: &PolicyTable, members: &Members) -> Vec<Probl
                 .help(format!("name it in queue_policy = \"{name}\" or --queue-policy, beside a policy such as [policies.pack] with plugin = \"best-fit\""))
         } else if ordering.contains(&id) && (*scoring != Scoring::Plugin || roles.is_some_and(|roles| !roles.orders)) {
             Problem::new(format!("`{name}` places, and is named where a queue policy is needed"))
-                .help("the bundled queue policies are fifo, easy, fair-share and forecast")
+                .help(format!("the bundled queue policies are {}", BUNDLED_QUEUE_POLICIES.join(", ")))
         } else if !filters.is_empty() && roles.is_some_and(|roles| !roles.places) {
             Problem::new(format!("`{name}` is a queue policy, so its `filters` would never be asked")).help("move them to the top level")
         } else {

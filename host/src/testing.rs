@@ -7,11 +7,12 @@ use serde::Deserialize;
 
 use crate::cluster::{Amounts, Catalog, Cluster, NodeOrder, NodeSpec, Request, Shape};
 use crate::config::{Config, ConfigFile};
+use crate::engine::Caching;
 use crate::engine::{Engine, Entry};
 use crate::logging::LogLevel;
 use crate::plugin::store::Extracted;
 use crate::plugin::{Environment, Library, StatusMapping};
-use crate::setup::{Caching, Lineup, load_plugins};
+use crate::setup::{Lineup, load_plugins};
 
 pub fn config(text: &str) -> Config {
     let file = ConfigFile::new("berth.toml".into(), text.into());

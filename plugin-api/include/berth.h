@@ -568,6 +568,32 @@ typedef struct BerthMix {
   const uint64_t *counts;
 } BerthMix;
 
+// Since 1.1. Ranges of nodes. Those of one range have the same capacity of every resource, GPU model
+// and partition, and differ in what they have free.
+typedef struct BerthRangeBatch {
+  size_t struct_size;
+  // These two show what they would in `score`.
+  const struct BerthCluster *cluster;
+  const struct BerthRequest *request;
+  // By range: the id of its first node.
+  struct BerthU32Slice first_nodes;
+  // `least_free[3 * i + resource]`, for CPU, MEMORY and GPU: no node of the range has less free.
+  const int64_t *least_free;
+  // The same for the most.
+  const int64_t *most_free;
+  // By range: no node of it scores higher for a request that asks for nothing, which Berth has asked
+  // `score` about. It is infinite if that is not known.
+  const double *best_for_nothing;
+} BerthRangeBatch;
+
+// Since 1.1. Where the ceilings of a batch of ranges go.
+typedef struct BerthCeilings {
+  size_t struct_size;
+  // By range: no node of it that the request fits on scores higher. It is infinite at first, and one
+  // that is not finite promises nothing.
+  double *ceiling;
+} BerthCeilings;
+
 // The hooks of a policy. Only `score` is required.
 //
 // A new instance gets `declare`, then `node_changed` for each node that has joined, then `placed`
@@ -616,6 +642,13 @@ typedef struct BerthPolicy {
                              const struct BerthMix *mix);
   // The time given to `wake_at` has come. It is called before the iteration's offers.
   BerthStatus (*wake)(BerthInstance instance, const struct BerthCluster *cluster);
+  // Since 1.1. Says how well each range could score at best, so that Berth can pass over the nodes
+  // that cannot win. It is used where a policy that depends on shape and node, with one key, decides
+  // alone on a large cluster. Like `score`, it must change no state. A ceiling that is too low gives
+  // a wrong node, and is a fault where Berth notices it.
+  BerthStatus (*ceiling)(BerthInstance instance,
+                         const struct BerthRangeBatch *batch,
+                         struct BerthCeilings *ceilings);
 } BerthPolicy;
 
 // What became of a request.

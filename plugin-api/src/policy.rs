@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Host, Mix, Node, NodeChange, Placement, Release, Request, Result, Start};
+use crate::{
+    Error, Host, Mix, Node, NodeChange, NodeRange, Placement, Release, Request, Result, Start,
+};
 
 /// What a policy's scores depend on. The fewer the inputs, the more scores Berth can cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +60,14 @@ pub trait Policy: DeserializeOwned + JsonSchema + 'static {
     /// Declares what the scores depend on. Berth calls it once, after `start`.
     fn depends_on(&self) -> DependsOn {
         DependsOn::Anything
+    }
+
+    /// A score that no node of the range beats, among those that the request fits on; infinity if there
+    /// is no telling. With it, Berth passes over the nodes that cannot win, which keeps a large cluster
+    /// fast however many shapes there are. The closer it is, the fewer are scored. It is used for a
+    /// policy that depends on shape and node, and has no tie-breakers.
+    fn ceiling(&self, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        Err(Error::unused())
     }
 
     /// How many keys [`break_ties`](Self::break_ties) writes, at most 15. Asked once, after

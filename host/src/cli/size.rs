@@ -5,7 +5,6 @@ use clap::Args;
 use super::check::{check, open_for_replay};
 use super::{ConfigArg, Global, print_as};
 use crate::cluster::{SECOND, Time};
-use crate::config::Mode;
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
 use crate::problem::Problem;
@@ -40,7 +39,7 @@ impl Size {
         let mut session = open_for_replay(self.config.read()?, global, true)?;
         session.setup.needs_default = false;
         let (config, supervisor) = (&session.config, global.supervisor_of(&session));
-        let is_timed = !check(&session, global)?.is_snapshot && config.workload.mode == Mode::Timed;
+        let is_timed = check(&session, global)?.is_timed;
         let policies = match &self.policy {
             Some(name) => vec![config.policy_named(name)?],
             None => Vec::from_iter(

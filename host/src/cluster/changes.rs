@@ -24,7 +24,7 @@ impl ChangeLog {
     }
 
     pub fn record(&mut self, node: NodeId) {
-        let position = self.end();
+        let position = self.count();
         let earlier = self.latest[node as usize].replace(position);
         if let Some(index) = earlier.and_then(|earlier| earlier.checked_sub(self.dropped)) {
             self.entries[index as usize] = SUPERSEDED;
@@ -38,25 +38,33 @@ impl ChangeLog {
         }
     }
 
+    /// Reads what `record` will write, and returns a number that depends on it.
+    #[inline]
+    pub(super) fn prefetch(&self, node: usize) -> usize {
+        self.latest[node].unwrap_or(0) as usize
+    }
+
     /// Leaves every reader behind, after a change that any score may depend on.
     pub(super) fn record_all(&mut self) {
-        self.dropped = self.end() + 1;
+        self.dropped = self.count() + 1;
         self.entries.clear();
     }
 
-    fn end(&self) -> u64 {
+    /// How many changes there have been.
+    #[inline]
+    pub fn count(&self) -> u64 {
         self.dropped + self.entries.len() as u64
     }
 
     /// That of a reader who has seen everything.
     pub fn cursor(&self) -> Cursor {
-        Cursor(Some(self.end()))
+        Cursor(Some(self.count()))
     }
 
     /// Fills `changed` with the nodes that changed since `cursor`, each once, and moves the cursor
     /// to the end. Returns false if any node may have changed.
     pub fn read(&self, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {
-        let start = cursor.0.replace(self.end()).and_then(|seen| seen.checked_sub(self.dropped));
+        let start = cursor.0.replace(self.count()).and_then(|seen| seen.checked_sub(self.dropped));
         let Some(start) = start else { return false };
         changed.clear();
         changed.extend_from_slice(&self.entries[start as usize..]);

@@ -26,7 +26,11 @@ impl Labels {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find(|(known, _)| *known == key).map(|(_, value)| value)
+        // The views point into `text`, so an address tells where in it a part starts.
+        let part =
+            |view: abi::Str| &self.text[view.ptr.addr() - self.text.as_ptr().addr()..][..view.len];
+        let position = self.views.binary_search_by(|label| part(label.key).cmp(key)).ok()?;
+        Some(part(self.views[position].value))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -30,6 +30,12 @@ impl<T> Lists<T> {
         self.starts[index] = list.as_ptr();
     }
 
+    /// Reads what an edit will write, and returns a number that depends on it.
+    #[inline]
+    pub fn prefetch(&self, index: usize) -> usize {
+        self.lists[index].len() ^ self.slices[index].len ^ self.starts[index].addr()
+    }
+
     pub fn slices(&self) -> *const abi::Slice<T> {
         self.slices.as_ptr()
     }

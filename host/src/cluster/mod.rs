@@ -84,8 +84,6 @@ pub struct Cluster {
     /// By node: its residents that are no daemons. A node with any is in use.
     tenants: Vec<u32>,
     nodes_in_use: usize,
-    /// How often a node has left service.
-    closures: u64,
     device_free: Lists<i64>,
     /// The largest GPU demand that fits: all idle devices, or else the most that is free on one.
     gpu_room: Vec<i64>,
@@ -127,7 +125,6 @@ impl Cluster {
             total_used: Vec::new(),
             tenants: Vec::new(),
             nodes_in_use: 0,
-            closures: 0,
             device_free: Lists::default(),
             gpu_room: Vec::new(),
             model: Vec::new(),
@@ -273,7 +270,6 @@ impl Cluster {
 
     pub fn set_state(&mut self, node: NodeId, state: NodeState) {
         let previous = std::mem::replace(&mut self.state[node as usize], state);
-        self.closures += u64::from(previous == NodeState::Running);
         if previous.is_present() != state.is_present() {
             self.present.set(node, state.is_present());
             for resource in 0..self.largest.len() {

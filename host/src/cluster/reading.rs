@@ -1,9 +1,10 @@
 //! What the cluster can be asked.
 
+use std::hint::black_box;
 use std::rc::Rc;
 
 use super::rules::{NODE_NAME, Taint};
-use super::{Cluster, GPU, Labels, NodeId, NodeOrder, NodeSet, NodeState, Placement};
+use super::{CPU, Cluster, GPU, Labels, MEMORY, NodeId, NodeOrder, NodeSet, NodeState, Placement};
 
 impl Cluster {
     pub fn len(&self) -> usize {
@@ -110,8 +111,48 @@ impl Cluster {
         &self.largest
     }
 
-    pub fn closures(&self) -> u64 {
-        self.closures
+    /// Reads what the release of these placements will, so that the CPU fetches it all at once. Each pass
+    /// needs only what the one before has fetched.
+    pub fn prefetch<'a>(&self, placements: impl Iterator<Item = &'a Placement> + Clone) {
+        let pass = |read: &dyn Fn(&Placement, usize) -> usize| {
+            black_box(
+                placements
+                    .clone()
+                    .fold(0, |sum, placement| sum ^ read(placement, placement.node as usize)),
+            );
+        };
+        pass(&|placement, _| {
+            placement.since() as usize
+                ^ usize::from(placement.is_resident())
+                ^ placement.devices.len()
+        });
+        pass(&|Placement { job, .. }, node| {
+            let amounts = [CPU, MEMORY, GPU].map(|resource| self.free[resource][node]);
+            let own = job.name.len()
+                ^ job.id as usize
+                ^ job.arrival as usize
+                ^ usize::from(job.history.is_some());
+            own ^ Rc::strong_count(job)
+                ^ (amounts[0] ^ amounts[1] ^ amounts[2] ^ self.gpu_room[node]) as usize
+                ^ (self.tenants[node]
+                    ^ self.partition[node]
+                    ^ self.open_partition[node]
+                    ^ self.state[node] as u32) as usize
+                ^ self.residents[node].len()
+                ^ self.resident_views.prefetch(node)
+                ^ self.device_free.prefetch(node)
+                ^ self.names.get(node as NodeId).len()
+                ^ self.changes.prefetch(node)
+        });
+        pass(&|Placement { job, .. }, node| {
+            let first_byte = |text: &str| usize::from(text.bytes().next().unwrap_or(0));
+            first_byte(&job.name)
+                ^ first_byte(self.names.get(node as NodeId))
+                ^ job.shape.demand.len()
+                ^ self.device_free[node].first().map_or(0, |free| *free as usize)
+                ^ self.resident_views[node].last().map_or(0, |view| view.0.addr())
+                ^ self.residents[node].last().map_or(0, |last| usize::from(last.is_resident()))
+        });
     }
 
     pub fn nodes_in_use(&self) -> usize {

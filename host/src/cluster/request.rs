@@ -158,6 +158,11 @@ impl Request {
         self.pinned_to.is_some() && !self.history.as_ref().is_some_and(|history| history.has_waited)
     }
 
+    /// Where it ran on the real cluster, if that is recorded.
+    pub fn ran_on(&self) -> Option<NodeId> {
+        self.history.as_ref()?.ran_on
+    }
+
     /// How many members its job has.
     pub fn job_size(&self) -> usize {
         self.gang.as_ref().map_or(1, |gang| gang.size())

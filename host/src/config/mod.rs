@@ -36,6 +36,7 @@ use crate::problem::Problem;
 pub const LAST_RESORT: &str = "kube-default";
 pub const MAX_SEEDS: u64 = 1000;
 /// That of `mode = "scheduler"`.
+pub const BUNDLED_QUEUE_POLICIES: [&str; 4] = ["fifo", "easy", "fair-share", "forecast"];
 const DEFAULT_QUEUE_POLICY: &str = "easy";
 
 /// It is parsed once, by the supervisor, and travels to each worker as it is.
@@ -336,7 +337,7 @@ fn queue_policy_named(
         Err(_) if name == "none" => Ok(None),
         Err(problem) if policies.iter().all(|policy| policy.name() != name) => {
             let table = format!("add the table [policies.{name}] with plugin = \"{name}\"");
-            let is_bundled = ["fifo", "easy", "fair-share", "forecast"].contains(&name);
+            let is_bundled = BUNDLED_QUEUE_POLICIES.contains(&name);
             Err(if is_bundled { problem.help(table) } else { problem })
         }
         found => needs_a_queue(mode).and(found.map(Some)),

@@ -14,6 +14,7 @@ use toml::Table;
 pub use trial::Trial;
 
 use crate::config::{Config, ConfigFile};
+use crate::engine::Caching;
 use crate::failure::{Doing, Failure, Result};
 use crate::plugin::store::Extracted;
 use crate::plugin::{Dependence, Description, Kind};
@@ -31,7 +32,7 @@ pub struct Check {
     pub run: fn(&PluginUnderTest) -> Result<String>,
 }
 
-pub const CHECKS: [Check; 13] = [
+pub const CHECKS: [Check; 14] = [
     Check { name: "empty", run: |subject| subject.survives(Scenario::Empty) },
     Check { name: "tiny", run: |subject| subject.survives(Scenario::Tiny) },
     Check { name: "zero-capacity", run: |subject| subject.survives(Scenario::ZeroCapacity) },
@@ -43,6 +44,7 @@ pub const CHECKS: [Check; 13] = [
     Check { name: "gangs", run: gangs },
     Check { name: "determinism", run: determinism },
     Check { name: "declaration", run: declaration },
+    Check { name: "ceilings", run: ceilings },
     Check { name: "instances", run: instances },
     Check { name: "bad-config", run: bad_config },
 ];
@@ -176,7 +178,7 @@ impl<'a> PluginUnderTest<'a> {
             scenario,
             own: self.own.clone(),
             seed: self.seed,
-            ignores_declaration: false,
+            caching: Caching::AsDeclared,
             course: Course::Finished,
         })
     }
@@ -197,7 +199,7 @@ impl<'a> PluginUnderTest<'a> {
 
 fn huge(subject: &PluginUnderTest) -> Result<String> {
     let record =
-        subject.run(Trial { ignores_declaration: true, ..subject.usual(Scenario::Huge)? })?;
+        subject.run(Trial { caching: Caching::Undeclared, ..subject.usual(Scenario::Huge)? })?;
     let nodes = count(record.nodes as u64);
     Ok(match subject.description.kind {
         // Every request fits on every node, and is offered once.
@@ -269,12 +271,26 @@ fn declaration(subject: &PluginUnderTest) -> Result<String> {
     }
     subject.run(Trial { course: Course::Audited, ..subject.usual(Scenario::Whole)? })?;
     let afresh =
-        subject.run(Trial { ignores_declaration: true, ..subject.usual(Scenario::Busy)? })?;
+        subject.run(Trial { caching: Caching::Undeclared, ..subject.usual(Scenario::Busy)? })?;
     compare(
         &kept,
         &afresh,
         "its scores depend on more than it declares; declare more, or call drop_scores. With kept scores, then with all scored afresh",
     )
+}
+
+fn ceilings(subject: &PluginUnderTest) -> Result<String> {
+    let run = |scenario, caching| subject.run(Trial { caching, ..subject.usual(scenario)? });
+    let mut remark = String::new();
+    for scenario in [Scenario::ZeroCapacity, Scenario::Extreme, Scenario::Gangs, Scenario::Busy] {
+        let searched = run(scenario, Caching::Searching)?;
+        if !searched.has_ceilings || subject.description.kind != Kind::Policy {
+            return Ok("it gives none".into());
+        }
+        let cause = "a ceiling is below the score of a node in its range. With ceilings, then with all nodes scored";
+        remark = compare(&searched, &run(scenario, Caching::Exhaustive)?, cause)?;
+    }
+    Ok(remark)
 }
 
 fn instances(subject: &PluginUnderTest) -> Result<String> {

@@ -8,12 +8,13 @@ use super::scenario::Scenario;
 use super::{fields, live};
 use crate::cluster::{Job, NodeState, Placement, Request};
 use crate::config::Config;
+use crate::engine::Caching;
 use crate::engine::{Candidates, Engine, Entry};
 use crate::failure::{Failure, Result};
 use crate::plugin::Dependence;
 use crate::process::{Setup, Task, Worker};
 use crate::replay::{Starts, build_cluster, timed};
-use crate::setup::{Caching, Lineup, load_plugins};
+use crate::setup::{Lineup, load_plugins};
 
 #[derive(Serialize, Deserialize)]
 pub struct Trial {
@@ -22,8 +23,7 @@ pub struct Trial {
     /// The author's config, if its tables are to be used.
     pub own: Option<Rc<Config>>,
     pub seed: u64,
-    /// Scores every node for every request, and hides nothing from `score`.
-    pub ignores_declaration: bool,
+    pub caching: Caching,
     pub course: Course,
 }
 
@@ -47,6 +47,8 @@ pub struct Record {
     pub nodes: usize,
     pub requests: usize,
     pub dependence: Dependence,
+    /// Whether it has the hook, and has not been found to leave that unused.
+    pub has_ceilings: bool,
     /// In words, so that a difference can be shown.
     pub decisions: Vec<String>,
     pub unplaced: usize,
@@ -69,11 +71,9 @@ impl Task for Trial {
 
     fn perform(self, worker: &mut Worker) -> Result<Record> {
         let (Setup { config, extracted, .. }, mut problems) = (&self.setup, Vec::new());
-        let caching =
-            if self.ignores_declaration { Caching::Undeclared } else { Caching::AsDeclared };
         let (environment, parts) = (
             worker.environment(config, self.seed, self.course == Course::Live),
-            (&Lineup::All, caching),
+            (&Lineup::All, self.caching),
         );
         let plugins =
             load_plugins(config, extracted, environment, parts, Vec::new(), &mut problems);
@@ -88,6 +88,7 @@ impl Task for Trial {
             nodes,
             requests: inputs.requests.len(),
             dependence,
+            has_ceilings: false,
             decisions: Vec::new(),
             unplaced: 0,
             scoring_ns: 0.0,
@@ -166,6 +167,7 @@ impl Task for Trial {
         if let Some(fault) = readings.faults.pop() {
             return Err(Box::new(fault).into());
         }
+        record.has_ceilings = engine.lend_policy(0).0.has_ceilings();
         record.scoring_ns =
             readings.operations.get(&score).map_or(0.0, |durations| durations.total_ns());
         Ok(record)

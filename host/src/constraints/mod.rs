@@ -25,6 +25,7 @@ use std::rc::Rc;
 
 pub use across::{AcrossNodes, Narrowing, SoftPreferences, Topology, may_unblock};
 pub use need::Need;
+pub use resources::least_room;
 pub use room::Spare;
 use supply::Supply;
 pub use supply::unsatisfiable;
@@ -184,7 +185,13 @@ impl Feasibility<'_> {
     }
 
     #[inline]
-    fn allows_beyond_need(&self, cluster: &Cluster, node: NodeId) -> bool {
+    pub fn need(&self) -> Need {
+        self.need
+    }
+
+    /// Whether it allows a node that meets its [`Need`].
+    #[inline]
+    pub fn allows_beyond_need(&self, cluster: &Cluster, node: NodeId) -> bool {
         self.class.as_ref().is_none_or(|class| class.contains(cluster, self.shape, node))
             && resources::has_named(cluster, self.shape, node)
     }

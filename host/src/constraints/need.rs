@@ -34,17 +34,16 @@ impl Need {
         Self { cpu, memory, gpu, partition: 0, compared_bits: 0 }
     }
 
+    /// The room for CPU, memory and GPU in an open partition.
+    #[inline]
+    pub fn room([cpu, memory, gpu]: [i64; 3], partition: u32) -> Self {
+        Self { cpu, memory, gpu, partition, compared_bits: 0 }
+    }
+
     #[inline]
     pub fn room_on(cluster: &Cluster, node: NodeId) -> Self {
-        let [cpu, memory, gpu] =
-            [CPU, MEMORY, GPU].map(|resource| cluster.room(resource)[node as usize]);
-        Self {
-            cpu,
-            memory,
-            gpu,
-            partition: cluster.open_partitions()[node as usize],
-            compared_bits: 0,
-        }
+        let room = [CPU, MEMORY, GPU].map(|resource| cluster.room(resource)[node as usize]);
+        Self::room(room, cluster.open_partitions()[node as usize])
     }
 
     /// It has no branch, so that it vectorises.
@@ -64,13 +63,24 @@ impl Need {
         (room.cpu >= self.cpu) & (room.memory >= self.memory) & (room.gpu >= self.gpu)
     }
 
+    pub fn with_amounts(self, [cpu, memory, gpu]: [i64; 3]) -> Self {
+        Self { cpu, memory, gpu, ..self }
+    }
+
+    pub fn least_of_each(self, other: Self) -> Self {
+        self.with_amounts([
+            self.cpu.min(other.cpu),
+            self.memory.min(other.memory),
+            self.gpu.min(other.gpu),
+        ])
+    }
+
     pub fn most_of_each(self, other: Self) -> Self {
-        Self {
-            cpu: self.cpu.max(other.cpu),
-            memory: self.memory.max(other.memory),
-            gpu: self.gpu.max(other.gpu),
-            ..self
-        }
+        self.with_amounts([
+            self.cpu.max(other.cpu),
+            self.memory.max(other.memory),
+            self.gpu.max(other.gpu),
+        ])
     }
 
     pub(super) fn mask(self, cluster: &Cluster, nodes: Nodes, mask: &mut [u8]) {

@@ -9,12 +9,15 @@ mod interceptors;
 mod jobs;
 mod journal;
 mod lifecycle;
+mod line;
 mod offer;
 mod plan;
 mod policy;
 mod queue;
+
 #[cfg(test)]
 mod tests;
+mod unfit;
 
 use std::rc::Rc;
 
@@ -28,7 +31,7 @@ pub use journal::{
     Decider, Decision, DecisionKind, Entry, NodeChange, RefusalCause, ReleaseReason,
 };
 pub use policy::{
-    Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal, Survey,
+    Caching, Candidates, Choice, DecisionCounts, Member, Members, PolicyTable, Refusal, Survey,
 };
 
 use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
@@ -84,6 +87,8 @@ pub struct Readings {
     pub operations: IndexMap<String, Durations>,
     pub plugin_metrics: Vec<MetricReading>,
     pub faults: Vec<Fault>,
+    /// The policies that were asked about every node for every request, since they declare nothing.
+    pub undeclared: Vec<String>,
 }
 
 impl Readings {
@@ -319,7 +324,9 @@ impl Engine {
         let hooks = self.instances().flat_map(|instance| {
             instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
         });
+        let undeclared = members.iter().filter(|(_, member)| !member.is_declared());
         Readings {
+            undeclared: undeclared.map(|(id, _)| table.names[id].clone()).collect(),
             decisions: decisions.collect(),
             operations: own.into_iter().chain(selections).chain(hooks).collect(),
             plugin_metrics: self.instances().flat_map(Instance::metrics).collect(),

@@ -1,7 +1,7 @@
 //! Who is next, where whatever fits starts and no request is in a gang. A job that cannot start is parked under its cause, and woken only by the events that
 //! can lift that, so an event costs little however many jobs wait.
 //!
-//! Jobs that fit nowhere are parked by shape, and woken when a node that gained room can take it.
+//! Jobs that fit nowhere are parked by what they ask for, and woken when a node that gained room can take it.
 //! Jobs that a rule about other requests bars are woken by a change to a request that the rule reads.
 //! Jobs that a policy refused are woken in every round. Where the refusal follows from the shape
 //! they are grouped, and one offer answers for the whole group until something is placed.
@@ -14,17 +14,18 @@ use std::rc::Rc;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::line::Turn;
+use super::unfit::Unfit;
 use crate::cluster::{
-    Cluster, FieldValues, Job, NodeId, NodeSet, Placement, PolicyId, Shape, Tags, Time,
+    Cluster, FieldValues, Job, NodeId, NodeSet, Placement, PolicyId, Shape, Tags,
 };
 use crate::constraints::{Constraints, Need, may_unblock};
 
-/// Offers go by priority, then arrival, then file order.
-type Turn = (Reverse<i32>, Time, u64);
 type Group = BTreeMap<Turn, Rc<Job>>;
 
+/// Offers go by priority, then arrival, then file order.
 fn turn_of(job: &Job) -> Turn {
-    (Reverse(job.priority), job.arrival, job.id)
+    Turn { priority: Reverse(job.priority), rank: Reverse(0), arrival: job.arrival, id: job.id }
 }
 
 /// All that a policy sees of a job. One refusal answers for every job with the same key.
@@ -49,8 +50,9 @@ struct Barred {
 /// The list or group that a job is in, by index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
-    Active(usize),
-    Unfit(usize),
+    Active,
+    /// With the job's position in `round_unfit`.
+    Unfit(usize, usize),
     Barred(usize),
     Refused(usize),
 }
@@ -67,22 +69,23 @@ pub struct QueuedJob {
 pub struct Queue {
     /// The jobs that the next round offers one by one. A job that is added during a round goes here.
     active: Vec<Rc<Job>>,
-    unfit: IndexMap<Rc<Shape>, Group, RandomState>,
-    /// The need of each unfit shape, side by side so that a pass over them is quick.
-    needs: Vec<Need>,
+    unfit: Unfit,
     barred: IndexMap<(Rc<Shape>, Rc<Tags>), Barred, RandomState>,
     refused: IndexMap<RefusalKey, Group, RandomState>,
     /// The nodes that have gained room since the last round began.
     gained: Vec<NodeId>,
 
     // The round that is under way.
+    /// The last one is next.
     round_active: Vec<Rc<Job>>,
+    round_unfit: Vec<Rc<Job>>,
     round_gained: Vec<NodeId>,
     turns: BinaryHeap<Reverse<(Turn, Source)>>,
     /// Refused groups that need no offer until something is placed.
     skipped: Vec<usize>,
-    /// The unfit groups that the round has emptied.
-    emptied: Vec<usize>,
+    /// The unfit classes whose next job has yet to be looked for, and the turn after which.
+    woken: Vec<usize>,
+    woken_after: Option<Turn>,
 }
 
 impl Queue {
@@ -122,10 +125,9 @@ impl Queue {
     /// Takes a job out, between rounds.
     pub fn remove(&mut self, job: &Job) -> Option<Rc<Job>> {
         let turn = turn_of(job);
-        if let Some((index, _, group)) = self.unfit.get_full_mut(&job.shape)
-            && let Some(job) = group.remove(&turn)
+        if let Some(job) =
+            self.unfit.class_of(&job.shape).and_then(|class| self.unfit.remove(class, turn))
         {
-            self.emptied.push(index);
             return Some(job);
         }
         let mut groups =
@@ -147,12 +149,9 @@ impl Queue {
         self.round_gained.sort_unstable();
         self.round_gained.dedup();
 
-        let active = self
-            .round_active
-            .iter()
-            .enumerate()
-            .map(|(index, job)| (turn_of(job), Source::Active(index)));
-        self.turns.extend(active.map(Reverse));
+        // What was refused in the last round is in order already, which the sort makes use of.
+        self.round_active.sort_by_key(|job| turn_of(job));
+        self.round_active.reverse();
         for group in 0..self.refused.len() {
             self.queue_next(Source::Refused(group), Bound::Unbounded);
         }
@@ -166,24 +165,15 @@ impl Queue {
                 self.queue_next(Source::Barred(index), Bound::Unbounded);
             }
         }
-        if let Some(most_room) = self
-            .round_gained
-            .iter()
-            .map(|node| Need::room_on(cluster, *node))
-            .reduce(Need::most_of_each)
-        {
-            for group in 0..self.needs.len() {
-                if self.needs[group].is_within(most_room) {
-                    self.queue_next(Source::Unfit(group), Bound::Unbounded);
-                }
-            }
+        self.woken_after = None;
+        if !self.round_gained.is_empty() {
+            self.unfit.wake(cluster, &self.round_gained, &mut self.woken);
         }
     }
 
     fn group(&mut self, source: Source) -> Option<&mut Group> {
         match source {
-            Source::Active(_) => None,
-            Source::Unfit(group) => Some(&mut self.unfit[group]),
+            Source::Active | Source::Unfit(..) => None,
             Source::Barred(group) => Some(&mut self.barred[group].jobs),
             Source::Refused(group) => Some(&mut self.refused[group]),
         }
@@ -201,23 +191,43 @@ impl Queue {
     /// The next request that may fit. Answer with `placed`, `unfit`, `barred` or `refused`.
     pub fn next(&mut self, cluster: &Cluster, constraints: &mut Constraints) -> Option<QueuedJob> {
         loop {
-            let Reverse((turn, source)) = self.turns.pop()?;
-            let (job, unfit_group) = match source {
-                Source::Active(index) => (
-                    &self.round_active[index],
-                    self.unfit.get_index_of(&self.round_active[index].shape),
-                ),
-                Source::Unfit(group) => (&self.unfit[group][&turn], Some(group)),
-                Source::Barred(group) => (&self.barred[group].jobs[&turn], None),
-                Source::Refused(group) => (&self.refused[group][&turn], None),
+            while let Some(class) = self.woken.pop() {
+                let first = self.unfit.first(
+                    class,
+                    self.woken_after,
+                    (cluster, constraints),
+                    &self.round_gained,
+                );
+                if let Some((turn, job)) = first {
+                    self.turns.push(Reverse((turn, Source::Unfit(class, self.round_unfit.len()))));
+                    self.round_unfit.push(Rc::clone(job));
+                }
+            }
+            let is_first = |job: &mut Rc<Job>| {
+                self.turns.peek().is_none_or(|Reverse((turn, _))| turn_of(job) < *turn)
             };
-            let queued =
-                QueuedJob { job: Rc::clone(job), needs_gained: unfit_group.is_some(), source };
+            let queued = match self.round_active.pop_if(is_first) {
+                Some(job) => QueuedJob {
+                    needs_gained: self.unfit.has_one_as_small_as(&job.shape),
+                    job,
+                    source: Source::Active,
+                },
+                None => {
+                    let Reverse((turn, source)) = self.turns.pop()?;
+                    let (job, needs_gained) = match source {
+                        Source::Active => unreachable!("those are not among the turns"),
+                        Source::Unfit(_, position) => (&self.round_unfit[position], true),
+                        Source::Barred(group) => (&self.barred[group].jobs[&turn], false),
+                        Source::Refused(group) => (&self.refused[group][&turn], false),
+                    };
+                    QueuedJob { job: Rc::clone(job), needs_gained, source }
+                }
+            };
             let mut fits_a_gained_node = || {
-                let feasibility = constraints.of(cluster, &job.shape);
+                let feasibility = constraints.of(cluster, &queued.job.shape);
                 self.round_gained.iter().any(|node| feasibility.allows(cluster, *node))
             };
-            if !queued.needs_gained || fits_a_gained_node() {
+            if !queued.needs_gained || (!self.round_gained.is_empty() && fits_a_gained_node()) {
                 return Some(queued);
             }
             self.unfit(queued);
@@ -235,27 +245,27 @@ impl Queue {
     /// Takes a request out of its group, whose next one then gets its turn.
     fn take_out(&mut self, queued: &QueuedJob) {
         let turn = turn_of(&queued.job);
-        if let Some(queue) = self.group(queued.source) {
+        if let Source::Unfit(class, _) = queued.source {
+            self.unfit.remove(class, turn);
+            self.go_on_in(class, turn);
+        } else if let Some(queue) = self.group(queued.source) {
             queue.remove(&turn);
-            if let (true, Source::Unfit(group)) = (queue.is_empty(), queued.source) {
-                self.emptied.push(group);
-            }
             self.queue_next(queued.source, Bound::Excluded(turn));
         }
     }
 
+    fn go_on_in(&mut self, class: usize, after: Turn) {
+        self.woken.push(class);
+        self.woken_after = Some(after);
+    }
+
     pub fn unfit(&mut self, queued: QueuedJob) {
-        // The rest of its group fits nowhere either, until room that is gained starts a round.
-        if matches!(queued.source, Source::Unfit(_)) {
-            return;
+        let turn = turn_of(&queued.job);
+        if let Source::Unfit(class, _) = queued.source {
+            return self.go_on_in(class, turn);
         }
         self.take_out(&queued);
-        let job = queued.job;
-        let entry = self.unfit.entry(Rc::clone(&job.shape));
-        if entry.index() == self.needs.len() {
-            self.needs.push(Need::of(&job.shape));
-        }
-        entry.or_default().insert(turn_of(&job), job);
+        self.unfit.insert(turn, queued.job);
     }
 
     pub fn barred(&mut self, queued: QueuedJob, nodes: NodeSet) {
@@ -294,28 +304,17 @@ impl Queue {
         self.skipped.clear();
         self.refused.retain(|_, group| !group.is_empty());
         self.barred.retain(|_, group| !group.jobs.is_empty());
-        self.emptied.sort_unstable();
-        self.emptied.dedup();
-        // From the back, since a removal moves the last group.
-        while let Some(group) = self.emptied.pop() {
-            if self.unfit[group].is_empty() {
-                self.unfit.swap_remove_index(group);
-                self.needs.swap_remove(group);
-            }
-        }
+        self.round_unfit.clear();
+        self.woken.clear();
+        self.unfit.sweep();
     }
 
     /// Everything that waits, with `others`, in the order of offers.
     pub fn drain(&mut self, others: impl Iterator<Item = Rc<Job>>) -> Vec<Rc<Job>> {
         let Self { active: mut jobs, unfit, barred, refused, .. } = std::mem::take(self);
-        jobs.extend(
-            unfit
-                .into_values()
-                .chain(barred.into_values().map(|group| group.jobs))
-                .chain(refused.into_values())
-                .flat_map(Group::into_values)
-                .chain(others),
-        );
+        unfit.drain_into(&mut jobs);
+        let groups = barred.into_values().map(|group| group.jobs).chain(refused.into_values());
+        jobs.extend(groups.flat_map(Group::into_values).chain(others));
         jobs.sort_unstable_by_key(|job| turn_of(job));
         jobs
     }

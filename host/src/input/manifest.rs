@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{CPU, GPU, Shape};
+use crate::config::Mode;
 use crate::problem::Problem;
 use crate::text::read_text;
 
@@ -87,6 +88,11 @@ pub struct Unmodelled {
 }
 
 impl Coverage {
+    /// Whether time passes in a replay of this mode. In a snapshot it does not, whatever the mode.
+    pub fn is_timed(&self, mode: Mode) -> bool {
+        mode == Mode::Timed && !self.is_snapshot
+    }
+
     pub fn add_unmodelled(&mut self, reason: &str, shape: &Shape) {
         let sum = self.not_modelled.entry(reason.to_owned()).or_default();
         sum.requests += 1;

@@ -160,7 +160,7 @@ pub fn read(
         for (member, request) in requests[first..].iter_mut().enumerate() {
             request.pinned_to = nodes.of_member(row, pinned_to, member, count);
             history.iter().for_each(|history| history.read(row, nodes, request, (member, count), &mut reader.coverage));
-            let node = request.pinned_to.or_else(|| request.history.as_ref()?.ran_on);
+            let node = request.pinned_to.or(request.ran_on());
             if node.is_some_and(|node| !pinned.add(node, &request.shape.demand)) {
                 return row.complain(pinned_to, "has more pinned to it than can be counted");
             }

@@ -7,6 +7,7 @@ pub enum Hook {
     Create,
     Declare,
     Score,
+    Ceiling,
     ChooseDevices,
     ExplainRefusal,
     Placed,
@@ -28,11 +29,12 @@ pub enum Hook {
 
 impl Hook {
     /// By discriminant.
-    pub const NAMES: [&str; 21] = [
+    pub const NAMES: [&str; 22] = [
         "load",
         "create",
         "declare",
         "score",
+        "ceiling",
         "choose_devices",
         "explain_refusal",
         "placed",

@@ -30,6 +30,6 @@ pub use instance::{Environment, Instance};
 pub use interceptor::{Aftermath, Events, InterceptorContext, InterceptorInstance};
 pub use library::{Description, Kind, Library};
 pub use linkage::{Linkage, Provider};
-pub use policy::{Dependence, PolicyInstance, ScoreOutput};
+pub use policy::{Dependence, PolicyInstance, Ranges, ScoreOutput};
 pub use queue_policy::{Backfill, GroupRank, JobEvent, JobRank, MAX_RESERVATIONS, Verdict};
 pub use status::{Call, Crash, StatusMapping, StatusPage};

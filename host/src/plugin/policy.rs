@@ -44,6 +44,14 @@ pub struct ScoreOutput<'a> {
     pub refused: &'a mut [u8],
 }
 
+/// Ranges of nodes, as columns. The amounts are of CPU, memory and GPU.
+pub struct Ranges<'a> {
+    pub firsts: &'a [NodeId],
+    pub least_free: &'a [[i64; 3]],
+    pub most_free: &'a [[i64; 3]],
+    pub best_for_nothing: &'a [f64],
+}
+
 impl PolicyInstance {
     pub fn declare(mut instance: Instance) -> Result<Self> {
         let defaults = || abi::Declaration {
@@ -136,17 +144,70 @@ impl PolicyInstance {
         let used = self
             .instance
             .call(Hook::Score, |state| unsafe { score(state, Ptr(&batch), Out(&mut scores)) })?;
-        match (used, self.take_requests()) {
-            (true, None) => Ok(()),
-            (true, Some(_)) => Err(self.instance.fault(
-                Hook::Score,
-                "asked for a wake-up, dropped scores or changed ranks, which `score` may not"
-                    .into(),
-            )),
-            (false, _) => Err(self
+        self.refuse_requests(Hook::Score)?;
+        match used {
+            true => Ok(()),
+            false => Err(self
                 .instance
                 .fault(Hook::Score, "returned UNUSED, but `score` is required".into())),
         }
+    }
+
+    #[inline]
+    fn refuse_requests(&self, hook: Hook) -> Result {
+        self.take_requests().map_or(Ok(()), |_| {
+            let name = hook.name();
+            let message = format!(
+                "asked for a wake-up, dropped scores or changed ranks, which `{name}` may not"
+            );
+            Err(self.instance.fault(hook, message))
+        })
+    }
+
+    /// False once it is known that the policy gives no ceilings.
+    #[inline]
+    pub fn has_ceilings(&self) -> bool {
+        (self.dependence, self.key_count) == (Dependence::ShapeAndNode, 1)
+            && self.instance.wanted(Hook::Ceiling, self.instance.library.policy.ceiling).is_some()
+    }
+
+    /// Writes the ceiling of each range. Tells whether the policy has a use for the hook.
+    #[inline]
+    pub fn ceilings(
+        &mut self,
+        cluster: &ClusterView,
+        request: &RequestView,
+        ranges: &Ranges,
+        out: &mut [f64],
+    ) -> Result<bool> {
+        let Ranges { firsts, least_free, most_free, best_for_nothing } = *ranges;
+        let Some(ceiling) =
+            self.instance.wanted(Hook::Ceiling, self.instance.library.policy.ceiling)
+        else {
+            return Ok(false);
+        };
+        assert!(Nodes::listed(firsts).are_in(cluster.cluster));
+        assert!(
+            [least_free.len(), most_free.len(), best_for_nothing.len(), out.len()]
+                == [firsts.len(); 4]
+        );
+        let batch = abi::RangeBatch {
+            struct_size: size_of::<abi::RangeBatch>(),
+            cluster: cluster.raw(),
+            request: request.raw(),
+            first_nodes: Slice::new(firsts),
+            least_free: least_free.as_flattened().as_ptr(),
+            most_free: most_free.as_flattened().as_ptr(),
+            best_for_nothing: best_for_nothing.as_ptr(),
+        };
+        out.fill(f64::INFINITY);
+        let mut ceilings =
+            abi::Ceilings { struct_size: size_of::<abi::Ceilings>(), ceiling: out.as_mut_ptr() };
+        // SAFETY: see the module's comment. The nodes and the lengths were checked above.
+        let is_used = self.instance.call(Hook::Ceiling, |state| unsafe {
+            ceiling(state, Ptr(&batch), Out(&mut ceilings))
+        })?;
+        self.refuse_requests(Hook::Ceiling).map(|()| is_used)
     }
 
     /// Replaces the host's choice in `devices` with the policy's, once that has been checked.

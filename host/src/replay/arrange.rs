@@ -111,9 +111,7 @@ fn shake(requests: &mut [Request], jitter: Option<Time>, random: &mut Rng) {
         .map_or(0, |(last, first)| last.arrival - first.arrival);
     if span == 0 && jitter.is_none() {
         // Pods that were pending stay behind those that ran.
-        let has_run = |request: &Request| {
-            request.history.as_ref().is_some_and(|history| history.ran_on.is_some())
-        };
+        let has_run = |request: &Request| request.ran_on().is_some();
         return reorder(requests, |movable| {
             let runs = movable.chunk_by_mut(|a, b| has_run(a) == has_run(b));
             runs.flat_map(|run| run.chunks_mut(SHAKEN_TOGETHER))
@@ -201,8 +199,7 @@ pub fn as_recorded(requests: &mut [Request]) {
         {
             Rc::make_mut(history).has_waited = true;
         }
-        request.pinned_to =
-            request.history.as_ref().and_then(|history| history.ran_on).or(request.pinned_to);
+        request.pinned_to = request.ran_on().or(request.pinned_to);
         if request.mobility == Mobility::Movable {
             request.mobility = Mobility::Fixed;
         }

@@ -261,8 +261,7 @@ impl Comparison {
     }
 
     pub fn nothing_waited(&self) -> bool {
-        self.mode == Mode::Timed
-            && !self.coverage.is_snapshot
+        self.coverage.is_timed(self.mode)
             && self.finishers().next().is_some()
             && self
                 .finishers()

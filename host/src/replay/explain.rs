@@ -49,9 +49,8 @@ impl Task for Explain {
         let (name, gang) =
             (request.name.to_string(), request.gang.as_ref().map(|gang| gang_in_words(gang)));
         // Of a pod that is pending in a dump, the question is why it is so in the real cluster.
-        let has_run = request.history.as_ref().is_some_and(|history| history.ran_on.is_some());
         let is_pending = replay.coverage.is_snapshot
-            && !has_run
+            && request.ran_on().is_none()
             && request.pinned_to.is_none()
             && self.replay.policy.is_none();
         replay.engine.explain_request(request.id);

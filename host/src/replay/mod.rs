@@ -5,6 +5,7 @@ mod chart_data;
 mod comparison;
 mod cost;
 mod explain;
+mod finishes;
 mod groups;
 mod jobs;
 mod modes;

@@ -1,15 +1,14 @@
 //! What happens when, in timed mode and in fill mode.
 
-use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::rc::Rc;
 use std::vec::IntoIter;
 
-use dary_heap::QuaternaryHeap;
 use smallvec::{SmallVec, smallvec};
 
 use super::arrange::recorded_start;
+use super::finishes::Finishes;
 use crate::cluster::{Job, Placement, Request, Revision, Time};
 use crate::engine::{Candidates, Engine, ReleaseReason};
 use crate::failure::{Failure, Result};
@@ -98,8 +97,7 @@ pub fn timed(
     let mut events_ahead = EventQueue {
         arrivals: requests.into_iter().peekable(),
         events: events.into_iter().peekable(),
-        finishes: QuaternaryHeap::new(),
-        placements: 0,
+        finishes: Finishes::default(),
         departures: BTreeMap::new(),
         starts,
     };
@@ -140,9 +138,7 @@ pub fn timed(
 struct EventQueue {
     arrivals: Peekable<IntoIter<Request>>,
     events: Peekable<IntoIter<NodeEvent>>,
-    /// Half as deep as a binary heap, where each level is a cache miss.
-    finishes: QuaternaryHeap<Finish>,
-    placements: u64,
+    finishes: Finishes,
     /// By time and id: the jobs that will stop waiting.
     departures: BTreeMap<(Time, u64), Rc<Job>>,
     starts: Starts,
@@ -151,13 +147,11 @@ struct EventQueue {
 impl EventQueue {
     fn apply_due(&mut self, engine: &mut Engine) -> Result {
         let now = engine.now();
-        while self.next_finish().is_some_and(|time| time <= now) {
-            let finish = self.finishes.pop().expect("it was just seen");
-            match next_revision(&finish.placement, now - 1)
-                .filter(|_| end_of(&finish.placement) != Some(now))
-            {
-                Some(_) => self.revise(engine, &finish.placement)?,
-                None => engine.release(&finish.placement, ReleaseReason::Finished)?,
+        while self.finishes.next_time(engine.cluster()).is_some_and(|time| time <= now) {
+            let placement = self.finishes.pop();
+            match next_revision(&placement, now - 1).filter(|_| end_of(&placement) != Some(now)) {
+                Some(_) => self.revise(engine, &placement)?,
+                None => engine.release(&placement, ReleaseReason::Finished)?,
             }
         }
         while let Some(NodeEvent { node, what, .. }) =
@@ -199,23 +193,11 @@ impl EventQueue {
 
     /// Queues what next happens to a placement: a revision that is due after `past`, or its end.
     fn schedule(&mut self, placement: &Rc<Placement>, past: Time) {
-        self.placements += 1;
         if let Some(time) =
             [next_revision(placement, past), end_of(placement)].into_iter().flatten().min()
         {
-            self.finishes.push(Finish {
-                due: Reverse((time, self.placements)),
-                placement: Rc::clone(placement),
-            });
+            self.finishes.add(time, Rc::clone(placement));
         }
-    }
-
-    fn next_finish(&mut self) -> Option<Time> {
-        // An evicted placement never finishes.
-        while !self.finishes.peek()?.placement.is_resident() {
-            self.finishes.pop();
-        }
-        self.finishes.peek().map(|finish| finish.due.0.0)
     }
 
     fn next_event(&mut self, engine: &Engine) -> Option<Time> {
@@ -224,10 +206,16 @@ impl EventQueue {
             self.events.peek().map(|event| event.time),
         );
         let departure = self.departures.keys().next().map(|(time, _)| *time);
-        [self.next_finish(), departure, event, engine.next_deadline(), arrival]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.finishes.next_time(engine.cluster()),
+            departure,
+            event,
+            engine.next_deadline(),
+            arrival,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 }
 
@@ -252,29 +240,3 @@ fn next_revision(placement: &Placement, past: Time) -> Option<Time> {
     });
     revisions.get(revisions.partition_point(|revision| due(revision) <= past)).map(due)
 }
-
-/// The earliest is the greatest. At one instant, work finishes in the order in which it was placed.
-struct Finish {
-    due: Reverse<(Time, u64)>,
-    placement: Rc<Placement>,
-}
-
-impl Ord for Finish {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.due.cmp(&other.due)
-    }
-}
-
-impl PartialOrd for Finish {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Finish {
-    fn eq(&self, other: &Self) -> bool {
-        self.due == other.due
-    }
-}
-
-impl Eq for Finish {}

@@ -3,12 +3,13 @@
 use super::arrange::arrange;
 use crate::cluster::{Catalog, Mix};
 use crate::config::{Config, Pointer};
+use crate::engine::Caching;
 use crate::engine::Plugins;
 use crate::failure::{Failure, Result};
 use crate::input::{Inputs, Reader};
 use crate::problem::Problem;
 use crate::process::{Setup, Worker};
-use crate::setup::{Caching, Lineup, load_plugins};
+use crate::setup::{Lineup, load_plugins};
 
 pub struct Prepared {
     pub inputs: Inputs,

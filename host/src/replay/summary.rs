@@ -249,9 +249,7 @@ impl SummaryBuilder {
             let cause = self.why_unplaced(cluster, job);
             *self.unplaced_causes.entry(cause).or_default() += 1;
         }
-        if kind == DecisionKind::Unplaced
-            && job.history.as_ref().is_some_and(|history| history.ran_on.is_some())
-        {
+        if kind == DecisionKind::Unplaced && job.ran_on().is_some() {
             let Displaced { requests, names } = &mut self.displaced;
             *requests += 1;
             names.extend((names.len() < NAMED_DISPLACED).then(|| job.name.to_string()));

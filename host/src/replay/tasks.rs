@@ -15,13 +15,14 @@ use super::summary::{PluginUsed, Summary, SummaryBuilder};
 use super::window::Window;
 use crate::cluster::{PolicyId, Request, Time};
 use crate::config::Mode;
+use crate::engine::Caching;
 use crate::engine::Engine;
 use crate::failure::{Doing, Result};
 use crate::input::{Coverage, Inputs, Listing, NodeEvent};
 use crate::plugin::{Dependence, Description, StatusPage};
 use crate::problem::Problem;
 use crate::process::{Setup, Task, Worker};
-use crate::setup::{Caching, Lineup, load_for_live};
+use crate::setup::{Lineup, load_for_live};
 
 /// The name, among policies, of what really happened.
 pub const AS_RECORDED: &str = "as-recorded";
@@ -41,7 +42,7 @@ pub struct Checked {
     pub requests: usize,
     pub events: usize,
     pub has_history: bool,
-    pub is_snapshot: bool,
+    pub is_timed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,7 +95,7 @@ impl Task for Check {
             requests: inputs.requests.len(),
             events: inputs.events.len(),
             has_history: inputs.coverage.has_history,
-            is_snapshot: inputs.coverage.is_snapshot,
+            is_timed: inputs.coverage.is_timed(self.setup.config.workload.mode),
         })
     }
 }
@@ -190,7 +191,7 @@ impl Replay {
             self.seed
         );
         let engine = Engine::new(build_cluster(catalog, nodes, &listings, &events), plugins, id);
-        let is_timed = config.workload.mode == Mode::Timed && !coverage.is_snapshot;
+        let is_timed = coverage.is_timed(config.workload.mode);
         if self.is_as_recorded && config.what_if.changes_the_cluster() {
             return Err(Problem::new(format!(
                 "`{AS_RECORDED}` is of the cluster as it was, and the config adds or removes nodes"

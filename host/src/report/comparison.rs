@@ -96,7 +96,7 @@ pub fn overview(comparison: &Comparison) -> Table {
     let resources = Vec::from_iter(resources);
     let any =
         |holds: fn(&Figures) -> bool| comparison.finishers().any(|(_, figures)| holds(figures));
-    let is_timed = comparison.mode == Mode::Timed && !comparison.coverage.is_snapshot;
+    let is_timed = comparison.coverage.is_timed(comparison.mode);
     let timed: &[&str] =
         if is_timed { &["wait mean", "wait p50", "wait p99", "evictions"] } else { &[] };
     let nodes: &[&str] =

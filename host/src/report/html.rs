@@ -57,7 +57,7 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
             rows => format!("A sweep of {}", Vec::from_iter(rows[0].sweep.keys().cloned()).join(" and ")),
         },
         "headline": headline(comparison),
-        "is_timed": comparison.mode == Mode::Timed && !comparison.coverage.is_snapshot,
+        "is_timed": comparison.coverage.is_timed(comparison.mode),
         "seed": comparison.seeds[0],
         "is_partial": drawn.len() < comparison.finishers().count(),
         "failures": comparison.policies.iter().filter_map(|policy| policy.failure.as_ref()).collect::<Vec<_>>(),

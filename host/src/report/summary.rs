@@ -37,15 +37,15 @@ impl Display for Shown {
             .iter()
             .chain(&by_group(summary))
             .try_for_each(|table| write!(f, "\n{table}"))?;
-        let is_light = summary.mode == Mode::Timed
-            && summary.wait_seconds.waited + summary.unplaced == 0
-            && !summary.coverage.is_snapshot;
+        let is_light = summary.coverage.is_timed(summary.mode)
+            && summary.wait_seconds.waited + summary.unplaced == 0;
         let remarks = super::coverage::displaced(&summary.policy, summary)
             .into_iter()
             .chain(super::coverage::causes(summary, "the unplaced requests"));
         let mut remarks = remarks
             .chain(super::caveats(&summary.coverage))
-            .chain(is_light.then(|| NOTHING_WAITED.into()));
+            .chain(is_light.then(|| NOTHING_WAITED.into()))
+            .chain(what_to_declare(&summary.readings));
         remarks.try_for_each(|remark| writeln!(f, "\n{}", wrapped(&remark)))?;
         let timings = operations(&summary.readings, self.has_all_timings);
         if !timings.is_empty() {
@@ -61,6 +61,22 @@ impl Display for Shown {
             .iter()
             .try_for_each(|fault| writeln!(f, "\nfault: {}", printable(&fault.to_string())))
     }
+}
+
+/// Advice for the author of each policy whose scoring was costly for want of a declaration.
+fn what_to_declare(readings: &Readings) -> impl Iterator<Item = String> {
+    readings.undeclared.iter().filter_map(|name| {
+        let spent = readings.operations.get(&format!("{name}.score"))?.total_ns();
+        (spent >= COSTLY.1).then(|| {
+            format!(
+                "`{}` declares nothing, so it scored every node for every request, and again while one waited. That took {}. \
+                 If its scores follow from the request's shape and the node alone, its author can declare \
+                 DependsOn::ShapeAndNode (in C, BERTH_DEPENDS_ON_SHAPE_AND_NODE), and Berth will keep them.",
+                printable(name),
+                nanos(Some(spent))
+            )
+        })
+    })
 }
 
 /// The policies that decided anything.

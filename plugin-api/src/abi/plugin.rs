@@ -131,6 +131,40 @@ pub struct Scores {
     pub refused: *mut u8,
 }
 
+/// Since 1.1. Ranges of nodes. Those of one range have the same capacity of every resource, GPU model
+/// and partition, and differ in what they have free.
+#[repr(C)]
+#[derive(StableAbi)]
+#[sabi(kind(Prefix))]
+pub struct RangeBatch {
+    pub struct_size: usize,
+    /// These two show what they would in `score`.
+    pub cluster: Ptr<Cluster>,
+    pub request: Ptr<Request>,
+    /// By range: the id of its first node.
+    pub first_nodes: Slice<u32>,
+    /// `least_free[3 * i + resource]`, for CPU, MEMORY and GPU: no node of the range has less free.
+    pub least_free: *const i64,
+    /// The same for the most.
+    pub most_free: *const i64,
+    /// By range: no node of it scores higher for a request that asks for nothing, which Berth has asked
+    /// `score` about. It is infinite if that is not known.
+    #[sabi(last_prefix_field)]
+    pub best_for_nothing: *const f64,
+}
+
+/// Since 1.1. Where the ceilings of a batch of ranges go.
+#[repr(C)]
+#[derive(StableAbi)]
+#[sabi(kind(Prefix))]
+pub struct Ceilings {
+    pub struct_size: usize,
+    /// By range: no node of it that the request fits on scores higher. It is infinite at first, and one
+    /// that is not finite promises nothing.
+    #[sabi(last_prefix_field)]
+    pub ceiling: *mut f64,
+}
+
 /// The hooks of a policy. Only `score` is required.
 ///
 /// A new instance gets `declare`, then `node_changed` for each node that has joined, then `placed`
@@ -204,6 +238,17 @@ pub struct Policy {
     /// The time given to `wake_at` has come. It is called before the iteration's offers.
     #[sabi(last_prefix_field)]
     pub wake: Option<unsafe extern "C" fn(instance: Instance, cluster: Ptr<Cluster>) -> Status>,
+    /// Since 1.1. Says how well each range could score at best, so that Berth can pass over the nodes
+    /// that cannot win. It is used where a policy that depends on shape and node, with one key, decides
+    /// alone on a large cluster. Like `score`, it must change no state. A ceiling that is too low gives
+    /// a wrong node, and is a fault where Berth notices it.
+    pub ceiling: Option<
+        unsafe extern "C" fn(
+            instance: Instance,
+            batch: Ptr<RangeBatch>,
+            ceilings: Out<Ceilings>,
+        ) -> Status,
+    >,
 }
 
 /// The hooks of an interceptor, all optional. Pre hooks run in the configured order, and post hooks

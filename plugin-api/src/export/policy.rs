@@ -4,7 +4,7 @@
 //! a time, with pointers that outlast the call.
 
 use super::instance::{self, destroy, enter};
-use super::score::score;
+use super::score::{ceiling, score};
 use super::{Identity, Table, describe};
 use crate::abi::{self, Instance, Out, Ptr, Status};
 use crate::view::View;
@@ -43,6 +43,7 @@ pub fn policy_table<P: Policy>(identity: Identity) -> Table {
         node_changed: event_hook!(node_changed, NodeChange),
         mix_changed: event_hook!(mix_changed, Mix),
         wake: Some(wake::<P>),
+        ceiling: Some(ceiling::<P>),
     };
     Table(abi::Plugin {
         create: Some(create::<P>),

@@ -1,11 +1,11 @@
-//! The batch loop. It is compiled inside the plugin, so the per-node function inlines into it.
+//! The batch loops. They are compiled inside the plugin, so its own functions inline into them.
 
 use multiversion::multiversion;
 
 use super::instance::enter;
 use crate::abi::{self, Instance, Out, Ptr, Status};
 use crate::view::{Audit, View, read};
-use crate::{Cluster, Policy, Request, Result};
+use crate::{Amounts, Cluster, NodeRange, Policy, Request, Result};
 
 pub(super) unsafe extern "C" fn score<P: Policy>(
     instance: Instance,
@@ -35,6 +35,41 @@ pub(super) unsafe extern "C" fn score<P: Policy>(
                 score_run(&this.plugin, &request, &cluster, first as usize, fits, keys, refused);
             } else {
                 score_list(&this.plugin, &request, &cluster, nodes, fits, keys, refused);
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(super) unsafe extern "C" fn ceiling<P: Policy>(
+    instance: Instance,
+    batch: Ptr<abi::RangeBatch>,
+    ceilings: Out<abi::Ceilings>,
+) -> Status {
+    // SAFETY: the host passes our instance, and a batch that outlasts the call.
+    let batch: View<abi::RangeBatch> = unsafe { View::new(batch.0) };
+    let (firsts, ends) =
+        (read!(batch, slice first_nodes), [read!(batch, least_free), read!(batch, most_free)]);
+    let (cluster, request) = (read!(batch, view cluster), read!(batch, view request));
+    let bests = read!(batch, best_for_nothing);
+    // SAFETY: as above. Each range has three amounts at each end, a best score, an output, and a first node that
+    // is in the cluster.
+    unsafe {
+        enter::<P>(instance, |this| {
+            let (cluster, request) = (Cluster::new(cluster), Request::new(request));
+            for (index, first) in firsts.iter().enumerate() {
+                let [least_free, most_free] = ends.map(|end| {
+                    let [cpu, memory, gpu] = *end.cast::<[i64; 3]>().add(index);
+                    Amounts { cpu, memory, gpu }
+                });
+                let best_for_nothing = *bests.add(index);
+                let range = NodeRange {
+                    best_for_nothing,
+                    first: cluster.node_unchecked(*first as usize),
+                    least_free,
+                    most_free,
+                };
+                *(*ceilings.0).ceiling.add(index) = this.plugin.ceiling(&request, &range)?;
             }
             Ok(())
         })

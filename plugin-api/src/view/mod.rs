@@ -5,6 +5,7 @@ mod cluster;
 mod context;
 mod event;
 mod job;
+mod range;
 mod raw;
 mod request;
 mod units;
@@ -13,6 +14,7 @@ pub use cluster::{Cluster, Node, NodeState, Resource, Taint, TaintEffect};
 pub use context::{Context, Decision, DecisionKind, Outcome, Refusal, RefusalCause};
 pub use event::{Mix, NodeChange, Placement, Release, ReleaseReason};
 pub use job::{Job, JobEvent};
+pub use range::NodeRange;
 pub use request::{Gang, Labels, Request};
 pub use units::{Amounts, Time, WHOLE_DEVICE};
 

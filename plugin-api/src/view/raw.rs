@@ -32,6 +32,7 @@ growing!(
     Mix.counts,
     NodeChange.time,
     Placement.since,
+    RangeBatch.best_for_nothing,
     Refusal.policy,
     Release.placement,
     Request.owner,

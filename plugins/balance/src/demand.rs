@@ -16,6 +16,8 @@ pub struct Demand {
     pub has_shares: bool,
     /// The thousandths that are expected to stay unusable, indexed by a device's free thousandths.
     slivers: Vec<f64>,
+    /// The least and the most of those.
+    sliver_range: (f64, f64),
     /// The thousandths of GPU that the workload uses per unit of CPU, and per unit of memory.
     gpu_per_cpu: f64,
     gpu_per_memory: f64,
@@ -36,6 +38,7 @@ impl Default for Demand {
         Self {
             has_shares: false,
             slivers,
+            sliver_range: (0.0, 0.0),
             gpu_per_cpu: f64::INFINITY,
             gpu_per_memory: f64::INFINITY,
         }
@@ -64,9 +67,14 @@ impl Demand {
             total(requests, |demand| demand.memory as f64),
         );
 
+        let slivers =
+            Vec::from_iter((0..=WHOLE_DEVICE).map(|free| free as f64 - values.of_room(free)));
         Self {
             has_shares: !shares.is_empty(),
-            slivers: (0..=WHOLE_DEVICE).map(|free| free as f64 - values.of_room(free)).collect(),
+            sliver_range: slivers
+                .iter()
+                .fold((0.0, 0.0), |(least, most), it| (it.min(least), it.max(most))),
+            slivers,
             gpu_per_cpu: gpu / (HEADROOM * cpu),
             gpu_per_memory: gpu / (HEADROOM * memory),
         }
@@ -104,6 +112,36 @@ impl Demand {
             } else {
                 0.0
             }
+    }
+
+    /// No node of the range has its waste raised by less.
+    #[inline(always)]
+    pub fn least_added_waste(&self, request: &Request, nodes: &NodeRange) -> f64 {
+        let (least, most, demand) =
+            (nodes.least_free(request), nodes.most_free(), request.demand());
+        // With less CPU or memory and the same GPU, no less is stranded.
+        let added_slivers = match demand.gpu {
+            0 if self.has_shares => return 0.0,
+            1..WHOLE_DEVICE => self.sliver_range.0 - self.sliver_range.1,
+            _ => 0.0,
+        };
+        let stranded = |others: Amounts, gpu: f64| {
+            self.waste(Room {
+                cpu: others.cpu as f64,
+                memory: others.memory as f64,
+                gpu,
+                slivers: 0.0,
+            })
+        };
+        // Slivers make anything from none to all of the free GPU unusable. A few are worth more than their size.
+        let devices = (nodes.first().capacity().gpu / WHOLE_DEVICE) as f64;
+        let before = stranded(least, most.gpu as f64 - devices * self.sliver_range.0);
+        let after = if self.has_shares {
+            0.0
+        } else {
+            stranded(most - demand, (least.gpu - demand.gpu) as f64)
+        };
+        added_slivers + if demand.gpu == 0 { (after - before).max(0.0) } else { after - before }
     }
 
     /// The node's expected waste after placing the request on devices that each have `free`

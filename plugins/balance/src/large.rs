@@ -74,10 +74,18 @@ impl LargeRequests {
         has_changed
     }
 
+    /// What using any node of this capacity costs.
+    #[inline(always)]
+    pub fn least_cost(&self, node: Node) -> f64 {
+        let is_large =
+            self.samples.first().is_some_and(|smallest| covers(node.capacity(), smallest.demand));
+        if is_large { LARGE_NODE_COST } else { 0.0 }
+    }
+
     /// The cost to future large requests of placing this request on the node.
     #[inline(always)]
     pub fn cost(&self, request: &Request, node: Node) -> f64 {
-        if !self.samples.first().is_some_and(|smallest| covers(node.capacity(), smallest.demand)) {
+        if self.least_cost(node) == 0.0 {
             return 0.0;
         }
         let (before, after) = (node.free(), node.free() - request.demand());

@@ -21,6 +21,9 @@ const PACKING: f64 = 10.0;
 /// The cost of using a thousandth of a device of a GPU model that has the highest price.
 const SCARCITY: f64 = 0.45;
 
+/// More than the error of floats in a score, which a ceiling must allow for.
+const ROUNDING: f64 = 1e-6;
+
 /// Strands the least GPU: it keeps slivers usable, CPU and memory beside the GPUs that need them,
 /// whole nodes for large requests, and scarce models for the requests that name them.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -55,10 +58,10 @@ impl Balance {
         let room = self.tracker.demand.room(node);
         let has_choice = is_share(request) && node.used().gpu > 0;
         let on_a_device = if has_choice { self.best_device(room, request, node) } else { None };
-        let after = on_a_device.map_or_else(
-            || self.tracker.demand.waste_after(room, request, WHOLE_DEVICE),
-            |(_, waste)| waste,
-        );
+        let after = match on_a_device {
+            Some((_, waste)) => waste,
+            None => self.tracker.demand.waste_after(room, request, WHOLE_DEVICE),
+        };
         after - self.tracker.demand.waste(room)
     }
 
@@ -98,6 +101,28 @@ impl Policy for Balance {
             }
         }
         Some(-cost)
+    }
+
+    #[inline(always)]
+    fn ceiling(&self, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        let (node, gpu, weight) =
+            (nodes.first(), request.demand().gpu, self.tracker.waste_weight());
+        let scarcity = SCARCITY * self.tracker.price(node.model_id()) * gpu as f64;
+        if weight == 0.0 {
+            return Ok(self.best_fit.ceiling(-PACKING, request, nodes)? - scarcity);
+        }
+        let cost = PACKING * self.best_fit.left_at_best(false, request, nodes)? + scarcity;
+        if nodes.most_free().gpu <= 0 {
+            return Ok(-cost);
+        }
+        if nodes.is_idle() {
+            return Ok(self.score(request, node).unwrap_or(f64::INFINITY));
+        }
+        // A node without free GPU has neither of the further costs.
+        let has_gpu = nodes.least_free(request).gpu > 0;
+        let large = if has_gpu { self.tracker.large.least_cost(node) } else { 0.0 };
+        let waste = self.tracker.demand.least_added_waste(request, nodes);
+        Ok(-(cost + weight * (if has_gpu { waste } else { waste.min(0.0) } + large - ROUNDING)))
     }
 
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {

@@ -16,6 +16,11 @@ impl Policy for BestFit {
         Some(-self.weights.left_free(request, node))
     }
 
+    #[inline(always)]
+    fn ceiling(&self, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        self.weights.ceiling(-1.0, request, nodes)
+    }
+
     fn depends_on(&self) -> DependsOn {
         DependsOn::ShapeAndNode
     }

@@ -71,7 +71,7 @@ impl Typical {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn for_model(&self, model: u32) -> &Coverage {
         self.named.get(model as usize).and_then(Option::as_ref).unwrap_or(&self.others)
     }
@@ -131,24 +131,24 @@ impl Coverage {
         coverage
     }
 
-    #[inline]
+    #[inline(always)]
     fn width(&self) -> usize {
         self.share_columns + self.counts.len() + 1
     }
 
     /// The shares by level of one device's room, and by level of idle devices.
-    #[inline]
+    #[inline(always)]
     pub fn with_cpu(&self, free: i64) -> (&[f64], &[f64]) {
         let level = self.cpus.partition_point(|cpu| *cpu <= free);
         self.table[level * self.width()..][..self.width()].split_at(self.share_columns)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn share_level(&self, free: i64) -> usize {
         self.share_levels[free.clamp(0, WHOLE_DEVICE) as usize].into()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count_level(&self, idle: usize) -> usize {
         self.counts.iter().filter(|count| **count <= idle).count()
     }

@@ -20,20 +20,20 @@ struct Usable<'a> {
 }
 
 impl<'a> Usable<'a> {
-    #[inline]
+    #[inline(always)]
     fn with(coverage: &'a Coverage, cpu: i64) -> Self {
         let (single, several) = coverage.with_cpu(cpu);
         Self { single, several, coverage }
     }
 
     /// The GPU on one device that requests for one device or less could use.
-    #[inline]
+    #[inline(always)]
     fn of_device(&self, free: i64) -> f64 {
         free as f64 * self.single[self.coverage.share_level(free)]
     }
 
     /// The GPU on `idle` idle devices that requests for several devices could use.
-    #[inline]
+    #[inline(always)]
     fn of_idle(&self, idle: usize) -> f64 {
         (idle as i64 * WHOLE_DEVICE) as f64 * self.several[self.coverage.count_level(idle)]
     }
@@ -48,7 +48,7 @@ struct Descent<'a> {
 }
 
 impl Fgd {
-    #[inline]
+    #[inline(always)]
     fn descent(&self, request: &Request, node: Node) -> Descent<'_> {
         let (coverage, cpu) = (self.typical.for_model(node.model_id()), node.free().cpu);
         let (before, after) =
@@ -68,7 +68,7 @@ impl Fgd {
 
 impl Descent<'_> {
     /// The fall in fragmentation when `each` is taken from `count` devices that have `free` free.
-    #[inline]
+    #[inline(always)]
     fn taking(&self, each: i64, count: usize, free: i64) -> f64 {
         let idle = self.idle.saturating_sub(if free == WHOLE_DEVICE { count } else { 0 });
         self.before_devices
@@ -77,9 +77,14 @@ impl Descent<'_> {
     }
 }
 
+/// The score of a request that leaves the fragmentation as it is.
+const UNCHANGED: f64 = 50.0;
+/// More than the error of floats in a fall, which a ceiling must allow for.
+const ROUNDING: f64 = 1e-6;
+
 /// The paper's score. Its rounding is part of the method: the resulting ties go to the earliest
 /// node, which packs the cluster.
-#[inline]
+#[inline(always)]
 fn rounded(fall: f64) -> f64 {
     // The 1e-9 keeps a fall of zero at a score of 50, which float error could truncate to 49.
     (100.0 / (1.0 + (-fall / 1000.0).exp()) + 1e-9) as u32 as f64
@@ -90,7 +95,7 @@ impl Policy for Fgd {
         DependsOn::ShapeAndNode
     }
 
-    #[inline]
+    #[inline(always)]
     fn score(&self, request: &Request, node: Node) -> Option<f64> {
         let (descent, each) = (self.descent(request, node), request.per_device());
         Some(rounded(match each {
@@ -100,6 +105,23 @@ impl Policy for Fgd {
             }
             _ => descent.taking(each, request.device_count(), WHOLE_DEVICE),
         }))
+    }
+
+    /// Typical requests could have used at least what this one takes, as often as one of its own size fits.
+    #[inline(always)]
+    fn ceiling(&self, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        let (node, gpu) = (nodes.first(), request.demand().gpu);
+        if nodes.is_idle() {
+            return Ok(self.score(request, node).unwrap_or(f64::INFINITY));
+        }
+        if gpu == 0 {
+            return Ok(UNCHANGED);
+        }
+        let before =
+            Usable::with(self.typical.for_model(node.model_id()), nodes.least_free(request).cpu);
+        let (each, count) = (request.per_device(), request.device_count());
+        let of_idle = if each == WHOLE_DEVICE { before.of_idle(count) } else { 0.0 };
+        Ok(rounded(gpu as f64 - count as f64 * before.of_device(each) - of_idle + ROUNDING))
     }
 
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {

@@ -1,5 +1,5 @@
 use berth_plugin_api::prelude::*;
-use berth_weights::{Weights, round_score};
+use berth_weights::{ROUNDING, Weights, round_score};
 
 /// kube-scheduler's default resource scores: least allocated, plus balanced allocation.
 #[derive(Deserialize, JsonSchema)]
@@ -40,10 +40,16 @@ fn allocated(capacity: i64, free: i64, demand: i64) -> Option<f64> {
     (capacity > 0).then(|| ((capacity - free + demand) as f64 / capacity as f64).min(1.0))
 }
 
-impl Policy for KubeDefault {
+#[inline(always)]
+fn imbalance_of(shares: Option<(f64, f64)>) -> f64 {
+    shares.map_or(0.0, |(cpu, memory)| (cpu - memory).abs())
+}
+
+impl KubeDefault {
+    /// The strategy's score, if the node had so much `free`, and the shares of CPU and memory.
     #[inline(always)]
-    fn score(&self, request: &Request, node: Node) -> Option<f64> {
-        let (capacity, free, demand) = (node.capacity(), node.free(), request.demand());
+    fn fit(&self, request: &Request, node: Node, free: Amounts) -> (f64, Option<(f64, f64)>) {
+        let (capacity, demand) = (node.capacity(), request.demand());
         let cpu = allocated(capacity.cpu, free.cpu, demand.cpu);
         let memory = allocated(capacity.memory, free.memory, demand.memory);
         // Other resources count only for a request that asks for them.
@@ -72,9 +78,40 @@ impl Policy for KubeDefault {
             Strategy::LeastAllocated => 1.0 - sum / counted,
             Strategy::MostAllocated => sum / counted,
         };
-        // The standard deviation of two shares is half their difference.
-        let balance = 1.0 - cpu.zip(memory).map_or(0.0, |(cpu, memory)| (cpu - memory).abs() / 2.0);
-        Some(100.0 * round_score(fit + self.balanced_weight * balance))
+        (fit, cpu.zip(memory))
+    }
+
+    /// `imbalance` is the difference of the two shares, and their standard deviation is half that.
+    #[inline(always)]
+    fn total(&self, fit: f64, imbalance: f64) -> f64 {
+        100.0 * round_score(fit + self.balanced_weight * (1.0 - imbalance / 2.0))
+    }
+}
+
+impl Policy for KubeDefault {
+    #[inline(always)]
+    fn score(&self, request: &Request, node: Node) -> Option<f64> {
+        let (fit, shares) = self.fit(request, node, node.free());
+        Some(self.total(fit, imbalance_of(shares)))
+    }
+
+    #[inline(always)]
+    fn ceiling(&self, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        Error::unused_unless(self.weights.named.is_empty())?;
+        let (fullest, most) = self.fit(request, nodes.first(), nodes.least_free(request));
+        let (emptiest, least) = self.fit(request, nodes.first(), nodes.most_free());
+        let imbalance =
+            least.zip(most).map_or(0.0, |(least, most)| (least.0 - most.1).max(least.1 - most.0));
+        let apart = self.total(fullest.max(emptiest), imbalance.max(0.0));
+        if self.balanced_weight / 2.0 > self.weights.cpu.min(self.weights.memory) {
+            return Ok(apart);
+        }
+        // Balance cannot make up for what the strategy loses, so no node beats the strategy's own corner.
+        let (fit, shares) = match self.strategy {
+            Strategy::LeastAllocated => (emptiest, least),
+            Strategy::MostAllocated => (fullest, most),
+        };
+        Ok(apart.min(self.total(fit + ROUNDING, imbalance_of(shares))))
     }
 
     fn depends_on(&self) -> DependsOn {

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use berth_plugin_api::prelude::*;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
+/// More than a few rounded scores can be off by together.
+pub const ROUNDING: f64 = 1e-11;
+
 /// How much each resource counts. The weights sum to 1, so that scores have a known range.
 #[derive(Deserialize)]
 #[serde(try_from = "BTreeMap<String, f64>")]
@@ -27,12 +30,36 @@ impl Weights {
     /// share of the largest capacity that any node has of it.
     #[inline(always)]
     pub fn left_free(&self, request: &Request, node: Node) -> f64 {
+        self.left_of(node.free(), request, node)
+    }
+
+    /// The ceiling of `scale` times [`Self::left_free`] in a range, for a policy that scores a request for
+    /// nothing just so. A range says nothing of named resources, so with those there is none.
+    #[inline(always)]
+    pub fn ceiling(&self, scale: f64, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        let at_best = scale * self.left_at_best(scale > 0.0, request, nodes)?;
+        // This one is close where nodes differ, and the other is exact where they tie.
+        let taken = self.left_of(Amounts::default(), request, nodes.first());
+        Ok(at_best.min(nodes.best_for_nothing() + scale * taken + scale.abs() * ROUNDING))
+    }
+
+    /// The most, or else the least, that the request would leave free on any node of the range.
+    #[inline(always)]
+    pub fn left_at_best(&self, is_most: bool, request: &Request, nodes: &NodeRange) -> Result<f64> {
+        Error::unused_unless(self.named.is_empty())?;
+        let free = if is_most { nodes.most_free() } else { nodes.least_free(request) };
+        Ok(self.left_of(free, request, nodes.first()))
+    }
+
+    /// What would be left if the node had so much `free`. It never falls as that rises.
+    #[inline(always)]
+    fn left_of(&self, free: Amounts, request: &Request, node: Node) -> f64 {
         let cluster = node.cluster();
         // Where no node has a resource, nothing is left of it either, and the term is 0.
         let term = |weight: f64, left: i64, largest: i64| {
             left as f64 * (weight / largest.max(1) as f64) * f64::from(largest > 0)
         };
-        let (left, largest) = (node.free() - request.demand(), cluster.largest());
+        let (left, largest) = (free - request.demand(), cluster.largest());
         let mut sum = term(self.cpu, left.cpu, largest.cpu)
             + term(self.memory, left.memory, largest.memory)
             + term(self.gpu, left.gpu, largest.gpu);

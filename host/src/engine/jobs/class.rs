@@ -7,11 +7,11 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::line::{Line, Load, Turn};
 use crate::cluster::{
     CPU, Cluster, GPU, Gang, Job, Layout, MEMORY, NEVER, NodeId, NodeSet, Shape, Tags, Time,
 };
 use crate::constraints::{AcrossNodes, Need};
+use crate::engine::line::{Line, Parts, Turn};
 use crate::engine::policy::to_rank;
 use crate::engine::queue::RefusalKey;
 use crate::plugin::JobRank;
@@ -21,6 +21,28 @@ use crate::plugin::JobRank;
 pub enum Order {
     Head,
     Backfill,
+}
+
+/// All in which the jobs of one line differ, as far as starting goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    /// Those of each member.
+    pub cpu: i64,
+    pub memory: i64,
+    /// `NEVER` if it is unknown.
+    pub estimate: Time,
+    pub guess: Time,
+}
+
+impl Parts for Load {
+    fn least_of_each(self, other: &Self) -> Self {
+        Self {
+            cpu: self.cpu.min(other.cpu),
+            memory: self.memory.min(other.memory),
+            estimate: self.estimate.min(other.estimate),
+            guess: self.guess.min(other.guess),
+        }
+    }
 }
 
 /// A job that waits.
@@ -199,7 +221,7 @@ impl Clock {
 #[derive(Default)]
 pub struct Class {
     /// By [`Order`].
-    lines: [Line<Rc<Queued>>; 2],
+    lines: [Line<Load, Rc<Queued>>; 2],
     bounds: SmallVec<[Bound; 2]>,
     /// The nodes on which its policy has refused it, and which are no use to reserve.
     pub refused_on: NodeSet,
@@ -221,7 +243,7 @@ impl Class {
     pub fn remove(&mut self, job: &Queued) {
         [Order::Head, Order::Backfill]
             .into_iter()
-            .for_each(|order| self.lines[order as usize].remove(job.turn(order, 0.0)));
+            .for_each(|order| drop(self.lines[order as usize].remove(job.turn(order, 0.0))));
     }
 
     /// The members of one of its jobs.

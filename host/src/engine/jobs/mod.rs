@@ -7,7 +7,6 @@
 mod budget;
 mod class;
 mod explain;
-mod line;
 mod preempt;
 mod reserve;
 mod round;

@@ -8,10 +8,10 @@ use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::class::{Clock, Failure, Order, Queued};
-use super::line::Turn;
 use super::reserve::Reservation;
 use super::start::Attempt;
 use crate::cluster::{NodeSet, Time};
+use crate::engine::line::Turn;
 use crate::engine::policy::Result;
 use crate::engine::{Engine, Entry, RefusalCause};
 use crate::plugin::{Backfill, MAX_RESERVATIONS, Verdict};

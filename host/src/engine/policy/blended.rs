@@ -57,13 +57,17 @@ impl BlendedScores {
             self.cache.drop_scores();
         }
         let key = (Rc::clone(&offer.job.shape), self.fields.of(offer.job));
-        let table =
-            self.cache.table(offer.cluster, key, self.members.len(), |_, nodes, rows| {
+        let table = self.cache.table(
+            offer.cluster,
+            key,
+            (self.members.len(), None),
+            |_, nodes, rows| {
                 let mut columns = self.members.iter().zip(rows.chunks_mut(nodes.len().max(1)));
                 columns.try_for_each(|(id, column)| {
                     members[*id].rank_for_a_table(offer, nodes, column)
                 })
-            })?;
+            },
+        )?;
         let Some(table) = table else { return Ok(None) };
         let columns = table.rows.half_keys.iter().zip(&self.weights);
         let addends: SmallVec<[_; 4]> =
@@ -109,7 +113,8 @@ impl Rows for Columns {
         fill(&mut rows).map(|()| self.write(0..self.nodes as NodeId, &mut rows))
     }
 
-    fn update(&mut self, nodes: &mut [NodeId], rows: &mut [Rank]) {
+    fn update(&mut self, nodes: &mut [NodeId], rows: &mut [Rank]) -> usize {
         self.write(nodes.iter().copied(), rows);
+        nodes.len()
     }
 }

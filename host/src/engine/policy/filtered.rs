@@ -77,7 +77,7 @@ impl FilteredScores {
             cache.drop_scores();
         }
         let key = (Rc::clone(&offer.job.shape), self.fields.of(offer.job));
-        let table = cache.table(offer.cluster, key, *width, |refusals, nodes, rows| {
+        let table = cache.table(offer.cluster, key, (*width, None), |refusals, nodes, rows| {
             rank_side_by_side(scorers, members, offer, nodes, rows)?;
             if refusals.eager_offers_left > 0 && refusals.version == filters_version {
                 for position in refused_among(cacheable_filters, members, offer, nodes, rows)? {

@@ -3,10 +3,13 @@
 
 use std::rc::Rc;
 
-use super::cache::ScoreCache;
+use serde::{Deserialize, Serialize};
+
+use super::cache::{Rows, ScoreCache};
 use super::ordering::Ordering;
 use super::rank::{Rank, choice};
 use super::scorer::{Fit, Scorer, Scratch};
+use super::search::Search;
 use super::sorted::SortedLists;
 use super::tree::RankTree;
 use super::{Candidates, Choice, Offer, Result};
@@ -14,6 +17,19 @@ use crate::cluster::{Cluster, Mix, Nodes, PolicyId, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
 use crate::plugin::{CallbackRequests, Dependence, GroupRank, Hook, PolicyInstance};
+
+/// How much of what a policy declared is relied on.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Caching {
+    #[default]
+    AsDeclared,
+    /// No score is kept, and a policy is still shown only what it declared.
+    Exhaustive,
+    /// Every policy counts as depending on anything, which shows one that reads more than it declares.
+    Undeclared,
+    /// A policy's ceilings are used for every request, however small the cluster.
+    Searching,
+}
 
 pub struct Member {
     pub policy: PolicyInstance,
@@ -30,6 +46,10 @@ pub struct Member {
     pub(super) ordering: Ordering,
     is_exhaustive: bool,
     cache: ScoreCache,
+    /// Its tables have been read whole, so they hide no score.
+    needs_all_scores: bool,
+    /// Absent once the policy is known to give no ceilings.
+    search: Option<Box<Search>>,
     lists: Option<Box<SortedLists>>,
     pub(super) scratch: Scratch,
     /// What it lends out when it has no table to lend.
@@ -67,10 +87,11 @@ impl Member {
         policy: PolicyInstance,
         sorting: Sorting,
         expected_mix: Option<Mix>,
-        is_exhaustive: bool,
+        caching: Caching,
         extended_metrics: bool,
     ) -> Self {
-        let is_sorted = policy.dependence == Dependence::Node;
+        let (is_sorted, is_exhaustive) =
+            (policy.dependence == Dependence::Node, caching == Caching::Exhaustive);
         Self {
             expected_mix,
             has_failed: false,
@@ -81,6 +102,10 @@ impl Member {
             ordering: Ordering::default(),
             is_exhaustive,
             cache: ScoreCache::default(),
+            needs_all_scores: false,
+            search: policy
+                .has_ceilings()
+                .then(|| Search::new(caching == Caching::Searching).into()),
             lists: is_sorted
                 .then(|| SortedLists::new(sorting, is_exhaustive, extended_metrics).into()),
             scratch: Scratch::new(policy.key_count),
@@ -117,14 +142,23 @@ impl Member {
     pub fn choose(&mut self, offer: &Offer) -> Result<Choice> {
         let (keeps_scores, (nodes, fit)) =
             (self.is_cacheable() && offer.is_broad(), self.nodes_of(offer));
-        let Self { policy, scratch, cache, lists, .. } = self;
+        let Self { policy, scratch, cache, search, lists, needs_all_scores, .. } = self;
+        search.take_if(|_| !policy.has_ceilings());
         Scorer::with(policy, scratch, offer, |scorer| {
             if let Some(lists) = lists {
                 return lists.choose(scorer, offer);
             }
-            if keeps_scores && let Some(tree) = kept_scores(cache, scorer, offer)? {
-                let (rank, node) = tree.best();
-                return Ok(choice(rank, node));
+            let search_cost = search.as_ref().and_then(|search| search.cost(offer.cluster.len()));
+            if keeps_scores
+                && let Some(choice) =
+                    best_kept(cache, scorer, offer, search_cost, *needs_all_scores)?
+            {
+                return Ok(choice);
+            }
+            if let Some(search) = search.as_mut().filter(|_| keeps_scores && search_cost.is_some())
+                && let Some(choice) = search.best(scorer, offer.feasibility)?
+            {
+                return Ok(choice);
             }
             scorer.best(nodes, fit)
         })
@@ -135,6 +169,7 @@ impl Member {
         if !self.is_cacheable() || !offer.is_broad() {
             return Ok(None);
         }
+        self.needs_all_scores = true;
         let Self { policy, scratch, cache, .. } = self;
         Scorer::with(policy, scratch, offer, |scorer| kept_scores(cache, scorer, offer))
     }
@@ -155,6 +190,7 @@ impl Member {
         from_kept: bool,
     ) -> Result<&[Rank]> {
         let (from_kept, width) = (from_kept && self.is_cacheable(), self.width());
+        self.needs_all_scores |= from_kept;
         let Self { policy, scratch, cache, rows, .. } = self;
         Scorer::with(policy, scratch, offer, |scorer| {
             let tree = if from_kept { kept_scores(cache, scorer, offer)? } else { None };
@@ -193,6 +229,7 @@ impl Member {
     pub(super) fn drop_all_scores(&mut self) {
         self.version += 1;
         self.cache.drop_scores();
+        self.search.iter_mut().for_each(|search| search.drop_scores());
         self.lists.iter_mut().for_each(|lists| lists.drop_scores());
     }
 
@@ -235,16 +272,57 @@ impl Member {
     }
 }
 
-/// The table of the offer's shape, brought up to date.
+/// The table of the offer's shape, brought up to date, if that is cheaper than a scan or a search.
+#[inline]
+fn table_of<'a>(
+    cache: &'a mut ScoreCache,
+    scorer: &mut Scorer,
+    offer: &Offer,
+    search_cost: Option<usize>,
+) -> Result<Option<&'a mut RankTree>> {
+    let (key, fit) =
+        ((Rc::clone(&offer.job.shape), scorer.fields.clone()), Fit::Of(offer.feasibility));
+    let table =
+        cache.table(offer.cluster, key, (scorer.width, search_cost), |_, nodes, rows| {
+            scorer.rank(nodes, fit, rows)
+        })?;
+    Ok(table.map(|table| &mut table.rows))
+}
+
+fn refill(tree: &mut RankTree, scorer: &mut Scorer, offer: &Offer) -> Result {
+    tree.refill(|leaves| scorer.rank(offer.cluster.all_nodes(), Fit::Of(offer.feasibility), leaves))
+}
+
+/// The table, with every node's score.
 #[inline]
 fn kept_scores<'a>(
     cache: &'a mut ScoreCache,
     scorer: &mut Scorer,
     offer: &Offer,
 ) -> Result<Option<&'a RankTree>> {
-    let (key, fit) =
-        ((Rc::clone(&offer.job.shape), scorer.fields.clone()), Fit::Of(offer.feasibility));
-    let table = cache
-        .table(offer.cluster, key, scorer.width, |_, nodes, rows| scorer.rank(nodes, fit, rows))?;
-    Ok(table.map(|table| &table.rows))
+    let Some(tree) = table_of(cache, scorer, offer, None)? else { return Ok(None) };
+    if tree.hides_scores() {
+        refill(tree, scorer, offer)?;
+    }
+    Ok(Some(tree))
+}
+
+/// The best node in the table.
+#[inline]
+fn best_kept(
+    cache: &mut ScoreCache,
+    scorer: &mut Scorer,
+    offer: &Offer,
+    search_cost: Option<usize>,
+    needs_all_scores: bool,
+) -> Result<Option<Choice>> {
+    let Some(tree) = table_of(cache, scorer, offer, search_cost)? else { return Ok(None) };
+    if tree.has_run_dry() {
+        refill(tree, scorer, offer)?;
+    }
+    if !needs_all_scores {
+        tree.raise_floor();
+    }
+    let (rank, node) = tree.best();
+    Ok(Some(choice(rank, node)))
 }

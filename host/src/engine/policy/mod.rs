@@ -7,20 +7,23 @@ mod cache;
 mod combination;
 mod evaluation;
 mod filtered;
+mod index;
 mod member;
 mod notify;
 mod ordering;
 mod rank;
 mod scorer;
+mod search;
 mod selector;
 mod sorted;
+mod sorted_nodes;
 mod survey;
 mod tree;
 
 use serde::{Deserialize, Serialize};
 
 pub use evaluation::Part;
-pub use member::{Member, Members};
+pub use member::{Caching, Member, Members};
 pub use rank::to_rank;
 pub use selector::Selector;
 pub use survey::{Refusal, Survey};

@@ -13,6 +13,9 @@ pub const REFUSED: Rank = Rank::MIN + 1;
 /// It is above every score, so the best rank of all also says whether a key was bad.
 pub const NOT_FINITE: Rank = Rank::MAX;
 
+/// That of an infinite key, for a best score that is not known.
+pub const UNKNOWN: Rank = f64::INFINITY.to_bits() as Rank;
+
 pub fn choice(best: Rank, node: NodeId) -> Choice {
     match best {
         NO_FIT => Choice::NoFit,

@@ -2,11 +2,17 @@
 
 use smallvec::SmallVec;
 
-use super::rank::{NO_FIT, NOT_FINITE, REFUSED, Rank, choice, first_position, to_ranks, to_rows};
+use super::rank::{
+    NO_FIT, NOT_FINITE, REFUSED, Rank, UNKNOWN, choice, first_position, to_key, to_rank, to_ranks,
+    to_rows,
+};
 use super::{Choice, Offer, Result};
-use crate::cluster::{Cluster, ClusterView, FieldValues, NodeState, Nodes, RequestView, Shape};
+use crate::cluster::{
+    CLOSED, Cluster, ClusterView, FieldValues, NodeId, NodeState, Nodes, RequestView, Shape,
+};
 use crate::constraints::Feasibility;
-use crate::plugin::{Dependence, Hook, PolicyInstance, ScoreOutput};
+use crate::failure::Fault;
+use crate::plugin::{Dependence, Hook, PolicyInstance, Ranges, ScoreOutput};
 
 /// So many nodes go in one call, so that its buffers stay in the first-level cache.
 const BATCH: usize = 1024;
@@ -78,6 +84,7 @@ pub struct Scorer<'a> {
     policy: &'a mut PolicyInstance,
     view: ClusterView<'a>,
     request: &'a RequestView<'a>,
+    no_shape: &'a Shape,
     fits: &'a mut [u8],
     refused: &'a mut [u8],
     keys: &'a mut [f64],
@@ -114,6 +121,7 @@ impl Scorer<'_> {
             policy,
             view,
             request,
+            no_shape,
             fits,
             refused,
             keys,
@@ -129,6 +137,58 @@ impl Scorer<'_> {
             self.rank_batch(batch, fit.starting_at(index * BATCH), rows)?;
         }
         Ok(())
+    }
+
+    pub fn has_ceilings(&self) -> bool {
+        self.policy.has_ceilings()
+    }
+
+    /// Leaves them infinite if the policy has no use for the hook.
+    #[inline]
+    pub fn ceilings(&mut self, ranges: &Ranges, ceilings: &mut [f64]) -> Result {
+        if !self.policy.ceilings(&self.view, self.request, ranges, ceilings)? {
+            ceilings.fill(f64::INFINITY);
+        }
+        Ok(())
+    }
+
+    /// Writes each node's rank for a request that asks for nothing. One without a score is `UNKNOWN`.
+    pub fn rank_for_nothing(&mut self, nodes: &[NodeId], ranks: &mut [Rank]) -> Result {
+        let no_fields = FieldValues::default();
+        for (nodes, ranks) in nodes.chunks(BATCH).zip(ranks.chunks_mut(BATCH)) {
+            let (fits, keys, refused) = (
+                &mut self.fits[..nodes.len()],
+                &mut self.keys[..nodes.len()],
+                &mut self.refused[..nodes.len()],
+            );
+            for (fits, node) in fits.iter_mut().zip(nodes) {
+                *fits = (self.cluster.open_partitions()[*node as usize] != CLOSED).into();
+            }
+            keys.fill(f64::NAN);
+            refused.fill(0);
+            let request = self.no_shape.view(&no_fields);
+            self.policy.score(
+                &self.view,
+                &request,
+                Nodes::listed(nodes),
+                fits,
+                ScoreOutput { keys, refused },
+            )?;
+            for ((rank, key), refused) in ranks.iter_mut().zip(keys).zip(refused) {
+                *rank =
+                    if key.is_finite() && *refused == 0 { to_rank(1, 0, *key) } else { UNKNOWN };
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub fn broken_ceiling(&self, node: NodeId, score: Rank, ceiling: Rank) -> Box<Fault> {
+        let (node, score, ceiling) = (self.cluster.name(node), to_key(score), to_key(ceiling));
+        let message = format!(
+            "gave the ceiling {ceiling} to a range with node `{node}`, which scores {score}"
+        );
+        self.policy.instance.fault(Hook::Ceiling, message)
     }
 
     /// Scans these nodes for the best, and keeps no score.

@@ -1,24 +1,22 @@
 //! For a policy that depends on the node alone: one sorted list for each partition.
 
-use std::cmp::Ordering;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::rank::{REFUSED, Rank};
 use super::scorer::{Fit, Scorer};
+use super::sorted_nodes::SortedNodes;
 use super::{Candidates, Choice, Offer, Result};
-use crate::cluster::{Cluster, Cursor, NodeId, NodeSet, NodeState, Nodes, Time};
+use crate::cluster::{CLOSED, Cluster, Cursor, NodeId, NodeSet, NodeState, Nodes, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
-
-/// Up to this many changed nodes are moved one by one, and more are merged by a sort.
-const FEW_CHANGES: usize = 8;
 
 pub struct SortedLists {
     rules: Sorting,
     exhaustive: bool,
     lists: HashMap<u32, List>,
-    /// Each node's row, as of the last sort of its partition.
+    changed: Vec<NodeId>,
     rows: Vec<Rank>,
     pub sorts: Operation,
 }
@@ -26,11 +24,13 @@ pub struct SortedLists {
 #[derive(Default)]
 struct List {
     /// The running nodes that the policy did not refuse, best first, as of the last sort.
-    order: Vec<NodeId>,
-    cursor: Cursor,
+    order: SortedNodes,
+    /// The partition's other nodes that may take work.
+    unlisted: foldhash::HashSet<NodeId>,
+    /// How far the last sort, and the last offer, had followed the cluster.
+    sorted_to: Cursor,
+    seen_to: Cursor,
     sorted_at: Option<Time>,
-    /// The cluster's count of closures when the list was last rid of closed nodes.
-    closures: u64,
     /// Offers since the sort that found a node.
     offers: usize,
 }
@@ -41,6 +41,7 @@ impl SortedLists {
             rules,
             exhaustive,
             lists: HashMap::default(),
+            changed: Vec::new(),
             rows: Vec::new(),
             sorts: Operation::new(extended_metrics),
         }
@@ -62,27 +63,45 @@ impl SortedLists {
         let list = self.lists.entry(shape.partition).or_default();
         if list.sorted_at.is_none_or(|sorted_at| now - sorted_at >= self.rules.interval) {
             if self.exhaustive {
-                list.cursor = Cursor::default();
+                list.sorted_to = Cursor::default();
             }
             let started = self.sorts.start();
-            list.sort(scorer, shape.partition, &mut self.rows)?;
+            list.sort(scorer, shape.partition, &mut self.changed, &mut self.rows)?;
             self.sorts.stop(started);
             (list.sorted_at, list.offers) = (Some(now), 0);
         }
 
-        // However stale the order, the head and the tail are counted over nodes that take work.
-        if std::mem::replace(&mut list.closures, cluster.closures()) != list.closures
-            && list.cursor != cluster.changes.cursor()
-        {
-            list.order.retain(|node| cluster.state(*node) == NodeState::Running);
-        }
-        let is_open = |node: &NodeId| match &given {
-            Some(given) => given.contains(*node),
-            None => feasibility.allows(cluster, *node),
+        list.follow(cluster, shape.partition, &mut self.changed);
+
+        let is_open = |node: NodeId| match &given {
+            Some(given) => given.contains(node),
+            None => feasibility.allows(cluster, node),
         };
-        let choice = match list.walk(self.rules).find(is_open) {
+        let need = given.is_none().then(|| feasibility.need());
+        let found = list
+            .parts(self.rules)
+            .into_iter()
+            .find_map(|part| list.order.find(cluster, part, need, is_open));
+        let choice = match found {
             Some(node) => Choice::Node(node),
-            None => best_unlisted(scorer, &list.order, candidates, fit)?,
+            // Nodes that have come into service since the sort stand behind the list. A pod can also go to
+            // those of another partition.
+            None => {
+                let is_anywhere = !candidates.is_consecutive() || shape.is_pod();
+                let unlisted: Vec<_> = match is_anywhere {
+                    true => candidates
+                        .ids()
+                        .iter()
+                        .copied()
+                        .filter(|node| !list.order.contains(*node))
+                        .collect(),
+                    false => list.unlisted.iter().copied().collect(),
+                };
+                match scorer.best(Nodes::listed(&unlisted), fit)? {
+                    Choice::NoFit => Choice::Refused,
+                    choice => choice,
+                }
+            }
         };
         list.offers += usize::from(choice != Choice::Refused);
         Ok(choice)
@@ -90,92 +109,76 @@ impl SortedLists {
 
     /// The lists stay as they are until their next sort.
     pub fn drop_scores(&mut self) {
-        self.lists.values_mut().for_each(|list| list.cursor = Cursor::default());
+        self.lists.values_mut().for_each(|list| list.sorted_to = Cursor::default());
     }
 }
 
-/// Nodes that have come into service since the sort stand behind the list.
-fn best_unlisted(
-    scorer: &mut Scorer,
-    listed: &[NodeId],
-    candidates: Nodes,
-    fit: Fit,
-) -> Result<Choice> {
-    let is_listed = marks(scorer.cluster, listed);
-    let unlisted: Vec<NodeId> =
-        candidates.ids().iter().copied().filter(|node| !is_listed[*node as usize]).collect();
-    Ok(match scorer.best(Nodes::listed(&unlisted), fit)? {
-        Choice::NoFit => Choice::Refused,
-        choice => choice,
-    })
-}
-
-fn marks(cluster: &Cluster, nodes: &[NodeId]) -> Vec<bool> {
-    let mut marks = vec![false; cluster.len()];
-    nodes.iter().for_each(|node| marks[*node as usize] = true);
-    marks
+/// Fills `changed` with the nodes that changed since the cursor. False means that those are all.
+fn read_changes(cluster: &Cluster, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {
+    let is_partial = cluster.changes.read(cursor, changed);
+    if !is_partial {
+        changed.clear();
+        changed.extend(cluster.ids());
+    }
+    is_partial
 }
 
 impl List {
-    fn sort(&mut self, scorer: &mut Scorer, partition: u32, rows: &mut Vec<Rank>) -> Result {
+    fn sort(
+        &mut self,
+        scorer: &mut Scorer,
+        partition: u32,
+        changed: &mut Vec<NodeId>,
+        rows: &mut Vec<Rank>,
+    ) -> Result {
         let (cluster, width) = (scorer.cluster, scorer.width);
-        let mut changed = Vec::new();
-        if !cluster.changes.read(&mut self.cursor, &mut changed) {
-            changed = cluster.ids().to_vec();
+        if self.order.is_sparse() {
+            self.sorted_to = Cursor::default();
         }
-        if changed.len() <= FEW_CHANGES {
-            changed.iter().for_each(|node| self.remove(*node));
+        let is_partial = read_changes(cluster, &mut self.sorted_to, changed);
+        rows.resize(changed.len() * width, 0);
+        scorer.rank(Nodes::listed(changed), Fit::Running { partition }, rows)?;
+        let listed =
+            changed.iter().zip(rows.chunks_exact(width)).filter(|(_, row)| row[0] > REFUSED);
+        if is_partial {
+            changed.iter().for_each(|node| self.order.remove(*node));
+            listed.for_each(|(node, row)| self.order.insert(cluster, *node, row));
         } else {
-            let has_changed = marks(cluster, &changed);
-            self.order.retain(|node| !has_changed[*node as usize]);
+            let (nodes, rows): (Vec<NodeId>, Vec<&[Rank]>) = listed.unzip();
+            self.order = SortedNodes::of(cluster, &nodes, &rows.concat(), width);
         }
-
-        let mut fresh = vec![0; changed.len() * width];
-        scorer.rank(Nodes::listed(&changed), Fit::Running { partition }, &mut fresh)?;
-        rows.resize(cluster.len() * width, 0);
-        let mut entering = Vec::new();
-        for (&node, row) in
-            changed.iter().zip(fresh.chunks_exact(width)).filter(|(_, row)| row[0] > REFUSED)
-        {
-            rows[node as usize * width..][..width].copy_from_slice(row);
-            entering.push(node);
-        }
-
-        let row = |node: NodeId| &rows[node as usize * width..][..width];
-        let best_first = |a: &NodeId, b: &NodeId| -> Ordering {
-            row(*b).cmp(row(*a)).then_with(|| cluster.precedence(*a).cmp(&cluster.precedence(*b)))
-        };
-        if entering.len() <= FEW_CHANGES {
-            for node in entering {
-                self.order.insert(
-                    self.order.partition_point(|listed| best_first(listed, &node).is_lt()),
-                    node,
-                );
-            }
-        } else {
-            self.order.extend(entering);
-            self.order.sort_by(best_first);
-        }
+        changed.iter().for_each(|node| self.note_if_unlisted(cluster, partition, *node));
+        self.seen_to = self.sorted_to;
         Ok(())
     }
 
-    fn remove(&mut self, node: NodeId) {
-        const STEP: usize = 256;
-        // `contains` is vectorised, and `position` is not.
-        if let Some(step) = self.order.chunks(STEP).position(|step| step.contains(&node)) {
-            let within = self.order[step * STEP..].iter().position(|listed| *listed == node);
-            self.order.remove(step * STEP + within.expect("it is in this step"));
+    /// However stale the order, the head and the tail are counted over nodes that take work.
+    fn follow(&mut self, cluster: &Cluster, partition: u32, changed: &mut Vec<NodeId>) {
+        read_changes(cluster, &mut self.seen_to, changed);
+        for &node in changed.iter() {
+            match cluster.state(node) {
+                NodeState::Running => self.order.note_room(cluster, node),
+                _ => self.order.remove(node),
+            }
+            self.note_if_unlisted(cluster, partition, node);
         }
     }
 
-    /// The nodes in the order of this offer: round the head from its next position, then the rest.
-    fn walk(&self, rules: Sorting) -> impl Iterator<Item = NodeId> {
+    fn note_if_unlisted(&mut self, cluster: &Cluster, partition: u32, node: NodeId) {
+        let is_open = cluster.partition(node) == partition
+            && cluster.open_partitions()[node as usize] != CLOSED;
+        if is_open && !self.order.contains(node) {
+            self.unlisted.insert(node);
+        } else if !self.unlisted.is_empty() {
+            self.unlisted.remove(&node);
+        }
+    }
+
+    /// The positions in the order of this offer: round the head from its next position, then the rest.
+    fn parts(&self, rules: Sorting) -> [Range<usize>; 3] {
         let (head, offered) = head_and_offered(rules, self.order.len());
         let start = self.offers.checked_rem(head).unwrap_or(0);
         [start..head, 0..start, head..offered]
-            .into_iter()
-            .flat_map(|part| &self.order[part])
-            .copied()
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! An inner row is the best of the group below it. Most changes are to a row that is not the best of
 //! its group, and stop there.
+//!
+//! The leaves of a large cluster are far from the CPU, so a tree that is only asked for its best can have a
+//! floor. A rank below that counts as `NO_FIT`, and most changes then touch no leaf at all.
 
 use super::cache::Rows;
 use super::rank::{NO_FIT, Rank, keep_scored};
@@ -12,6 +15,13 @@ const FAN_OUT: usize = 8;
 /// In place of the index of a change that goes no further up.
 const SETTLED: u32 = u32::MAX;
 
+/// With fewer nodes, the leaves are near enough.
+const FEWEST_FOR_A_FLOOR: usize = 4096;
+/// A floor is first found among at least so many groups of nodes, and half that number stay above it.
+const FIRST_FLOOR_GROUPS: usize = 64;
+/// It is raised after one offer in so many.
+const RAISE_EVERY: u32 = 64;
+
 pub struct RankTree {
     width: usize,
     nodes: usize,
@@ -21,6 +31,9 @@ pub struct RankTree {
     levels: Vec<usize>,
     /// Whether each leaf is above `NO_FIT`. Unlike the leaves of a large cluster, this stays in cache.
     fits: Vec<u64>,
+    floor: Rank,
+    floor_groups: usize,
+    offers: u32,
 }
 
 impl Rows for RankTree {
@@ -34,7 +47,16 @@ impl Rows for RankTree {
         // Some rows are skipped, so that a group of single ranks does not straddle two lines.
         let skipped = ranks.as_ptr().align_offset(FAN_OUT * size_of::<Rank>()) % FAN_OUT;
         levels.iter_mut().for_each(|start| *start += skipped);
-        Self { width, nodes, ranks, levels, fits: vec![0; nodes.div_ceil(64)] }
+        Self {
+            width,
+            nodes,
+            ranks,
+            levels,
+            fits: vec![0; nodes.div_ceil(64)],
+            floor: NO_FIT,
+            floor_groups: FIRST_FLOOR_GROUPS,
+            offers: 0,
+        }
     }
 
     fn nodes(&self) -> usize {
@@ -45,6 +67,7 @@ impl Rows for RankTree {
         let width = self.width;
         let leaves = &mut self.ranks[self.levels[0] * width..][..self.nodes * width];
         fill(leaves)?;
+        (self.floor, self.offers) = (NO_FIT, 0);
         for (word, rows) in self.fits.iter_mut().zip(leaves.chunks(64 * width)) {
             *word = rows
                 .iter()
@@ -65,7 +88,7 @@ impl Rows for RankTree {
         Ok(())
     }
 
-    fn update(&mut self, nodes: &mut [u32], rows: &mut [Rank]) {
+    fn update(&mut self, nodes: &mut [u32], rows: &mut [Rank]) -> usize {
         // With the width as a constant, rows compile to plain integers.
         match self.width {
             1 => self.update_rows(nodes, rows, 1),
@@ -78,6 +101,40 @@ impl RankTree {
     /// Every node's row, end to end.
     pub fn leaves(&self) -> &[Rank] {
         &self.ranks[self.levels[0] * self.width..][..self.nodes * self.width]
+    }
+
+    pub fn hides_scores(&self) -> bool {
+        self.floor != NO_FIT
+    }
+
+    /// Whether the best node may be one that is hidden, so that it must be filled anew. Its next floor is lower.
+    #[inline]
+    pub fn has_run_dry(&mut self) -> bool {
+        let is_dry = self.ranks[self.levels[self.levels.len() - 1] * self.width] < self.floor;
+        if is_dry {
+            self.floor_groups = self.floor_groups.saturating_mul(FAN_OUT);
+        }
+        is_dry
+    }
+
+    /// Now and then, moves the floor up, leaving the best of some groups above it.
+    #[inline]
+    pub fn raise_floor(&mut self) {
+        self.offers = self.offers.wrapping_add(1);
+        if self.offers.is_multiple_of(16 * RAISE_EVERY) {
+            self.floor_groups = FIRST_FLOOR_GROUPS.max(self.floor_groups / FAN_OUT);
+        }
+        if self.offers % RAISE_EVERY != 1 || self.width != 1 || self.nodes < FEWEST_FOR_A_FLOOR {
+            return;
+        }
+        let mut levels =
+            self.levels[1..].windows(2).rev().map(|level| &self.ranks[level[0]..level[1]]);
+        if let Some(mut groups) =
+            levels.find(|groups| groups.len() >= self.floor_groups).map(<[Rank]>::to_vec)
+        {
+            let position = groups.len() - self.floor_groups / 2;
+            self.floor = self.floor.max(*groups.select_nth_unstable(position).1);
+        }
     }
 
     pub fn width(&self) -> usize {
@@ -114,11 +171,17 @@ impl RankTree {
 
     /// Level by level. What must go further up is kept at the front of `indices` and `rows`.
     #[inline(always)]
-    fn update_rows(&mut self, indices: &mut [u32], rows: &mut [Rank], width: usize) {
+    fn update_rows(&mut self, indices: &mut [u32], rows: &mut [Rank], width: usize) -> usize {
         // In a packed cluster, most nodes that change do not fit before or after.
         let mut pending = 0;
+        // This loop has the words fetched together. In the next one, each step waits for the one before.
+        std::hint::black_box(
+            indices.iter().fold(0, |bits, node| bits ^ self.fits[*node as usize / 64]),
+        );
         for position in 0..indices.len() {
-            let (node, fits) = (indices[position], rows[position * width] != NO_FIT);
+            let rank = &mut rows[position * width];
+            *rank = if *rank < self.floor { NO_FIT } else { *rank };
+            let (node, fits) = (indices[position], *rank != NO_FIT);
             let (word, bit) = (&mut self.fits[node as usize / 64], node % 64);
             let did_fit = *word >> bit & 1 == 1;
             *word ^= u64::from(did_fit != fits) << bit;
@@ -126,6 +189,7 @@ impl RankTree {
             rows.copy_within(position * width..(position + 1) * width, pending * width);
             pending += usize::from(did_fit | fits);
         }
+        let written = pending;
         for level in self.levels.windows(2) {
             let (below, above) = self.ranks.split_at_mut(level[1] * width);
             let below = &mut below[level[0] * width..];
@@ -146,6 +210,7 @@ impl RankTree {
             let root = self.levels[self.levels.len() - 1];
             self.ranks[root * width..][..width].copy_from_slice(&rows[..width]);
         }
+        written
     }
 
     /// The first node with the highest row, and that row's first rank.

@@ -154,10 +154,7 @@ impl Task for Shrink {
             missed: missed.iter().map(|request| request.name.to_string()).collect(),
             cost_a_month,
             saving_a_month,
-            nodes_without_price: last
-                .cost
-                .and(whole.summary.cost)
-                .map_or(0, |it| it.nodes_without_price),
+            nodes_without_price: whole.summary.cost.map_or(0, |it| it.nodes_without_price),
             max_wait_seconds: way.max_wait.map(|_| longest),
             longest_wait_seconds: last.wait_seconds.max,
             unplaced: whole.unplaced.len(),

@@ -40,15 +40,14 @@ impl Order {
             share(CPU) - share(MEMORY)
         };
         // What was pending stays behind what ran, so that it takes no room from that.
-        let has_run =
-            |request: &Request| request.history.as_ref().is_some_and(|it| it.ran_on.is_some());
         reorder(&mut inputs.requests, |movable| {
             movable.sort_by_cached_key(|request| {
                 let size = demand.share(&request.shape.demand).to_bits();
-                std::cmp::Reverse((has_run(request), request.priority, size))
+                std::cmp::Reverse((request.ran_on().is_some(), request.priority, size))
             });
-            let ranks =
-                movable.chunk_by_mut(|a, b| (has_run(a), a.priority) == (has_run(b), b.priority));
+            let ranks = movable.chunk_by_mut(|a, b| {
+                (a.ran_on().is_some(), a.priority) == (b.ran_on().is_some(), b.priority)
+            });
             for rank in ranks.filter(|_| self == Self::Balanced) {
                 let (on_cpu, on_memory): (Vec<_>, Vec<_>) =
                     rank.iter().cloned().partition(|it| lean(it) > 0.0);

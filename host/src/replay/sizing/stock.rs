@@ -66,11 +66,10 @@ impl<'a> Stock<'a> {
             );
         }
         let is_bare = |it: &&Request| it.shape.is_pod() && it.tags.owner.is_empty();
-        let bare = requests.iter().filter(is_bare).filter_map(|it| it.history.as_ref()?.ran_on);
+        let bare = requests.iter().filter(is_bare).filter_map(Request::ran_on);
         let with_bare_pods = HashSet::from_iter(bare);
         for request in requests {
-            let (amounts, ran_on) =
-                (&request.shape.demand, request.history.as_ref().and_then(|it| it.ran_on));
+            let (amounts, ran_on) = (&request.shape.demand, request.ran_on());
             match (request.pinned_to, request.mobility) {
                 (Some(node), Mobility::Daemon) => {
                     let left = room.get_mut(&node).into_iter().flatten().zip(amounts.iter());

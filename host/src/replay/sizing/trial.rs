@@ -55,12 +55,10 @@ impl<'a> Trials<'a> {
         let cluster =
             LazyCell::new(|| build_cluster(self.catalog.clone(), nodes.clone(), &all, &[]));
         let mut fits = HashMap::default();
-        let is_missed = |request: &&Request| match &request.history {
-            history if coverage.has_history => {
-                history.as_ref().is_some_and(|it| it.ran_on.is_some())
-            }
+        let is_missed = |request: &&Request| match &request.shape.rules {
+            _ if coverage.has_history => request.ran_on().is_some(),
             // Work that was pinned to a removed node has an obstacle, and so fits nowhere.
-            _ if request.shape.rules.as_ref().is_some_and(|it| it.obstacle.is_some()) => {
+            Some(rules) if rules.obstacle.is_some() => {
                 listings.iter().any(|listing| listing.is_removed)
             }
             _ => *fits

@@ -18,60 +18,56 @@ pub struct Turn {
     pub id: u64,
 }
 
-/// All in which the jobs of one line differ, as far as starting goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Load {
-    /// Those of each member.
-    pub cpu: i64,
-    pub memory: i64,
-    /// `NEVER` if it is unknown.
-    pub estimate: Time,
-    pub guess: Time,
+/// What jobs ask for, in several parts.
+pub trait Parts: Copy + PartialEq {
+    fn least_of_each(self, other: &Self) -> Self;
 }
 
-impl Load {
+impl<const N: usize> Parts for [i64; N] {
+    #[inline]
     fn least_of_each(self, other: &Self) -> Self {
-        Self {
-            cpu: self.cpu.min(other.cpu),
-            memory: self.memory.min(other.memory),
-            estimate: self.estimate.min(other.estimate),
-            guess: self.guess.min(other.guess),
-        }
+        std::array::from_fn(|part| self[part].min(other[part]))
     }
 }
 
-pub struct Line<T>(Option<Box<Node<T>>>);
+pub struct Line<L, T>(Option<Box<Node<L, T>>>);
 
-struct Node<T> {
+struct Node<L, T> {
     turn: Turn,
-    load: Load,
-    least: Load,
+    load: L,
+    least: L,
     /// A parent's is higher. It is a hash, so that the tree is balanced whatever the order.
     weight: u64,
-    before: Line<T>,
-    after: Line<T>,
+    before: Line<L, T>,
+    after: Line<L, T>,
     item: T,
 }
 
-impl<T> Default for Line<T> {
+impl<L, T> Default for Line<L, T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T> Node<T> {
+impl<L: Parts, T> Node<L, T> {
     fn refresh(&mut self) {
         let children = self.before.0.iter().chain(&self.after.0);
         self.least = children.fold(self.load, |least, child| least.least_of_each(&child.least));
     }
 }
 
-impl<T> Line<T> {
+impl<L: Parts, T> Line<L, T> {
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    pub fn insert(&mut self, turn: Turn, load: Load, item: T) {
+    /// The least that any job asks for of each part.
+    #[inline]
+    pub fn least(&self) -> Option<&L> {
+        self.0.as_ref().map(|node| &node.least)
+    }
+
+    pub fn insert(&mut self, turn: Turn, load: L, item: T) {
         let (weight, mut line) = (FixedState::default().hash_one(turn.id), self);
         while line.0.as_ref().is_some_and(|node| node.weight > weight) {
             let node = line.0.as_mut().expect("it was just seen");
@@ -117,22 +113,39 @@ impl<T> Line<T> {
         Self(Some(top))
     }
 
-    pub fn remove(&mut self, turn: Turn) {
-        match &mut self.0 {
-            None => {}
-            Some(node) if node.turn == turn => {
-                *self = std::mem::take(&mut node.before).join(std::mem::take(&mut node.after))
-            }
-            Some(node) => {
-                if turn < node.turn { &mut node.before } else { &mut node.after }.remove(turn);
-                node.refresh();
-            }
+    pub fn remove(&mut self, turn: Turn) -> Option<T> {
+        self.take(turn).map(|(item, _)| item)
+    }
+
+    /// Also tells whether the least of this line has changed, since only then can that of one above.
+    fn take(&mut self, turn: Turn) -> Option<(T, bool)> {
+        let node = self.0.as_mut()?;
+        if node.turn == turn {
+            let Node { before, after, item, least, .. } = *self.0.take()?;
+            *self = before.join(after);
+            return Some((item, self.least() != Some(&least)));
+        }
+        let (item, has_changed) =
+            if turn < node.turn { &mut node.before } else { &mut node.after }.take(turn)?;
+        let least = node.least;
+        if has_changed {
+            node.refresh();
+        }
+        Some((item, node.least != least))
+    }
+
+    /// Takes every job out.
+    pub fn drain_into(self, items: &mut Vec<T>) {
+        if let Some(node) = self.0 {
+            node.before.drain_into(items);
+            items.push(node.item);
+            node.after.drain_into(items);
         }
     }
 
     /// The first job after a turn whose load does not fail. What `fails` must also fail any load that
     /// is at least as high in each part.
-    pub fn first(&self, after: Option<Turn>, fails: &impl Fn(&Load) -> bool) -> Option<(Turn, &T)> {
+    pub fn first(&self, after: Option<Turn>, fails: &impl Fn(&L) -> bool) -> Option<(Turn, &T)> {
         let node = self.0.as_ref().filter(|node| !fails(&node.least))?;
         if after.is_some_and(|after| node.turn <= after) {
             return node.after.first(after, fails);
@@ -156,24 +169,19 @@ mod tests {
         let (mut line, mut walked) = (Line::default(), BTreeMap::new());
         let turn =
             |id: u64| Turn { priority: Reverse(0), rank: Reverse(id as i64 % 7), arrival: 0, id };
-        let load = |random: &mut fastrand::Rng| Load {
-            cpu: random.i64(0..30),
-            estimate: random.i64(0..30),
-            ..Load::default()
-        };
+        let load = |random: &mut fastrand::Rng| [random.i64(0..30), random.i64(0..30)];
         for _ in 0..5000 {
             let (changed, own) = (turn(random.u64(..300)), load(random));
             match walked.remove(&changed) {
-                Some(_) => line.remove(changed),
+                Some(_) => line.remove(changed).unwrap(),
                 None => {
                     line.insert(changed, own, ());
                     walked.insert(changed, own);
                 }
             }
             let (after, bound) = (random.bool().then(|| turn(random.u64(..300))), load(random));
-            let fails = |load: &Load| {
-                load.cpu > 20 || (load.cpu >= bound.cpu && load.estimate >= bound.estimate)
-            };
+            let fails =
+                |load: &[i64; 2]| load[0] > 20 || (load[0] >= bound[0] && load[1] >= bound[1]);
             let expected = walked.iter().find(|(turn, load)| Some(**turn) > after && !fails(load));
             assert_eq!(
                 line.first(after, &fails).map(|(turn, _)| turn),

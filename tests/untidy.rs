@@ -1,0 +1,74 @@
+//! Large clusters and requests that all differ, where Berth searches in place of scoring every node.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+
+use crate::support::Sandbox;
+
+const NODES: usize = 1100;
+/// Cores, GiB, GPUs and their model.
+const MACHINES: [(u32, u32, u32, &str); 4] =
+    [(8, 32, 0, ""), (8, 64, 1, "T4"), (16, 64, 2, "T4"), (16, 128, 4, "A10")];
+
+/// More work than the nodes hold, so that they fill and a queue forms. Half of it has a few shapes.
+fn crowded(seed: u64) -> Sandbox {
+    let mut random = Rng::with_seed(seed);
+    let mut nodes = String::from("name,cpu,memory,gpu,gpu_model,partition,labels\n");
+    for index in 0..NODES {
+        let (cores, gib, gpus, model) = MACHINES[random.usize(..MACHINES.len())];
+        let (partition, zone) = (["", "", "", "p"][random.usize(..4)], random.u8(..3));
+        writeln!(nodes, "n{index},{cores},{gib}Gi,{gpus},{model},{partition},zone={zone}").unwrap();
+    }
+    let mut requests = String::from("name,cpu,memory,gpu,partition,selector,arrival,duration\n");
+    for index in 0..2600 {
+        let cores = [2, 5, 8][random.usize(..3)];
+        let mib = cores * 4096 + if random.bool() { random.u32(..4000) } else { 0 };
+        let gpus = [0.0, 0.0, 0.3, 0.5, 1.0, 2.0][random.usize(..6)];
+        let place = [",", ",", ",", "p,", ",zone=1"][random.usize(..5)];
+        let duration = random.u32(1000..6000);
+        writeln!(requests, "r{index},{cores},{mib}Mi,{gpus},{place},{index},{duration}").unwrap();
+    }
+    let mut events = String::from("time,node,event,cpu,memory\n");
+    for index in 0..60 {
+        let event = ["drain,,", "lost,,", "change,4,16Gi"][index % 3];
+        writeln!(events, "{},n{},{event}", 40 * index + 5, 17 * index).unwrap();
+    }
+    let sandbox = Sandbox::with(&nodes, &requests, "");
+    sandbox.write("events.csv", events);
+    sandbox
+}
+
+#[test]
+fn a_search_finds_the_very_node_that_scoring_all_of_them_does() {
+    for (seed, policy) in (0..).zip(["best-fit", "spread", "kube-default", "balance", "fgd"]) {
+        let sandbox = crowded(seed);
+        sandbox
+            .configure(&format!("cluster.events = 'events.csv'\npolicies.p.plugin = '{policy}'"));
+        let summary = sandbox.berth("run --json").json();
+        assert!(summary["operations"]["p.ceiling"]["count"].as_u64() > Some(100), "{policy}");
+        assert!(summary["wait_seconds"]["waited"].as_u64() > Some(0), "{policy}");
+        let (searched, scanned) = (sandbox.placements(""), sandbox.placements("--exhaustive"));
+        assert_eq!(searched.iter().zip(&scanned).find(|(a, b)| a != b), None, "{policy}");
+        assert_eq!(searched.len(), scanned.len());
+    }
+}
+
+#[test]
+fn a_score_above_its_ceiling_is_a_fault() {
+    let sandbox = crowded(0);
+    let options = ["-DSCORE=2", "-DCEILING=1", "-DDECLARES=BERTH_DEPENDS_ON_SHAPE_AND_NODE"];
+    sandbox.faulty("liblow.so", &options).configure("policies.p.plugin = './liblow.so'");
+    sandbox.berth("run").exits(3).says(&["policy `p`", "ceiling"]);
+}
+
+#[test]
+fn the_summary_says_what_a_slow_policy_could_declare() {
+    for (declares, is_advised) in [("ANYTHING", true), ("SHAPE_AND_NODE", false)] {
+        let sandbox = Sandbox::small("policies.p.plugin = './libslow.so'");
+        let declares = format!("-DDECLARES=BERTH_DEPENDS_ON_{declares}");
+        sandbox.faulty("libslow.so", &["-DSCORE=usleep(60000)", &declares]);
+        let summary = sandbox.berth("run").ok().stdout;
+        assert_eq!(summary.contains("`p` declares nothing"), is_advised, "{summary}");
+    }
+}
