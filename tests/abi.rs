@@ -1,4 +1,4 @@
-//! A plugin keeps loading: ABI 1.0 as frozen, and a test-only 1.2 that has grown by appending.
+//! A plugin keeps loading: ABI 1.0 and 1.1 as frozen, and a test-only 1.2 that has grown by appending.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -73,6 +73,43 @@ fn assert_frozen_plugins_work(host: impl AsRef<Path>) {
 #[test]
 fn plugins_built_from_frozen_abi_1_0_see_every_field() {
     assert_frozen_plugins_work(THIS_HOST);
+}
+
+/// Has the frozen probes of 1.1 report what came with it.
+fn assert_plugins_of_1_1_work(host: impl AsRef<Path>) {
+    let nodes: String =
+        (0..1024).map(|id| format!("n{id},4,spot=yes:PreferNoSchedule,note=x\n")).collect();
+    let requests = "name,cpu,user,priority,estimate,count,within,arrival,duration\ng,1,u,3,90,2,metadata.name,5,3\nr,2,u,3,90,1,,9,3\n";
+    let sandbox = Sandbox::with(&format!("name,cpu,taints,annotations\n{nodes}"), requests, "");
+    let frozen = checkout().join("tests/abi-1.1");
+    sandbox.compile(
+        "libprobe.so",
+        "tests/abi-1.1/probe.c",
+        &[&format!("-I{}/vendor", frozen.display())],
+    );
+    for probe in [build::outside_crate(&frozen, "frozen-probe"), "./libprobe.so".into()] {
+        sandbox.configure(&format!("queue_policy = 'p'\nkubernetes.soft_preferences = 'ignore'\npolicies.p.plugin = '{probe}'"));
+        let mut logged = run_on(&host, &sandbox).prints(&["placed 3"]).logged("probe");
+        logged.sort();
+        logged.dedup();
+        let expected = [
+            "p job g Arrived 2 2000 90 3 at 5",
+            "p job g Finished 2 2000 90 3 at 8",
+            "p job g Started 2 2000 90 3 at 5",
+            "p job r Arrived 1 2000 90 3 at 9",
+            "p job r Finished 1 2000 90 3 at 12",
+            "p job r Started 1 2000 90 3 at 9",
+            "p placed u 90 2 spot x",
+            "p placed u 90 none spot x",
+            "p range 4000 4000 u",
+        ];
+        assert_eq!(logged, expected, "{probe}");
+    }
+}
+
+#[test]
+fn plugins_built_from_frozen_abi_1_1_see_what_came_with_it() {
+    assert_plugins_of_1_1_work(THIS_HOST);
 }
 
 #[test]
@@ -150,6 +187,8 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
     let parts = [
         "Cargo.toml",
         "Cargo.lock",
+        "LICENSE-APACHE",
+        "LICENSE-MIT",
         "host",
         "plugin-api",
         "plugins/best-fit",
@@ -170,7 +209,7 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
     let rust_and_c = [
         (
             "Policy",
-            "pub wake: Option<unsafe extern \"C\" fn(instance: Instance, cluster: Ptr<Cluster>) -> Status>,",
+            "ceilings: Out<Ceilings>,\n        ) -> Status,\n    >,",
             "greet: Option<unsafe extern \"C\" fn(instance: Instance) -> Status>",
             "BerthStatus (*greet)(BerthInstance)",
             "greet: None",
@@ -215,8 +254,7 @@ static NEXT: LazyLock<PathBuf> = LazyLock::new(|| {
             )
             .append("", &format!("struct_size: size_of::<abi::{name}>(),"), &format!(" {value},"));
     }
-    let (calls, after_score) =
-        ("host/src/plugin/policy.rs", "match (used, self.take_requests()) {");
+    let (calls, after_score) = ("host/src/plugin/policy.rs", "self.refuse_requests(Hook::Score)?;");
     let greeting = "if let Some(greet) = instance.library.policy.greet { instance.call(Hook::Declare, |state| unsafe { greet(state) })?; }";
     tree.replace(calls, "let mut scores = abi::Scores", "let mut remark = 0; let mut scores = abi::Scores")
         .replace(calls, after_score, &format!("tracing::info!(instance = self.instance.name(), \"newer remark {{remark}}\"); {after_score}"))
@@ -274,6 +312,7 @@ fn old_plugins_work_on_a_newer_host_beside_a_new_one() {
     );
     let host = target.join("debug/berth");
     assert_frozen_plugins_work(&host);
+    assert_plugins_of_1_1_work(&host);
     assert_old_and_new_work_together(
         &host,
         &["new greeted", "new sees 5 7 42", "new remark 9", "old remark 0"],

@@ -18,10 +18,10 @@ fn packing_the_same_files_gives_the_same_bytes() {
             .write("libpuppet.so", fs::read(build::puppet()).unwrap())
             .berth("plugin pack libpuppet.so --data data")
             .ok();
-        let ran = ran.prints(&["wrote puppet-0.1.0.berth", "2 data files"]);
+        let ran = ran.prints(&["wrote puppet-0.2.0.berth", "2 data files"]);
         assert!(cfg!(not(target_env = "gnu")) || ran.stdout.contains("glibc 2."), "{}", ran.stdout);
         std::thread::sleep(std::time::Duration::from_millis(1100));
-        build::sha256(sandbox.path("puppet-0.1.0.berth"))
+        build::sha256(sandbox.path("puppet-0.2.0.berth"))
     });
     assert_eq!(hashes[0], hashes[1]);
 }
@@ -106,7 +106,7 @@ fn versions_are_installed_chosen_listed_and_removed() {
     }
     sandbox.berth("plugin install libp.so").ok().prints(&["already installed"]);
     sandbox.berth("plugin list").ok().prints(&[
-        "best-fit 0.1.0 bundled",
+        "best-fit 0.2.0 bundled",
         &format!("faulty 2.0.0-rc.1 installed {}", build::sha256(sandbox.path("libp.so"))),
     ]);
     assert_eq!(sandbox.nodes_chosen(""), "b b a");

@@ -1,4 +1,4 @@
-# From the root of the checkout: docker build -f examples/kubernetes/Dockerfile -t berth:0.1.0 .
+# From the root of the checkout: docker build -f examples/kubernetes/Dockerfile -t berth:0.2.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

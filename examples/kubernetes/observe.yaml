@@ -60,7 +60,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: berth
-      image: berth:0.1.0
+      image: berth:0.2.0
       args: [serve, /etc/berth/berth.toml, --record, /var/lib/berth/recording, --log-format, json]
       ports: [{name: status, containerPort: 8687}]
       readinessProbe: {httpGet: {path: /readyz, port: status}}

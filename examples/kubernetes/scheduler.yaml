@@ -106,7 +106,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: berth
-          image: berth:0.1.0
+          image: berth:0.2.0
           args: [serve, /etc/berth/berth.toml, --log-format, json]
           env: [{name: DOCKER_CONFIG, value: /etc/berth-registry}]
           ports: [{name: status, containerPort: 8687}]
