@@ -8,6 +8,8 @@ mod constraints;
 mod csv_row;
 mod engine;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod input;
 mod kubernetes;
