@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
+use serde_json::json;
 
 use crate::support::Sandbox;
 
@@ -70,5 +71,10 @@ fn the_summary_says_what_a_slow_policy_could_declare() {
         sandbox.faulty("libslow.so", &["-DSCORE=usleep(60000)", &declares]);
         let summary = sandbox.berth("run").ok().stdout;
         assert_eq!(summary.contains("`p` declares nothing"), is_advised, "{summary}");
+        sandbox.configure(
+            "queue_policy = 'q'\npolicies = { p.plugin = './libslow.so', q.plugin = 'easy' }",
+        );
+        let undeclared = if is_advised { json!(["p"]) } else { json!([]) };
+        assert_eq!(sandbox.berth("run --json").json()["undeclared"], undeclared);
     }
 }

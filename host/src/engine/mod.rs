@@ -38,7 +38,9 @@ use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
 use crate::constraints::{Constraints, SoftPreferences};
 use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
-use crate::plugin::{Instance, InterceptorContext, MetricReading, PolicyInstance, StatusPage};
+use crate::plugin::{
+    Instance, InterceptorContext, Kind, MetricReading, PolicyInstance, StatusPage,
+};
 use explain::Explainer;
 use interceptors::Span;
 use jobs::JobQueue;
@@ -324,7 +326,9 @@ impl Engine {
         let hooks = self.instances().flat_map(|instance| {
             instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
         });
-        let undeclared = members.iter().filter(|(_, member)| !member.is_declared());
+        let undeclared = members.iter().filter(|(_, member)| {
+            member.policy.instance.library.description.kind == Kind::Policy && !member.is_declared()
+        });
         Readings {
             undeclared: undeclared.map(|(id, _)| table.names[id].clone()).collect(),
             decisions: decisions.collect(),

@@ -69,7 +69,7 @@ fn what_to_declare(readings: &Readings) -> impl Iterator<Item = String> {
         let spent = readings.operations.get(&format!("{name}.score"))?.total_ns();
         (spent >= COSTLY.1).then(|| {
             format!(
-                "`{}` declares nothing, so it scored every node for every request, and again while one waited. That took {}. \
+                "`{}` declares nothing, so it scored every node for every request, and again while one waited. Its scoring alone took {}. \
                  If its scores follow from the request's shape and the node alone, its author can declare \
                  DependsOn::ShapeAndNode (in C, BERTH_DEPENDS_ON_SHAPE_AND_NODE), and Berth will keep them.",
                 printable(name),
