@@ -74,6 +74,8 @@ fn a_load_under_which_nothing_waits_is_pointed_out() {
     for command in ["compare", "run"] {
         sandbox.berth(command).ok().prints(&["No request waited", "arrival_scale", "fill"]);
     }
+    sandbox.berth("run --report r.html").ok();
+    assert!(sandbox.read("r.html").contains("Raise it with <b>arrival_scale</b>"));
     assert!(!quickstart().berth("compare").ok().stdout.contains("No request waited"));
 }
 

@@ -35,8 +35,8 @@ use crate::problem::Problem;
 /// Live, this decides when no configured policy can. It is what the cluster would do without Berth.
 pub const LAST_RESORT: &str = "kube-default";
 pub const MAX_SEEDS: u64 = 1000;
-/// That of `mode = "scheduler"`.
 pub const BUNDLED_QUEUE_POLICIES: [&str; 4] = ["fifo", "easy", "fair-share", "forecast"];
+/// That of `mode = "scheduler"`.
 const DEFAULT_QUEUE_POLICY: &str = "easy";
 
 /// It is parsed once, by the supervisor, and travels to each worker as it is.

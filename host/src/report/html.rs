@@ -50,6 +50,7 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         }))
     });
     let all_chart_data: Vec<_> = drawn.iter().map(|(.., chart_data)| *chart_data).collect();
+    let remarks = super::coverage::remarks(comparison);
     let context = json!({
         "title": match &comparison.policies[..] {
             [only] => only.name.clone(),
@@ -61,9 +62,9 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         "seed": comparison.seeds[0],
         "is_partial": drawn.len() < comparison.finishers().count(),
         "failures": comparison.policies.iter().filter_map(|policy| policy.failure.as_ref()).collect::<Vec<_>>(),
-        "nothing_waited": comparison.nothing_waited().then_some(NOTHING_WAITED),
-        "caveats": super::coverage::remarks(comparison),
-        "verdict": comparison.verdict.sentences.iter().map(|sentence| Vec::from_iter(sentence.split('`'))).collect::<Vec<_>>(),
+        "nothing_waited": comparison.nothing_waited().then(|| split_at_names(NOTHING_WAITED)),
+        "caveats": Vec::from_iter(remarks.iter().map(|remark| split_at_names(remark))),
+        "verdict": Vec::from_iter(verdict.sentences.iter().map(|sentence| split_at_names(sentence))),
         "against_baseline": against_baseline(comparison),
         "plugin_metrics": plugin_metrics(comparison),
         "by_group": by_group(comparison),
@@ -84,6 +85,11 @@ pub fn page(comparison: &Comparison) -> Drawn<String> {
         include_str!("report.html"),
         Serde(context),
     )?)
+}
+
+/// Every second part was between backticks, and the page shows it in bold.
+fn split_at_names(sentence: &str) -> Vec<&str> {
+    sentence.split('`').collect()
 }
 
 /// Charts one quantity for each policy, over time or over the arrived load.

@@ -215,7 +215,9 @@ impl RoomIndex {
         if self.kinds.len() > most_kinds {
             return Ok(false);
         }
-        if !cluster.changes.read(&mut self.cursor, &mut changed) {
+        // The cursor moves only on success, so an update that was cut short is made whole by the next.
+        let mut cursor = std::mem::take(&mut self.cursor);
+        if !cluster.changes.read(&mut cursor, &mut changed) {
             changed = cluster.ids().to_vec();
         }
         let mut ranks = std::mem::take(&mut self.ranks);
@@ -226,6 +228,9 @@ impl RoomIndex {
             self.kinds.len() <= most_kinds
         });
         (self.changed, self.ranks) = (changed, ranks);
+        if is_small {
+            self.cursor = cursor;
+        }
         Ok(is_small)
     }
 
@@ -408,6 +413,14 @@ mod tests {
         Ok(())
     }
 
+    fn spec(node: u32, cores: i64) -> NodeSpec {
+        NodeSpec {
+            name: node.to_string().into(),
+            capacity: Amounts::new(cores, 100, 0),
+            ..NodeSpec::default()
+        }
+    }
+
     /// Checks each entry's extent, and returns the nodes below a page.
     fn nodes_below(index: &RoomIndex, cluster: &Cluster, at: u32, expected: Extent) -> Vec<NodeId> {
         let page = &index.pages[at as usize];
@@ -426,14 +439,20 @@ mod tests {
     }
 
     #[test]
+    fn it_lacks_no_node_once_a_growing_cluster_allows_for_all_its_kinds() {
+        let (mut cluster, mut index) =
+            (Cluster::new(Catalog::default(), NodeOrder::AsAdded), RoomIndex::default());
+        cluster
+            .add_nodes((0..30).map(|node| (spec(node, i64::from(node % 3)), NodeState::Running)));
+        assert!(!index.update(&cluster, 2, by_id).unwrap());
+        assert!(index.update(&cluster, 3, by_id).unwrap());
+        assert!(index.leaves.iter().all(|leaf| *leaf != NONE));
+    }
+
+    #[test]
     fn it_holds_each_open_node_once_with_true_extents_through_any_changes() {
         use crate::cluster::{Job, Placement, Request, Shape};
         let random = &mut fastrand::Rng::with_seed(1);
-        let spec = |node: u32, cores: i64| NodeSpec {
-            name: node.to_string().into(),
-            capacity: Amounts::new(cores, 100, 0),
-            ..NodeSpec::default()
-        };
         let (mut cluster, mut index) =
             (Cluster::new(Catalog::default(), NodeOrder::AsAdded), RoomIndex::default());
         cluster.add_nodes((0..1500).map(|node| (spec(node, 100), NodeState::Running)));

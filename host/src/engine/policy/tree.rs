@@ -248,6 +248,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_floor_never_hides_the_best_for_good() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut ranks: Vec<Rank> = (0..FEWEST_FOR_A_FLOOR).map(|_| random.i64(0..500)).collect();
+        let refill = |tree: &mut RankTree, ranks: &[Rank]| {
+            let fill = |leaves: &mut [Rank]| {
+                leaves.copy_from_slice(ranks);
+                Ok::<_, ()>(())
+            };
+            tree.refill(fill).unwrap();
+        };
+        let (mut tree, mut dry_spells) = (RankTree::new(ranks.len(), 1), 0);
+        refill(&mut tree, &ranks);
+        for _ in 0..1500 {
+            if tree.has_run_dry() {
+                refill(&mut tree, &ranks);
+                dry_spells += 1;
+            }
+            tree.raise_floor();
+            let best = (0..ranks.len()).rev().max_by_key(|node| ranks[*node]).unwrap();
+            assert_eq!(tree.best(), (ranks[best], best as u32));
+            // The best node is used up, and another changes at random.
+            for node in [best, random.usize(..ranks.len())] {
+                ranks[node] = if node == best { NO_FIT } else { random.i64(0..450) };
+                tree.update(&mut [node as u32], &mut [ranks[node]]);
+            }
+        }
+        assert!(dry_spells > 0);
+    }
+
+    #[test]
     fn finds_the_first_best_row_through_any_updates() {
         let mut random = fastrand::Rng::with_seed(1);
         for (nodes, width) in [(1, 1), (8, 1), (9, 2), (64, 3), (65, 1), (700, 1), (700, 2)] {
