@@ -69,6 +69,14 @@ fn a_policy_that_fails_is_shown_as_failed_and_the_others_finish() {
 }
 
 #[test]
+fn a_policy_that_leads_on_one_measure_is_told_with_what_it_loses_on() {
+    let verdict =
+        quickstart().berth("compare --seeds 3 --json").json()["verdict"]["sentences"].to_string();
+    let (_, of_spread) = verdict.split_once("`spread` is best on nodes in use").expect(&verdict);
+    assert!(of_spread.contains("It is worse on slowdown"), "{verdict}");
+}
+
+#[test]
 fn a_load_under_which_nothing_waits_is_pointed_out() {
     let sandbox = Sandbox::small("policies.p.plugin = 'spread'");
     for command in ["compare", "run"] {

@@ -282,7 +282,13 @@ fn declaration(subject: &PluginUnderTest) -> Result<String> {
 fn ceilings(subject: &PluginUnderTest) -> Result<String> {
     let run = |scenario, caching| subject.run(Trial { caching, ..subject.usual(scenario)? });
     let mut remark = String::new();
-    for scenario in [Scenario::ZeroCapacity, Scenario::Extreme, Scenario::Gangs, Scenario::Busy] {
+    for scenario in [
+        Scenario::ZeroCapacity,
+        Scenario::Extreme,
+        Scenario::Gangs,
+        Scenario::Busy,
+        Scenario::Whole,
+    ] {
         let searched = run(scenario, Caching::Searching)?;
         if !searched.has_ceilings || subject.description.kind != Kind::Policy {
             return Ok("it gives none".into());

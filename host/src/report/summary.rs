@@ -71,7 +71,8 @@ fn what_to_declare(readings: &Readings) -> impl Iterator<Item = String> {
             format!(
                 "`{}` declares nothing, so it scored every node for every request, and again while one waited. Its scoring alone took {}. \
                  If its scores follow from the request's shape and the node alone, its author can declare \
-                 DependsOn::ShapeAndNode (in C, BERTH_DEPENDS_ON_SHAPE_AND_NODE), and Berth will keep them.",
+                 DependsOn::ShapeAndNode (in C, BERTH_DEPENDS_ON_SHAPE_AND_NODE), so that Berth keeps them. \
+                 Where few requests have the same size, it needs the hook `ceiling` too.",
                 printable(name),
                 nanos(Some(spent))
             )

@@ -261,5 +261,17 @@ fn of_finding(
         _ => format!(", which ties with `{base}`"),
     };
     let verb = if best.len() == 1 { "is best" } else { "tie for best" };
-    format!("{} {verb} on {}: {}{against}.", named(best), measure.name(own), measure.in_words(own))
+    // A row can lead on one measure only because it fails on the others.
+    let worse = listed(comparison.changes(own, baseline).1.iter().map(|it| it.name(own)));
+    let price = if best.len() == 1 && !worse.is_empty() {
+        format!(" It is worse on {worse}.")
+    } else {
+        String::new()
+    };
+    format!(
+        "{} {verb} on {}: {}{against}.{price}",
+        named(best),
+        measure.name(own),
+        measure.in_words(own)
+    )
 }

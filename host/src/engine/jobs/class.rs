@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::cluster::{
     CPU, Cluster, GPU, Gang, Job, Layout, MEMORY, NEVER, NodeId, NodeSet, Shape, Tags, Time,
 };
-use crate::constraints::{AcrossNodes, Need};
+use crate::constraints::{AcrossNodes, Constraints, Need};
 use crate::engine::line::{Line, Parts, Turn};
 use crate::engine::policy::to_rank;
 use crate::engine::queue::RefusalKey;
@@ -165,7 +165,7 @@ pub enum Failure {
     Refused,
     /// It would not fit beside the jobs that have reserved before it. That is known for one round.
     FitsNoReservation,
-    /// It would delay a reservation. That holds while the reservations do.
+    /// It would delay a reservation. That holds while the reservations do, and no node gains enough room.
     Delays,
     /// It holds until a node gains enough room.
     NoRoom,
@@ -287,16 +287,43 @@ impl Class {
         self.bounds.retain(|bound| !is_over(bound.failure));
     }
 
-    /// Forgets each lack of room that the nodes which have gained some may have ended.
+    /// Forgets each lack of unreserved room that the nodes which have gained some may have ended. Its jobs can
+    /// preempt work of a priority `below` this.
     #[inline]
-    pub fn wake(&mut self, key: &ClassKey, cluster: &Cluster, gained: &[NodeId]) {
-        let gpu = key.shape.0.demand.of(GPU);
+    pub fn wake(
+        &mut self,
+        key: &ClassKey,
+        (cluster, constraints): (&Cluster, &mut Constraints),
+        gained: &[NodeId],
+        below: Option<i32>,
+    ) {
+        // An eviction on one node can lift a bar from another.
+        let is_anywhere = !key.unequal.is_empty() || (below.is_some() && key.is_ruled());
+        let RoughShape(shape) = &key.shape;
         self.bounds.retain(|bound| {
-            let need = Need::of_amounts(bound.cpu, bound.memory, gpu);
-            let has_room = |node: &NodeId| {
-                !key.unequal.is_empty() || need.is_within(Need::room_on(cluster, *node))
+            let need = Need::of_amounts(bound.cpu, bound.memory, shape.demand.of(GPU));
+            let mut has_room = |node: NodeId| {
+                let room = below.map_or_else(
+                    || Need::room_on(cluster, node),
+                    |priority| room_after_evictions(cluster, node, priority),
+                );
+                need.is_within(room)
+                    && constraints.of(cluster, shape).allows_with_room(cluster, node)
             };
-            bound.failure != Failure::NoRoom || !gained.iter().any(has_room)
+            !matches!(bound.failure, Failure::NoRoom | Failure::Delays)
+                || !(is_anywhere || gained.iter().any(|node| has_room(*node)))
         });
     }
+}
+
+/// At least the room that a node would have without its work of a lower priority.
+fn room_after_evictions(cluster: &Cluster, node: NodeId, priority: i32) -> Need {
+    let gpu = cluster.device_free(node).iter().map(|free| (*free).max(0)).sum();
+    let mut room = [cluster.free(node, CPU), cluster.free(node, MEMORY), gpu];
+    for work in cluster.residents(node).iter().filter(|work| work.job.priority < priority) {
+        for resource in [CPU, MEMORY, GPU] {
+            room[resource] += work.job.shape.demand.of(resource);
+        }
+    }
+    Need::room(room, 0)
 }

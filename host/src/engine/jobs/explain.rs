@@ -133,7 +133,7 @@ impl Engine {
             job: head.gang.name().into(),
             start_micros: head.start,
             fits,
-            is_strict: head.holds_for(Backfill::None) || head.is_exclusive,
+            is_strict: head.is_made_for(Backfill::None) || head.is_exclusive,
         }))
     }
 }

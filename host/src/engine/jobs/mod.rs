@@ -47,9 +47,11 @@ pub struct JobQueue {
     waiting: HashMap<u64, Rc<Queued>>,
     classes: IndexMap<ClassKey, Class, RandomState>,
     running: Running,
-    /// Those of the last round, in order. They still hold unless `are_stale`.
+    /// Those of the last round, in order. They still hold unless `are_stale`, or one of the
+    /// `changed_nodes` is within their reach.
     reservations: Vec<Reservation>,
     are_stale: bool,
+    changed_nodes: Vec<NodeId>,
     /// By id: the nodes that a waiting job last reserved. A search might not find them again.
     reserved_nodes: HashMap<u64, Vec<NodeId>>,
 
@@ -112,7 +114,7 @@ impl JobQueue {
 
     fn gained_room(&mut self, left: &Placement) {
         self.gained.push(left.node);
-        self.are_stale = true;
+        self.changed_nodes.push(left.node);
         if left.job.estimate == NEVER {
             self.classes
                 .values_mut()

@@ -79,10 +79,14 @@ impl Engine {
     /// The jobs that it may evict: those that are ending anyway, then the lowest priority, the cheapest and
     /// the youngest.
     fn candidates_for_eviction(&mut self, gang: &Gang) -> Result<Vec<u64>> {
+        let waiting = self.jobs.waiting.get(&gang.id).cloned();
+        let reach = waiting.and_then(|job| self.reach_of(&job));
+        let is_within_reach = |node| reach.as_ref().is_none_or(|reach| reach.contains(node));
         let mut jobs: Vec<_> = self
             .jobs
             .running
             .victims_of(gang, &self.jobs.budgets)
+            .filter(|job| job.residents().any(|member| is_within_reach(member.node)))
             .map(|job| Rc::clone(&job.gang))
             .collect();
         jobs.sort_unstable_by_key(|job| Reverse((job.since(), job.id)));

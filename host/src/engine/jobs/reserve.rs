@@ -29,11 +29,27 @@ pub struct Reservation {
     lapses_at: Time,
     /// The rule for which it was made, until something changes what it would be.
     made_for: Option<Backfill>,
+    /// See [`Engine::reach_of`].
+    reach: Option<Rc<NodeSet>>,
+    /// No reservation ahead of it had a node that it could use.
+    was_first: bool,
 }
 
 impl Reservation {
     pub fn void(&mut self) {
         self.made_for = None;
+    }
+
+    /// Call it when work has come to a node, or left it.
+    pub fn void_if_it_reaches(&mut self, node: NodeId) {
+        if self.reach.as_ref().is_none_or(|reach| reach.contains(node)) {
+            self.void();
+        }
+    }
+
+    /// Whether it took no account of any other reservation.
+    pub fn is_on_its_own(&self) -> bool {
+        self.was_first && self.reach.is_some()
     }
 
     pub fn takes_any_of(&self, nodes: &NodeSet) -> bool {
@@ -49,14 +65,18 @@ impl Reservation {
         self.lapses_at = self.lapses_at.min(time);
     }
 
-    pub fn holds_for(&self, backfill: Backfill) -> bool {
+    pub fn is_made_for(&self, backfill: Backfill) -> bool {
         self.made_for == Some(backfill)
+    }
+
+    pub fn holds_for(&self, job: &Queued, backfill: Backfill) -> bool {
+        self.is_made_for(backfill) && self.reach.is_none() == job.class.is_ruled()
     }
 
     /// Moves it out, and leaves one that is void.
     pub fn take(&mut self) -> Self {
-        let (gang, (nodes, spare, gone)) = (Rc::clone(&self.gang), Default::default());
-        std::mem::replace(self, Self { gang, nodes, spare, gone, made_for: None, ..*self })
+        let (gang, (nodes, spare, gone, reach)) = (Rc::clone(&self.gang), Default::default());
+        std::mem::replace(self, Self { gang, nodes, spare, gone, reach, made_for: None, ..*self })
     }
 }
 
@@ -120,7 +140,12 @@ impl Search<'_> {
 
     /// Ends work on the nodes that are nearest to taking another member, until the gang fits. Nothing
     /// new starts on them, so they only come nearer, unless another node overtakes them.
-    fn by_draining(&mut self, cluster: &Cluster, earlier: &[NodeId]) -> Option<Vec<NodeId>> {
+    fn by_draining(
+        &mut self,
+        cluster: &Cluster,
+        reach: &NodeSet,
+        earlier: &[NodeId],
+    ) -> Option<Vec<NodeId>> {
         let held: NodeSet = earlier.iter().copied().collect();
         let distance = |search: &Self, node: NodeId, work: usize| {
             let share = search.trial.shortfall(node).or(search.trial.is_ruled().then_some(2.0))?;
@@ -128,9 +153,9 @@ impl Search<'_> {
             let ends = (share * work as f64 - 1e-9).ceil();
             Some(Reverse((to_rank(1, 0, ends), !held.contains(node), to_rank(1, 0, share), node)))
         };
-        let busy = cluster.ids().iter().filter(|node| !cluster.residents(**node).is_empty());
+        let busy = reach.iter().filter(|node| !cluster.residents(*node).is_empty());
         let mut nearest: BinaryHeap<_> =
-            busy.filter_map(|&node| distance(self, node, cluster.residents(node).len())).collect();
+            busy.filter_map(|node| distance(self, node, cluster.residents(node).len())).collect();
         loop {
             if let Some(nodes) = self.trial.pack(earlier) {
                 return Some(nodes);
@@ -175,6 +200,12 @@ impl Engine {
         Rc::clone(usable)
     }
 
+    /// The only nodes whose work bears on when a job fits. There are none such where a rule about other
+    /// requests can bar it.
+    pub(super) fn reach_of(&mut self, job: &Queued) -> Option<Rc<NodeSet>> {
+        (!job.class.is_ruled()).then(|| self.usable_nodes(job))
+    }
+
     /// `None` if the job would not fit however long it waited.
     pub(super) fn reserve(
         &mut self,
@@ -183,7 +214,12 @@ impl Engine {
         backfill: Backfill,
     ) -> Option<Reservation> {
         let closed = (backfill == Backfill::Elsewhere).then(|| self.usable_nodes(job));
+        let reach = self.reach_of(job);
         let Self { cluster, constraints, jobs, now, .. } = self;
+        let within_reach =
+            reach.clone().unwrap_or_else(|| Rc::new(cluster.ids().iter().copied().collect()));
+        let has_known_ends = jobs.running.ends_after(*now).next().is_some()
+            || ahead.iter().any(|other| other.start.is_some());
         let (no_limits, nowhere) = (Spare::default(), NodeSet::default());
         let avoided =
             job.class.refusal.as_ref().map_or(&nowhere, |_| &jobs.classes[&job.class].refused_on);
@@ -191,7 +227,8 @@ impl Engine {
         // The rest of a gang is wanted beside its peers, so it waits for their end only as a last resort.
         let peers = job.gang.layout().and_then(|_| jobs.running.get(job.gang.id));
         let ways = [(peers, true), (peers, false), (None, true), (None, false)];
-        ways[if peers.is_some() { 0 } else { 2 }..].iter().find_map(|&(staying, is_timed)| {
+        let ways = ways[if peers.is_some() { 0 } else { 2 }..].iter();
+        ways.filter(|(_, is_timed)| has_known_ends || !is_timed).find_map(|&(staying, is_timed)| {
             let trial = Trial::new(cluster, constraints, &job.gang, &no_limits, avoided);
             let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
             let staying = staying.into_iter().flat_map(|peers| peers.residents());
@@ -201,6 +238,7 @@ impl Engine {
                 .into_iter()
                 .flatten()
                 .flat_map(|victim| victim.residents())
+                .filter(|placement| within_reach.contains(placement.node))
                 .for_each(|placement| search.count_on(placement));
             let (start, nodes) = match is_timed {
                 true => search
@@ -210,7 +248,7 @@ impl Engine {
                     let reserved =
                         ahead.iter().flat_map(|other| other.gang.members.iter().zip(&other.nodes));
                     reserved.for_each(|(member, node)| drop(search.trial.occupy(member, *node)));
-                    (None, search.by_draining(cluster, earlier)?)
+                    (None, search.by_draining(cluster, &within_reach, earlier)?)
                 }
             };
             Some(Reservation {
@@ -223,6 +261,8 @@ impl Engine {
                 gone: search.gone,
                 lapses_at: jobs.running.ends_after(*now).next().map_or(NEVER, |(end, _)| end),
                 made_for: Some(backfill),
+                reach: reach.clone(),
+                was_first: ahead.is_empty(),
                 start,
                 nodes,
             })

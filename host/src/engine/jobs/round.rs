@@ -48,6 +48,7 @@ impl Engine {
             self.wake_classes();
             if self.jobs.waiting.is_empty() {
                 self.jobs.reservations.clear();
+                self.jobs.changed_nodes.clear();
                 break;
             }
             // Only a start leads to another round, so this ends.
@@ -72,11 +73,9 @@ impl Engine {
         jobs.gained.dedup();
         for (key, class) in &mut jobs.classes {
             class.forget(Failure::lasts_one_round);
-            // What a job can preempt adds to any gain.
-            match key.priority.filter(|priority| jobs.running.has_victims_below(*priority)) {
-                _ if jobs.gained.is_empty() => {}
-                Some(_) => class.forget(|failure| failure == Failure::NoRoom),
-                None => class.wake(key, &self.cluster, &jobs.gained),
+            if !jobs.gained.is_empty() {
+                let below = key.priority.filter(|below| jobs.running.has_victims_below(*below));
+                class.wake(key, (&self.cluster, &mut self.constraints), &jobs.gained, below);
             }
         }
         jobs.gained.clear();
@@ -90,6 +89,9 @@ impl Engine {
             || round.earlier.iter().any(|earlier| earlier.has_lapsed(self.now))
         {
             round.earlier.iter_mut().for_each(Reservation::void);
+        }
+        for node in self.jobs.changed_nodes.drain(..) {
+            round.earlier.iter_mut().for_each(|earlier| earlier.void_if_it_reaches(node));
         }
         if self.policies.queue_policy.is_some() {
             self.serve_heads(&mut round, go_on)?;
@@ -169,21 +171,24 @@ impl Engine {
     /// False if the job cannot fit, whatever ends.
     fn add_reservation(&mut self, id: u64, backfill: Backfill, round: &mut Round) -> bool {
         let (job, position) = (Rc::clone(&self.jobs.waiting[&id]), round.reservations.len());
-        let earlier =
-            round.earlier.iter_mut().enumerate().find(|(_, earlier)| earlier.gang.id == id);
-        let mut is_first = true;
+        let usable = self.usable_nodes(&job);
+        let ahead = round.reservations.iter().filter(|other| other.takes_any_of(&usable));
+        let ahead = Vec::from_iter(ahead);
+        let is_first = ahead.is_empty();
+        let earlier = round
+            .earlier
+            .iter_mut()
+            .enumerate()
+            .find(|(_, earlier)| earlier.gang.id == id && earlier.holds_for(&job, backfill));
         let reservation = match earlier {
-            Some((at, earlier))
-                if at == position && !round.are_new && earlier.holds_for(backfill) =>
-            {
+            Some((at, earlier)) if at == position && !round.are_new => Some(earlier.take()),
+            // Whatever has changed ahead of it is on other nodes.
+            Some((_, earlier)) if is_first && earlier.is_on_its_own() => {
+                round.are_new = true;
                 Some(earlier.take())
             }
             _ => {
                 round.are_new = true;
-                let usable = self.usable_nodes(&job);
-                let ahead = round.reservations.iter().filter(|other| other.takes_any_of(&usable));
-                let ahead = Vec::from_iter(ahead);
-                is_first = ahead.is_empty();
                 let found = self.reserve(&job, &ahead, backfill);
                 found.inspect(|found| {
                     self.jobs.reserved_nodes.entry(id).or_default().clone_from(&found.nodes)
@@ -306,8 +311,15 @@ impl Engine {
                 let end = self.now.saturating_add(job.load.estimate);
                 round.reservations.iter_mut().for_each(|reservation| reservation.lapse_by(end));
                 // It has taken no account of those that are still to come, and its guess may be wrong.
-                round.earlier.iter_mut().for_each(Reservation::void);
-                self.jobs.are_stale |= round.uses_guesses();
+                for placement in &placements {
+                    round.earlier.iter_mut().for_each(|it| it.void_if_it_reaches(placement.node));
+                }
+                round.earlier.iter_mut().for_each(|reservation| reservation.lapse_by(end));
+                if round.uses_guesses() {
+                    self.jobs
+                        .changed_nodes
+                        .extend(placements.iter().map(|placement| placement.node));
+                }
                 self.jobs.waiting.remove(&job.gang.id);
                 self.jobs.classes[class].remove(job);
                 self.tell_of_ends()?;

@@ -14,6 +14,9 @@ use crate::constraints::Feasibility;
 use crate::failure::Fault;
 use crate::plugin::{Dependence, Hook, PolicyInstance, Ranges, ScoreOutput};
 
+const CEILING_HELP: &str =
+    "even rounding must not put a ceiling below a score. `--exhaustive` runs without ceilings";
+
 /// So many nodes go in one call, so that its buffers stay in the first-level cache.
 const BATCH: usize = 1024;
 /// The bits of a NaN that no arithmetic gives.
@@ -186,7 +189,17 @@ impl Scorer<'_> {
     pub fn broken_ceiling(&self, node: NodeId, score: Rank, ceiling: Rank) -> Box<Fault> {
         let (node, score, ceiling) = (self.cluster.name(node), to_key(score), to_key(ceiling));
         let message = format!(
-            "gave the ceiling {ceiling} to a range with node `{node}`, which scores {score}"
+            "gave the ceiling {ceiling} to a range with node `{node}`, which scores {score}; {CEILING_HELP}"
+        );
+        self.policy.instance.fault(Hook::Ceiling, message)
+    }
+
+    /// The fault of a search that has missed the node which a scan finds.
+    #[cold]
+    pub fn hidden_by_a_ceiling(&self, node: NodeId) -> Box<Fault> {
+        let node = self.cluster.name(node);
+        let message = format!(
+            "gave too low a ceiling to a range with the best node, `{node}`; {CEILING_HELP}"
         );
         self.policy.instance.fault(Hook::Ceiling, message)
     }

@@ -22,6 +22,9 @@ const SCAN_SHARE: usize = 16;
 const UPKEEP_COST: usize = 100;
 const CALL_COST: usize = 20;
 
+/// One search in so many is checked by a scan, since a ceiling that is too low can hide its own evidence.
+const CHECK_EVERY: u32 = 256;
+
 /// A score or a ceiling, then its first node, as one number of which the highest wins. The lowest bits say
 /// where to go on: at a page or, with `LISTED`, at a part of the candidates.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,6 +104,7 @@ pub struct Search {
     is_forced: bool,
     /// The mean of recent searches.
     mean_cost: usize,
+    searches: u32,
 
     // The search that is under way.
     leads: BinaryHeap<Lead>,
@@ -119,6 +123,7 @@ impl Search {
             index,
             is_forced,
             mean_cost: UPKEEP_COST,
+            searches: 0,
             leads,
             candidates,
             batch,
@@ -162,7 +167,15 @@ impl Search {
             && self.follow_leads(scorer, feasibility, few)?;
         self.mean_cost =
             (15 * self.mean_cost + self.cost + if has_ended { 0 } else { cluster.len() / 2 }) / 16;
-        Ok(has_ended.then(|| choice(self.best.rank(), self.best.first())))
+        let found = has_ended.then(|| choice(self.best.rank(), self.best.first()));
+        self.searches = self.searches.wrapping_add(1);
+        if has_ended && self.searches.is_multiple_of(CHECK_EVERY) {
+            let scanned = scorer.best(cluster.all_nodes(), Fit::Of(feasibility))?;
+            if let Some(node) = scanned.node().filter(|_| found != Some(scanned)) {
+                return Err(scorer.hidden_by_a_ceiling(node));
+            }
+        }
+        Ok(found)
     }
 
     /// False if it gave up.
