@@ -36,6 +36,9 @@ pub fn growth() {
     compare("compare --report", [&usual, &tenfold], "compare four.toml --report r.html");
     let sweep = "compare four.toml --sweep workload.arrival_scale=1,0.9,0.8";
     compare("compare --sweep of three values", [&usual, &tenfold], sweep);
+    let [usual, tenfold] = [1, 10].map(|times| {
+        Workload { has_users: true, ..Workload::new(1_200 * times, 10_000 * times) }.write("")
+    });
     compare("run --by, with a group for each ten requests", [&usual, &tenfold], "run --by user");
 
     let [usual, tenfold] =

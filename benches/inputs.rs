@@ -22,6 +22,8 @@ pub struct Workload {
     pub shapes: Option<usize>,
     /// A share of a GPU is any number of thousandths, and not one of five sizes.
     pub has_any_share: bool,
+    /// Each ten requests have a user of their own.
+    pub has_users: bool,
     /// What the requests would keep busy of the GPUs, if all were placed on arrival.
     pub load: f64,
     /// So many more requests come first, with a lower priority, and wait for the others to end.
@@ -30,7 +32,15 @@ pub struct Workload {
 
 impl Workload {
     pub fn new(nodes: usize, requests: usize) -> Self {
-        Self { nodes, requests, shapes: Some(150), has_any_share: false, load: 0.8, backlog: 0 }
+        Self {
+            nodes,
+            requests,
+            shapes: Some(150),
+            has_any_share: false,
+            has_users: false,
+            load: 0.8,
+            backlog: 0,
+        }
     }
 
     /// Writes the tables, and a config with every bundled policy and `more`.
@@ -51,7 +61,8 @@ impl Workload {
         // One request arrives each second, so this is also how many run at once.
         let mean_duration = self.load * f64::from(all_gpus) / mean_gpus;
         let mut requests = table("requests.csv");
-        writeln!(requests, "name,cpu,memory,gpu,arrival,duration,priority,user").unwrap();
+        let user = if self.has_users { ",user" } else { "" };
+        writeln!(requests, "name,cpu,memory,gpu,arrival,duration,priority{user}").unwrap();
         for index in 0..self.backlog + self.requests {
             let (cores, mib, gpus) = shapes[random.usize(..shapes.len())];
             let mib = mib as f64 + if self.shapes.is_none() { index as f64 / 1024.0 } else { 0.0 };
@@ -62,10 +73,10 @@ impl Workload {
             let duration = (mean_duration * (0.1 + 1.8 * random.f64())).ceil();
             let (arrival, priority) =
                 (index.saturating_sub(self.backlog), u8::from(index >= self.backlog));
+            let user = if self.has_users { format!(",u{}", index / 10) } else { String::new() };
             writeln!(
                 requests,
-                "job-{index},{cores},{mib}Mi,{gpus},{arrival},{duration},{priority},u{}",
-                index / 10
+                "job-{index},{cores},{mib}Mi,{gpus},{arrival},{duration},{priority}{user}"
             )
             .unwrap();
         }
