@@ -15,6 +15,7 @@ pub(super) enum Owner {
     /// The thread that runs the hooks works for each instance in turn.
     RunningCall,
     /// The instance in this slot started the thread, itself or through another thread.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux tells"))]
     Instance(usize),
     Unknown,
 }
