@@ -7,8 +7,7 @@ use serde::Deserialize;
 
 use crate::cluster::{Amounts, Catalog, Cluster, NodeOrder, NodeSpec, Request, Shape};
 use crate::config::{Config, ConfigFile};
-use crate::engine::Caching;
-use crate::engine::{Engine, Entry};
+use crate::engine::{Caching, Engine, Entry};
 use crate::logging::LogLevel;
 use crate::plugin::store::Extracted;
 use crate::plugin::{Environment, Library, StatusMapping};

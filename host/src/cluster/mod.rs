@@ -17,6 +17,7 @@ pub mod pool;
 mod reading;
 mod request;
 pub mod rules;
+mod shape_key;
 mod view;
 mod waiting;
 
@@ -40,6 +41,7 @@ pub use request::{
     History, Job, Mobility, Placement, PolicyId, Request, RequestView, Revision, Shape, Tags,
 };
 use rules::Taint;
+pub use shape_key::{Likeness, ShapeKey};
 pub use view::ClusterView;
 use waiting::Waiting;
 

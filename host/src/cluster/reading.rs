@@ -4,7 +4,10 @@ use std::hint::black_box;
 use std::rc::Rc;
 
 use super::rules::{NODE_NAME, Taint};
-use super::{CPU, Cluster, GPU, Labels, MEMORY, NodeId, NodeOrder, NodeSet, NodeState, Placement};
+use super::{
+    CLOSED, CPU, Cluster, Cursor, GPU, Labels, MEMORY, NodeId, NodeOrder, NodeSet, NodeState,
+    Placement,
+};
 
 impl Cluster {
     pub fn len(&self) -> usize {
@@ -90,6 +93,22 @@ impl Cluster {
     #[inline]
     pub fn room(&self, resource: usize) -> &[i64] {
         if resource == GPU { &self.gpu_room } else { &self.free[resource] }
+    }
+
+    /// Whether any work may go there, if only that which tolerates its taints.
+    #[inline]
+    pub fn is_open(&self, node: NodeId) -> bool {
+        self.open_partition[node as usize] != CLOSED
+    }
+
+    /// Fills `changed` with the nodes that changed since the cursor. False means that those are all.
+    pub fn read_changes(&self, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {
+        let is_partial = self.changes.read(cursor, changed);
+        if !is_partial {
+            changed.clear();
+            changed.extend(self.ids());
+        }
+        is_partial
     }
 
     /// By node: its partition while it is running, and else `CLOSED` or `CLOSED_BY_TAINT`.

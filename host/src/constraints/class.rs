@@ -2,39 +2,25 @@
 //! labels as text.
 
 use std::cell::Cell;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
 use super::SPEC_RULES;
-use crate::cluster::rules::NodeRules;
-use crate::cluster::{Cluster, Cursor, Labels, NodeId, Nodes, Shape};
+use crate::cluster::{Cluster, Cursor, Likeness, NodeId, Nodes, Shape, ShapeKey};
 
 /// Past either limit all classes are forgotten, and those that are still in use come back.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_CLASSES: usize = 1 << 14;
 
-/// A shape, compared only by what the spec rules read of it.
-pub(super) struct ClassKey(pub Rc<Shape>);
+/// Compares only what the spec rules read.
+pub(super) struct BySpecRules;
+pub(super) type ClassKey = ShapeKey<BySpecRules>;
 
-impl ClassKey {
-    fn fields(&self) -> (&[u32], &Labels, &Option<Rc<NodeRules>>) {
-        (&self.0.models, &self.0.selector, &self.0.rules)
-    }
-}
-
-impl PartialEq for ClassKey {
-    fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0) || self.fields() == other.fields()
-    }
-}
-
-impl Eq for ClassKey {}
-
-impl Hash for ClassKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fields().hash(state);
+impl Likeness for BySpecRules {
+    fn fields(shape: &Shape) -> impl Hash + Eq {
+        (&shape.models, &shape.selector, &shape.rules)
     }
 }
 
@@ -59,7 +45,7 @@ impl NodeClasses {
             self.classes.clear();
         }
         let unchecked = || Rc::new(NodeClass { words: vec![Default::default(); words].into() });
-        let entry = self.classes.entry(ClassKey(Rc::clone(shape)));
+        let entry = self.classes.entry(ClassKey::of(shape));
         let (class, cursor) = entry.or_insert_with(|| (unchecked(), cluster.spec_changes.cursor()));
         if cluster.spec_changes.read(cursor, &mut self.changed) && class.words.len() == words {
             for node in &self.changed {

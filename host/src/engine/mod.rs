@@ -38,9 +38,7 @@ use crate::cluster::{Cluster, Job, NodeState, Placement, PolicyId, Time};
 use crate::constraints::{Constraints, SoftPreferences};
 use crate::failure::{Fault, Result};
 use crate::metrics::{Durations, Operation};
-use crate::plugin::{
-    Instance, InterceptorContext, Kind, MetricReading, PolicyInstance, StatusPage,
-};
+use crate::plugin::{Instance, InterceptorContext, MetricReading, PolicyInstance, StatusPage};
 use explain::Explainer;
 use interceptors::Span;
 use jobs::JobQueue;
@@ -327,7 +325,7 @@ impl Engine {
             instance.durations().map(|(hook, read)| (format!("{}.{hook}", instance.name()), read))
         });
         let undeclared = members.iter().filter(|(_, member)| {
-            member.policy.instance.library.description.kind == Kind::Policy && !member.is_declared()
+            member.policy.instance.library.description.roles().places && !member.is_declared()
         });
         Readings {
             undeclared: undeclared.map(|(id, _)| table.names[id].clone()).collect(),

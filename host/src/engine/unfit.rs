@@ -1,7 +1,7 @@
 //! The requests of the plain queue that fit on no node. Only a node that gains room can take one, so
 //! they are filed by what they ask for, and a search passes over all that ask for more than it has.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::rc::Rc;
 
 use foldhash::fast::RandomState;
@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::line::{Line, Turn};
-use crate::cluster::{CPU, Cluster, GPU, Job, NodeId, Shape};
+use crate::cluster::{CPU, Cluster, GPU, Job, Likeness, NodeId, Shape, ShapeKey};
 use crate::constraints::{Constraints, Need, least_room};
 
 /// CPU, memory, GPU, and the first named resources that a class asks for.
@@ -18,31 +18,18 @@ type Load = [i64; PARTS];
 /// With more gained nodes than this, a class is first checked against the most that any has.
 const FEW_GAINED: usize = 4;
 
-/// A shape, compared by which resources it asks for, by the power of two of its CPU and GPU, and by all
+/// Compares by which resources a shape asks for, by the power of two of its CPU and GPU, and by all
 /// but its amounts. A narrow class makes the least of a part of its line a good stand-in for the jobs there.
-struct ClassKey(Rc<Shape>);
+struct BySize;
+type ClassKey = ShapeKey<BySize>;
 
-impl ClassKey {
-    fn fields(&self) -> impl Hash + Eq {
-        let Shape { demand, models, selector, partition, rules } = &*self.0;
+impl Likeness for BySize {
+    fn fields(shape: &Shape) -> impl Hash + Eq {
+        let Shape { demand, models, selector, partition, rules } = shape;
         let asked =
             demand.iter().fold(0u128, |bits, amount| bits.rotate_left(1) | u128::from(*amount > 0));
         let sizes = [CPU, GPU].map(|resource| (demand.of(resource) as u64).checked_ilog2());
         ((asked, demand.len(), sizes), models, selector, partition, rules)
-    }
-}
-
-impl PartialEq for ClassKey {
-    fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0) || self.fields() == other.fields()
-    }
-}
-
-impl Eq for ClassKey {}
-
-impl Hash for ClassKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fields().hash(state);
     }
 }
 
@@ -81,8 +68,7 @@ impl Unfit {
     }
 
     pub fn insert(&mut self, turn: Turn, job: Rc<Job>) {
-        let (entry, need) =
-            (self.classes.entry(ClassKey(Rc::clone(&job.shape))), Need::of(&job.shape));
+        let (entry, need) = (self.classes.entry(ClassKey::of(&job.shape)), Need::of(&job.shape));
         match self.needs.get_mut(entry.index()) {
             Some(least) => *least = least.least_of_each(need),
             None => self.needs.push(need),
@@ -91,7 +77,7 @@ impl Unfit {
     }
 
     pub fn class_of(&self, shape: &Rc<Shape>) -> Option<usize> {
-        if self.is_empty() { None } else { self.classes.get_index_of(&ClassKey(Rc::clone(shape))) }
+        if self.is_empty() { None } else { self.classes.get_index_of(&ClassKey::of(shape)) }
     }
 
     pub fn remove(&mut self, class: usize, turn: Turn) -> Option<Rc<Job>> {
@@ -137,7 +123,8 @@ impl Unfit {
         (cluster, constraints): (&Cluster, &mut Constraints),
         gained: &[NodeId],
     ) -> Option<(Turn, &Rc<Job>)> {
-        let (ClassKey(shape), line) = self.classes.get_index(class)?;
+        let (key, line) = self.classes.get_index(class)?;
+        let shape = key.shape();
         let (least, mut feasibility) = (line.least()?, None);
         let rooms = gained.iter().filter_map(|&node| {
             let room = load_with(shape, |resource| cluster.room(resource)[node as usize]);

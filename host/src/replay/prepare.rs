@@ -3,8 +3,7 @@
 use super::arrange::arrange;
 use crate::cluster::{Catalog, Mix};
 use crate::config::{Config, Pointer};
-use crate::engine::Caching;
-use crate::engine::Plugins;
+use crate::engine::{Caching, Plugins};
 use crate::failure::{Failure, Result};
 use crate::input::{Inputs, Reader};
 use crate::problem::Problem;

@@ -71,7 +71,7 @@ impl Grades {
         if self.kept.len() >= MAX_KEPT {
             self.kept.clear();
         }
-        let (levels, cursor) = self.kept.entry((grade, ClassKey(Rc::clone(shape)))).or_default();
+        let (levels, cursor) = self.kept.entry((grade, ClassKey::of(shape))).or_default();
         let is_known = cluster.spec_changes.read(cursor, &mut self.changed);
         for &node in if is_known { &self.changed[..] } else { cluster.ids() } {
             let (levels, value) = (Rc::make_mut(levels), grade.of(cluster, shape, node));

@@ -2,13 +2,14 @@
 //! that asks for at least as much, and the class remembers that until an event can change it.
 
 use std::cmp::Reverse;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 use crate::cluster::{
-    CPU, Cluster, GPU, Gang, Job, Layout, MEMORY, NEVER, NodeId, NodeSet, Shape, Tags, Time,
+    CPU, Cluster, GPU, Gang, Job, Layout, Likeness, MEMORY, NEVER, NodeId, NodeSet, Shape,
+    ShapeKey, Tags, Time,
 };
 use crate::constraints::{AcrossNodes, Constraints, Need};
 use crate::engine::line::{Line, Parts, Turn};
@@ -77,14 +78,13 @@ impl Queued {
     }
 }
 
-/// A shape, compared by all but its memory, and by only the power of two of its CPU. A narrower
+/// Compares a shape by all but its memory, and by only the power of two of its CPU. A narrower
 /// class makes the least of a subtree a better stand-in for its jobs.
-#[derive(Clone)]
-struct RoughShape(Rc<Shape>);
+struct Roughly;
 
-impl RoughShape {
-    fn fields(&self) -> impl Hash + Eq {
-        let Shape { demand, models, selector, partition, rules } = &*self.0;
+impl Likeness for Roughly {
+    fn fields(shape: &Shape) -> impl Hash + Eq {
+        let Shape { demand, models, selector, partition, rules } = shape;
         (
             (demand.of(CPU) as u64).checked_ilog2(),
             &demand[GPU..],
@@ -96,20 +96,6 @@ impl RoughShape {
     }
 }
 
-impl PartialEq for RoughShape {
-    fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0) || self.fields() == other.fields()
-    }
-}
-
-impl Eq for RoughShape {}
-
-impl Hash for RoughShape {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fields().hash(state);
-    }
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ClassKey {
     pub group: u64,
@@ -117,7 +103,7 @@ pub struct ClassKey {
     pub priority: Option<i32>,
     members: usize,
     layout: Option<Layout>,
-    shape: RoughShape,
+    shape: ShapeKey<Roughly>,
     /// The shape of each member, unless all have the same.
     unequal: Vec<Rc<Shape>>,
     /// Those of each member, if a rule about other requests can bar any.
@@ -136,7 +122,7 @@ impl ClassKey {
             priority: preempts.then(|| gang.preempts_below()),
             members: members.len(),
             layout: gang.layout().cloned(),
-            shape: RoughShape(Rc::clone(shape)),
+            shape: ShapeKey::of(shape),
             unequal: members
                 .iter()
                 .filter(|_| is_unequal)
@@ -299,7 +285,7 @@ impl Class {
     ) {
         // An eviction on one node can lift a bar from another.
         let is_anywhere = !key.unequal.is_empty() || (below.is_some() && key.is_ruled());
-        let RoughShape(shape) = &key.shape;
+        let shape = key.shape.shape();
         self.bounds.retain(|bound| {
             let need = Need::of_amounts(bound.cpu, bound.memory, shape.demand.of(GPU));
             let mut has_room = |node: NodeId| {

@@ -217,9 +217,7 @@ impl RoomIndex {
         }
         // The cursor moves only on success, so an update that was cut short is made whole by the next.
         let mut cursor = std::mem::take(&mut self.cursor);
-        if !cluster.changes.read(&mut cursor, &mut changed) {
-            changed = cluster.ids().to_vec();
-        }
+        cluster.read_changes(&mut cursor, &mut changed);
         let mut ranks = std::mem::take(&mut self.ranks);
         ranks.resize(changed.len(), 0);
         rank(&changed, &mut ranks)?;

@@ -8,7 +8,7 @@ use super::rank::{
 };
 use super::{Choice, Offer, Result};
 use crate::cluster::{
-    CLOSED, Cluster, ClusterView, FieldValues, NodeId, NodeState, Nodes, RequestView, Shape,
+    Cluster, ClusterView, FieldValues, NodeId, NodeState, Nodes, RequestView, Shape,
 };
 use crate::constraints::Feasibility;
 use crate::failure::Fault;
@@ -165,7 +165,7 @@ impl Scorer<'_> {
                 &mut self.refused[..nodes.len()],
             );
             for (fits, node) in fits.iter_mut().zip(nodes) {
-                *fits = (self.cluster.open_partitions()[*node as usize] != CLOSED).into();
+                *fits = self.cluster.is_open(*node).into();
             }
             keys.fill(f64::NAN);
             refused.fill(0);

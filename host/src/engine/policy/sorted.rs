@@ -8,7 +8,7 @@ use super::rank::{REFUSED, Rank};
 use super::scorer::{Fit, Scorer};
 use super::sorted_nodes::SortedNodes;
 use super::{Candidates, Choice, Offer, Result};
-use crate::cluster::{CLOSED, Cluster, Cursor, NodeId, NodeSet, NodeState, Nodes, Time};
+use crate::cluster::{Cluster, Cursor, NodeId, NodeSet, NodeState, Nodes, Time};
 use crate::config::Sorting;
 use crate::metrics::Operation;
 
@@ -113,16 +113,6 @@ impl SortedLists {
     }
 }
 
-/// Fills `changed` with the nodes that changed since the cursor. False means that those are all.
-fn read_changes(cluster: &Cluster, cursor: &mut Cursor, changed: &mut Vec<NodeId>) -> bool {
-    let is_partial = cluster.changes.read(cursor, changed);
-    if !is_partial {
-        changed.clear();
-        changed.extend(cluster.ids());
-    }
-    is_partial
-}
-
 impl List {
     fn sort(
         &mut self,
@@ -135,7 +125,7 @@ impl List {
         if self.order.is_sparse() {
             self.sorted_to = Cursor::default();
         }
-        let is_partial = read_changes(cluster, &mut self.sorted_to, changed);
+        let is_partial = cluster.read_changes(&mut self.sorted_to, changed);
         rows.resize(changed.len() * width, 0);
         scorer.rank(Nodes::listed(changed), Fit::Running { partition }, rows)?;
         let listed =
@@ -154,7 +144,7 @@ impl List {
 
     /// However stale the order, the head and the tail are counted over nodes that take work.
     fn follow(&mut self, cluster: &Cluster, partition: u32, changed: &mut Vec<NodeId>) {
-        read_changes(cluster, &mut self.seen_to, changed);
+        cluster.read_changes(&mut self.seen_to, changed);
         for &node in changed.iter() {
             match cluster.state(node) {
                 NodeState::Running => self.order.note_room(cluster, node),
@@ -165,8 +155,7 @@ impl List {
     }
 
     fn note_if_unlisted(&mut self, cluster: &Cluster, partition: u32, node: NodeId) {
-        let is_open = cluster.partition(node) == partition
-            && cluster.open_partitions()[node as usize] != CLOSED;
+        let is_open = cluster.partition(node) == partition && cluster.is_open(node);
         if is_open && !self.order.contains(node) {
             self.unlisted.insert(node);
         } else if !self.unlisted.is_empty() {

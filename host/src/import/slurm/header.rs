@@ -134,7 +134,7 @@ pub fn with_bars(text: String) -> String {
         header.columns.len() > 1 && header.has_any(&[Column::Id, Column::RawId])
     };
     let mut lines = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_TITLE_LINES + 1);
-    // The bar is tried first, since cells such as `cpu=1,mem=2G` hold the other separators.
+    // The bar is tried first, since any other would half read a header of quoted cells between bars.
     let separator = lines.find_map(|line| match is_header(line) && !line.contains('"') {
         true => Some(None),
         false => b"|,;\t".iter().find(|it| is_header(rejoined(**it, line).trim_end())).map(Some),
