@@ -25,21 +25,22 @@ impl NodeSet {
 
     /// Sets each node's byte to whether it is in the set.
     pub fn write_marks(&self, marks: &mut [u8]) {
+        for (index, marks) in marks.chunks_mut(64).enumerate() {
+            let all = Self::marks_of(self.0.get(index).copied().unwrap_or(0));
+            marks.copy_from_slice(&all.as_flattened()[..marks.len()]);
+        }
+    }
+
+    /// A byte of 0 or 1 for each bit of a word, in groups of eight.
+    #[inline]
+    pub fn marks_of(word: u64) -> [[u8; 8]; 8] {
         const LOWEST_BITS: u64 = 0x0101_0101_0101_0101;
         // Each byte keeps a bit of its own, which the sum carries to its top.
         let scatter = |bits: u8| {
             (((u64::from(bits) * LOWEST_BITS) & 0x8040_2010_0804_0201) + 0x7f * LOWEST_BITS) >> 7
                 & LOWEST_BITS
         };
-        for (index, marks) in marks.chunks_mut(64).enumerate() {
-            let bytes = self
-                .0
-                .get(index)
-                .unwrap_or(&0)
-                .to_le_bytes()
-                .map(|bits| scatter(bits).to_le_bytes());
-            marks.copy_from_slice(&bytes.as_flattened()[..marks.len()]);
-        }
+        word.to_le_bytes().map(|bits| scatter(bits).to_le_bytes())
     }
 
     #[inline]
@@ -65,7 +66,16 @@ impl NodeSet {
     }
 
     pub fn meets(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).any(|(own, other)| own & other != 0)
+        self.first_shared_with(other).is_some()
+    }
+
+    pub fn first_shared_with(&self, other: &Self) -> Option<NodeId> {
+        let mut words = self.0.iter().zip(&other.0).map(|(own, other)| own & other).zip(0..);
+        words.find(|(word, _)| *word != 0).map(|(word, index)| 64 * index + word.trailing_zeros())
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
     pub fn keep(&mut self, other: &Self) {

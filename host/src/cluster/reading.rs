@@ -51,6 +51,11 @@ impl Cluster {
         self.capacity[resource][node as usize]
     }
 
+    /// By node.
+    pub fn capacities(&self, resource: usize) -> &[i64] {
+        &self.capacity[resource]
+    }
+
     pub fn free(&self, node: NodeId, resource: usize) -> i64 {
         self.free[resource][node as usize]
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::SPEC_RULES;
-use crate::cluster::{Cluster, Cursor, Likeness, NodeId, Nodes, Shape, ShapeKey};
+use crate::cluster::{Cluster, Cursor, Likeness, NodeId, NodeSet, Nodes, Shape, ShapeKey};
 
 /// Past either limit all classes are forgotten, and those that are still in use come back.
 const MAX_BYTES: usize = 64 << 20;
@@ -66,8 +66,13 @@ impl NodeClass {
         for (marks, nodes) in mask.chunks_mut(64).zip(nodes.chunks(64)) {
             let first = nodes.ids()[0];
             let [checked, passed] = self.words[first as usize / 64].each_ref().map(Cell::get);
-            if nodes.is_consecutive() && first % 64 == 0 && checked == u64::MAX {
-                marks.iter_mut().enumerate().for_each(|(bit, fits)| *fits &= (passed >> bit) as u8);
+            let is_checked = checked.trailing_ones() as usize >= nodes.len();
+            if nodes.is_consecutive() && first % 64 == 0 && is_checked {
+                let passed = NodeSet::marks_of(passed);
+                marks
+                    .iter_mut()
+                    .zip(passed.as_flattened())
+                    .for_each(|(fits, is_in)| *fits &= is_in);
             } else {
                 // Nodes that do not fit are checked too, so that the word comes to be whole.
                 marks.iter_mut().zip(nodes.ids()).for_each(|(fits, node)| {

@@ -26,12 +26,12 @@ use std::rc::Rc;
 pub use across::{AcrossNodes, Narrowing, SoftPreferences, Topology, may_unblock};
 pub use need::Need;
 pub use resources::least_room;
-pub use room::Spare;
+pub use room::{Room, Spare};
 use supply::Supply;
 pub use supply::unsatisfiable;
 pub use trial::Trial;
 
-use crate::cluster::{Catalog, Cluster, NodeId, NodeSet, Nodes, Shape};
+use crate::cluster::{Catalog, Cluster, GPU, NodeId, NodeSet, Nodes, Shape};
 use class::{NodeClass, NodeClasses};
 
 /// The distance of a node from fitting where no finishing work can bring it nearer.
@@ -156,6 +156,20 @@ impl Feasibility<'_> {
     pub fn allows_with_room(&self, cluster: &Cluster, node: NodeId) -> bool {
         self.need.is_in_the_partition_of(Need::room_on(cluster, node))
             && self.class.as_ref().is_none_or(|class| class.contains(cluster, self.shape, node))
+    }
+
+    /// All those nodes that also have the capacity for all that it asks for beside CPU and memory.
+    pub fn usable_nodes(&self, cluster: &Cluster) -> NodeSet {
+        let (nodes, mut mask) = (cluster.all_nodes(), vec![0; cluster.len()]);
+        self.need.with_amounts([least_room(0); 3]).mask(cluster, nodes, &mut mask);
+        if let Some(class) = &self.class {
+            class.mask(cluster, self.shape, nodes, &mut mask);
+        }
+        let amounts = self.shape.demand.iter().enumerate().skip(GPU);
+        for (resource, demand) in amounts.filter(|(_, demand)| **demand > 0) {
+            resources::keep_roomy(&mut mask, cluster.capacities(resource), *demand);
+        }
+        NodeSet::from_marks(&mask)
     }
 
     pub fn allows_any(&self, cluster: &Cluster, nodes: Nodes) -> bool {

@@ -29,8 +29,8 @@ impl Need {
 
     /// For [`Self::is_within`] alone.
     #[inline]
-    pub fn of_amounts(cpu: i64, memory: i64, gpu: i64) -> Self {
-        let [cpu, memory, gpu] = [cpu, memory, gpu].map(least_room);
+    pub fn of_amounts([cpu, memory, gpu]: [i64; 3]) -> Self {
+        let (cpu, memory, gpu) = (least_room(cpu), least_room(memory), least_room(gpu));
         Self { cpu, memory, gpu, partition: 0, compared_bits: 0 }
     }
 
@@ -42,8 +42,8 @@ impl Need {
 
     #[inline]
     pub fn room_on(cluster: &Cluster, node: NodeId) -> Self {
-        let room = [CPU, MEMORY, GPU].map(|resource| cluster.room(resource)[node as usize]);
-        Self::room(room, cluster.open_partitions()[node as usize])
+        let room = |resource| cluster.room(resource)[node as usize];
+        Self::room([room(CPU), room(MEMORY), room(GPU)], cluster.open_partitions()[node as usize])
     }
 
     /// It has no branch, so that it vectorises.

@@ -53,7 +53,7 @@ pub fn mask_named(cluster: &Cluster, shape: &Shape, nodes: Nodes, mask: &mut [u8
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-fn keep_roomy(mask: &mut [u8], room: &[i64], demand: i64) {
+pub(super) fn keep_roomy(mask: &mut [u8], room: &[i64], demand: i64) {
     mask.iter_mut().zip(room).for_each(|(fits, room)| *fits &= u8::from(*room >= demand));
 }
 

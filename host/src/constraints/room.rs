@@ -3,15 +3,16 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::Need;
 use crate::cluster::{
-    Cluster, Devices, GPU, NodeId, NodeSet, Shape, WHOLE_DEVICE, fullest_that_fit,
+    CPU, Cluster, Devices, GPU, MEMORY, NodeId, NodeSet, Shape, WHOLE_DEVICE, fullest_that_fit,
 };
 
 /// By resource.
 type Free = SmallVec<[i64; 4]>;
 
 #[derive(Clone)]
-pub(super) struct Room {
+pub struct Room {
     free: Free,
     devices: SmallVec<[i64; 8]>,
     /// What reservations leave, if any has this node.
@@ -25,7 +26,10 @@ impl Room {
                 .map(|resource| cluster.free(node, resource))
                 .collect(),
             devices: SmallVec::from_slice(cluster.device_free(node)),
-            spare: spare.0.get(&node).cloned(),
+            spare: match spare.closed.contains(node) {
+                true => Some(SmallVec::from_elem(0, cluster.largest().len())),
+                false => spare.left.get(&node).cloned(),
+            },
         }
     }
 
@@ -111,7 +115,11 @@ fn add_claim(spare: &mut [i64], shape: &Shape, sign: i64) {
 
 /// On each reserved node: how much other work can take, and still leave the reservation its room.
 #[derive(Clone, Default)]
-pub struct Spare(HashMap<NodeId, Free>);
+pub struct Spare {
+    left: HashMap<NodeId, Free>,
+    /// Nothing is left on these.
+    closed: NodeSet,
+}
 
 /// It stands for no limit, and cannot overflow.
 const PLENTY: i64 = i64::MAX / 2;
@@ -132,7 +140,7 @@ impl Spare {
             let idle =
                 devices.iter().filter(|free| **free == WHOLE_DEVICE).count() as i64 * WHOLE_DEVICE;
             let left =
-                spare.0.entry(node).or_insert_with(|| SmallVec::from_elem(PLENTY, free.len()));
+                spare.left.entry(node).or_insert_with(|| SmallVec::from_elem(PLENTY, free.len()));
             for resource in (0..shape.demand.len()).filter(|resource| shape.demand[*resource] > 0) {
                 left[resource] = if resource == GPU { idle.min(free[GPU]) } else { free[resource] };
             }
@@ -141,33 +149,45 @@ impl Spare {
     }
 
     /// Leaves nothing on these nodes.
-    pub fn nothing_on(nodes: &NodeSet, cluster: &Cluster) -> Self {
-        Self(
-            nodes
-                .iter()
-                .map(|node| (node, SmallVec::from_elem(0, cluster.largest().len())))
-                .collect(),
-        )
+    pub fn nothing_on(nodes: &NodeSet) -> Self {
+        Self { closed: nodes.clone(), ..Self::default() }
     }
 
     /// Keeps the lesser of the two wherever both have a node.
     pub fn narrow(&mut self, other: &Self) {
-        for (node, theirs) in &other.0 {
-            let own = self.0.entry(*node).or_insert_with(|| theirs.clone());
+        self.closed.add(&other.closed);
+        for (node, theirs) in &other.left {
+            let own = self.left.entry(*node).or_insert_with(|| theirs.clone());
             own.iter_mut().zip(theirs).for_each(|(own, theirs)| *own = (*own).min(*theirs));
         }
     }
 
     pub fn take(&mut self, shape: &Shape, node: NodeId) {
-        self.0.get_mut(&node).into_iter().for_each(|spare| add_claim(spare, shape, -1));
+        self.left.get_mut(&node).into_iter().for_each(|spare| add_claim(spare, shape, -1));
     }
 
-    /// The nodes on which too little is spare for the shape.
-    pub fn too_tight_for(&self, shape: &Shape) -> NodeSet {
-        self.0
-            .iter()
-            .filter(|(_, spare)| times(spare, claim(shape), 1) == 0)
-            .map(|(node, _)| *node)
-            .collect()
+    /// The CPU, memory and GPU that are left on a node, unless all of it is.
+    pub fn on(&self, node: NodeId) -> Option<Need> {
+        let left = self.left.get(&node).map(|left| [left[CPU], left[MEMORY], left[GPU]]);
+        let left = if self.closed.contains(node) { Some([0; 3]) } else { left };
+        left.map(|left| Need::room(left, 0))
+    }
+
+    /// The nodes on which something is left, but not all.
+    pub fn shared_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.left.keys().copied()
+    }
+
+    pub fn closed_nodes(&self) -> &NodeSet {
+        &self.closed
+    }
+
+    /// Adds the nodes on which too little is spare for the shape.
+    pub fn add_too_tight_for(&self, shape: &Shape, nodes: &mut NodeSet) {
+        if claim(shape).any(|amount| amount > 0) {
+            nodes.add(&self.closed);
+        }
+        let tight = self.left.iter().filter(|(_, left)| times(left, claim(shape), 1) == 0);
+        tight.for_each(|(node, _)| nodes.set(*node, true));
     }
 }

@@ -102,7 +102,7 @@ impl Engine {
                 return engine.announce(change);
             }
             engine.queue.wake_all_barred();
-            engine.jobs.node_changed();
+            engine.jobs.node_changed(node);
             let view = change.view(engine.now);
             engine.policies.tell_all(&mut engine.cluster, engine.now, |policy, cluster| {
                 match is_news && policy.instance.library.knows_minor(1) {
@@ -212,7 +212,7 @@ impl Engine {
             change.to
         );
         self.queue.wake_all_barred();
-        self.jobs.node_changed();
+        self.jobs.node_changed(change.node);
         self.journal.push(Entry::NodeChanged(change));
         let view = change.view(self.now);
         self.policies.tell_all(&mut self.cluster, self.now, |policy, cluster| {

@@ -55,6 +55,7 @@ pub struct Plugins {
     pub extended_metrics: bool,
     pub soft_preferences: SoftPreferences,
     pub preempts: bool,
+    pub caching: Caching,
 }
 
 pub struct Engine {
@@ -115,7 +116,11 @@ impl Engine {
         Self {
             cluster,
             queue: Queue::default(),
-            jobs: JobQueue::new(plugins.table.queue_policy.is_some(), plugins.preempts),
+            jobs: JobQueue::new(
+                plugins.table.queue_policy.is_some(),
+                plugins.preempts,
+                plugins.caching,
+            ),
             constraints: Constraints::new(plugins.soft_preferences),
             policies: Policies::new(plugins.table, plugins.members, plugins.extended_metrics),
             journal: Vec::new(),

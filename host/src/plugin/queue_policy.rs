@@ -185,6 +185,12 @@ impl PolicyInstance {
         is_used.then(|| self.check_finite(hook, "cost", jobs, &costs).map(|()| costs)).transpose()
     }
 
+    /// False once it is known to have none.
+    pub fn has_eviction_costs(&self) -> bool {
+        let function = self.instance.library.queue_policy.eviction_cost;
+        self.instance.wanted(Hook::EvictionCost, function).is_some()
+    }
+
     pub fn job_changed(&mut self, cluster: &ClusterView, job: &Gang, event: JobEvent) -> Result {
         let Some(tell) =
             self.instance.wanted(Hook::JobChanged, self.instance.library.queue_policy.job_changed)

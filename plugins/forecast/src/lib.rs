@@ -18,6 +18,8 @@ const RESERVES_AFTER: f64 = 0.03;
 const OVERDUE: f64 = 1e12;
 /// Beyond so many users, those whose last job is oldest are forgotten.
 const MOST_USERS: usize = 10_000;
+/// A finished job pays for ranking so many of its user's groups. With more, they wait for several.
+const RANKED_FOR_EACH_END: usize = 64;
 
 /// Starts first the jobs that it expects to be short, going by the last jobs of their users. A job
 /// that has waited too long goes before all others. It has no config.
@@ -43,6 +45,8 @@ struct User {
     /// Jobs of one kind have the same outlook, so they are ranked as one group.
     groups: BTreeMap<Kind, Group>,
     last_seen: Time,
+    /// How many of its jobs have finished since the groups were ranked.
+    new_ends: usize,
 }
 
 struct Group {
@@ -78,6 +82,7 @@ impl Outlook {
 
 impl User {
     fn rank_groups(&mut self, host: &Host, patience: &Patience) {
+        self.new_ends = 0;
         for (kind, group) in &mut self.groups {
             group.outlook = self.history.outlook(*kind, patience.usual_run());
             host.rank_group(group.id, group.outlook.as_rank(*kind, patience));
@@ -142,7 +147,10 @@ impl State {
         let patience = self.patience;
         let user = self.user(job, host.now());
         user.history.add(Kind::of(job), job.elapsed());
-        user.rank_groups(host, &patience);
+        user.new_ends += 1;
+        if user.new_ends * RANKED_FOR_EACH_END >= user.groups.len() {
+            user.rank_groups(host, &patience);
+        }
     }
 
     fn promote_overdue(&mut self, host: &Host) {

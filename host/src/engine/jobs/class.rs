@@ -1,5 +1,6 @@
-//! Waiting jobs that differ only in CPU, memory and run time. When one fails to start, so would each
-//! that asks for at least as much, and the class remembers that until an event can change it.
+//! Waiting jobs that differ only in CPU, memory, their share of a GPU, and run time. When one fails to
+//! start, so would each that asks for at least as much, and the class remembers that until an event
+//! can change it.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -7,11 +8,12 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
+use super::opening::Gap;
 use crate::cluster::{
-    CPU, Cluster, GPU, Gang, Job, Layout, Likeness, MEMORY, NEVER, NodeId, NodeSet, Shape,
-    ShapeKey, Tags, Time,
+    CPU, GPU, Gang, Job, Layout, Likeness, MEMORY, NEVER, NodeId, NodeSet, Shape, ShapeKey, Tags,
+    Time,
 };
-use crate::constraints::{AcrossNodes, Constraints, Need};
+use crate::constraints::{AcrossNodes, Need};
 use crate::engine::line::{Line, Parts, Turn};
 use crate::engine::policy::to_rank;
 use crate::engine::queue::RefusalKey;
@@ -27,21 +29,34 @@ pub enum Order {
 /// All in which the jobs of one line differ, as far as starting goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Load {
-    /// Those of each member.
-    pub cpu: i64,
-    pub memory: i64,
+    /// The CPU, memory and GPU of each member.
+    pub amounts: [i64; 3],
     /// `NEVER` if it is unknown.
     pub estimate: Time,
     pub guess: Time,
+    /// It counts up as jobs are filed. A later one is less known to fail, so the highest is the least.
+    pub serial: u64,
+}
+
+impl Load {
+    #[inline]
+    pub fn need(&self) -> Need {
+        Need::of_amounts(self.amounts)
+    }
+
+    #[inline]
+    fn asks_at_least(&self, [cpu, memory, gpu]: [i64; 3]) -> bool {
+        (self.amounts[CPU] >= cpu) & (self.amounts[MEMORY] >= memory) & (self.amounts[GPU] >= gpu)
+    }
 }
 
 impl Parts for Load {
     fn least_of_each(self, other: &Self) -> Self {
         Self {
-            cpu: self.cpu.min(other.cpu),
-            memory: self.memory.min(other.memory),
+            amounts: self.amounts.least_of_each(&other.amounts),
             estimate: self.estimate.min(other.estimate),
             guess: self.guess.min(other.guess),
+            serial: self.serial.max(other.serial),
         }
     }
 }
@@ -55,13 +70,13 @@ pub struct Queued {
 }
 
 impl Queued {
-    pub fn new(gang: Rc<Gang>, rank: JobRank, class: ClassKey) -> Rc<Self> {
+    pub fn new(gang: Rc<Gang>, rank: JobRank, class: ClassKey, serial: u64) -> Rc<Self> {
         let demand = &gang.members[0].shape.demand;
         let priority = if gang.is_remainder() { i32::MAX } else { rank.priority };
         let rank = JobRank { priority, ..rank };
         let estimate = if gang.estimate > 0 { gang.estimate } else { NEVER };
-        let load =
-            Load { cpu: demand.of(CPU), memory: demand.of(MEMORY), estimate, guess: rank.guess };
+        let amounts = [CPU, MEMORY, GPU].map(|resource| demand.of(resource));
+        let load = Load { amounts, estimate, guess: rank.guess, serial };
         Rc::new(Self { gang, rank, load, class })
     }
 
@@ -78,8 +93,8 @@ impl Queued {
     }
 }
 
-/// Compares a shape by all but its memory, and by only the power of two of its CPU. A narrower
-/// class makes the least of a subtree a better stand-in for its jobs.
+/// Compares a shape by all but its memory, by its GPUs in whole devices, and by only the power of two
+/// of its CPU. A narrower class makes the least of a subtree a better stand-in for its jobs.
 struct Roughly;
 
 impl Likeness for Roughly {
@@ -87,7 +102,8 @@ impl Likeness for Roughly {
         let Shape { demand, models, selector, partition, rules } = shape;
         (
             (demand.of(CPU) as u64).checked_ilog2(),
-            &demand[GPU..],
+            shape.device_count(),
+            &demand[GPU + 1..],
             models,
             selector,
             partition,
@@ -140,6 +156,21 @@ impl ClassKey {
     pub fn is_ruled(&self) -> bool {
         !self.tags.is_empty()
     }
+
+    /// Whether room on a node can help its jobs though their first member does not fit there. An
+    /// eviction, of the priorities `below`, can lift a bar from another node.
+    pub fn gains_from_any_node(&self, below: Option<i32>) -> bool {
+        !self.has_equal_members() || (below.is_some() && self.is_ruled())
+    }
+
+    /// That of the first member of one of its jobs.
+    pub fn shape(&self) -> &Rc<Shape> {
+        self.shape.shape()
+    }
+
+    pub fn has_equal_members(&self) -> bool {
+        self.unequal.is_empty()
+    }
 }
 
 /// Why a job did not start, by how long that stays true.
@@ -165,6 +196,10 @@ impl Failure {
         matches!(self, Self::Held | Self::Refused | Self::FitsNoReservation)
     }
 
+    pub fn is_for_lack_of_room(self) -> bool {
+        matches!(self, Self::Delays | Self::NoRoom)
+    }
+
     /// A head that cannot start still reserves. A job that cannot reserve can still start, since the
     /// refusals that a reservation goes by can be out of date.
     #[inline]
@@ -180,8 +215,7 @@ impl Failure {
 /// Each job that asks for at least this much fails.
 struct Bound {
     failure: Failure,
-    cpu: i64,
-    memory: i64,
+    amounts: [i64; 3],
     run_time: Time,
 }
 
@@ -198,7 +232,7 @@ impl Clock {
     }
 
     /// The same, but 0 for want of a guess, so that it never falls as the load rises.
-    fn least_run_time(self, load: &Load) -> Time {
+    pub fn least_run_time(self, load: &Load) -> Time {
         self.group_guess
             .map_or(load.estimate, |more| load.guess.saturating_add(more).min(load.estimate))
     }
@@ -208,64 +242,122 @@ impl Clock {
 pub struct Class {
     /// By [`Order`].
     lines: [Line<Load, Rc<Queued>>; 2],
+    /// The job that is first as a head.
+    first: Option<(Turn, Rc<Queued>)>,
+    /// The least of each part among its jobs.
+    pub least: Option<Load>,
     bounds: SmallVec<[Bound; 2]>,
+    /// Each job up to this serial has lacked room, and can start only in an opening.
+    tried_up_to: u64,
+    /// In this round, a job has failed for a cause that needs no opening to end.
+    pub has_other_cause: bool,
     /// The nodes on which its policy has refused it, and which are no use to reserve.
     pub refused_on: NodeSet,
     /// The nodes that its jobs could use if those were empty, once that has been asked.
     pub usable: Option<Rc<NodeSet>>,
+    /// One of those that a job ahead of its own could last use too. It usually still can.
+    pub contested_at: Option<NodeId>,
 }
 
 impl Class {
     pub fn is_empty(&self) -> bool {
-        self.lines[0].is_empty()
+        self.first.is_none()
     }
 
     pub fn insert(&mut self, job: &Rc<Queued>) {
         for order in [Order::Head, Order::Backfill] {
             self.lines[order as usize].insert(job.turn(order, 0.0), job.load, Rc::clone(job));
         }
+        self.least = self.lines[0].least().copied();
+        let turn = job.turn(Order::Head, 0.0);
+        if self.first.as_ref().is_none_or(|(first, _)| turn < *first) {
+            self.first = Some((turn, Rc::clone(job)));
+        }
     }
 
     pub fn remove(&mut self, job: &Queued) {
-        [Order::Head, Order::Backfill]
-            .into_iter()
-            .for_each(|order| drop(self.lines[order as usize].remove(job.turn(order, 0.0))));
+        for order in [Order::Head, Order::Backfill] {
+            self.lines[order as usize].remove(job.turn(order, 0.0));
+        }
+        self.least = self.lines[0].least().copied();
+        if self.first.as_ref().is_some_and(|(first, _)| first.id == job.gang.id) {
+            let first = self.lines[Order::Head as usize].first(None, &|_| false);
+            self.first = first.map(|(turn, job)| (turn, Rc::clone(job)));
+        }
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<&Rc<Queued>> {
+        self.first.as_ref().map(|(_, job)| job)
     }
 
     /// The members of one of its jobs.
     pub fn sample(&self) -> &[Rc<Job>] {
-        self.lines[0].first(None, &|_| false).map_or(&[], |(_, job)| &job.gang.members)
+        self.first().map_or(&[], |job| &job.gang.members)
     }
 
-    /// The next job that can be a head, or that may be able to backfill.
+    /// The next job that can be a head.
     #[inline]
-    pub fn next(&self, order: Order, after: Option<Turn>, clock: Clock) -> Option<&Rc<Queued>> {
-        let fails = |load: &Load| {
-            self.bounds.iter().any(|bound| {
-                bound.failure.rules_out(order)
-                    && load.cpu >= bound.cpu
-                    && load.memory >= bound.memory
-                    && clock.least_run_time(load) >= bound.run_time
-            })
-        };
-        self.lines[order as usize].first(after, &fails).map(|(_, job)| job)
+    pub fn next_head(&self, after: Option<Turn>) -> Option<&Rc<Queued>> {
+        if after.is_none() && !self.bounds.iter().any(|it| it.failure.rules_out(Order::Head)) {
+            return self.first();
+        }
+        let fails = |load: &Load| self.is_ruled_out(Order::Head, load, 0);
+        self.lines[Order::Head as usize].first(after, &fails).map(|(_, job)| job)
     }
 
-    pub fn is_known_to_fail(&self, load: &Load, failure: Failure) -> bool {
+    /// The next job that may be able to backfill.
+    #[inline]
+    pub fn next_to_backfill(
+        &self,
+        after: Option<Turn>,
+        clock: Clock,
+        gaps: Option<&[Gap]>,
+    ) -> Option<&Rc<Queued>> {
+        let fails = |load: &Load| self.cannot_backfill(load, clock, gaps);
+        self.lines[Order::Backfill as usize].first(after, &fails).map(|(_, job)| job)
+    }
+
+    /// `gaps` are the openings that its jobs can use, unless those are too many to go by.
+    #[inline]
+    pub fn cannot_backfill(&self, load: &Load, clock: Clock, gaps: Option<&[Gap]>) -> bool {
+        let (need, run_time) = (load.need(), clock.least_run_time(load));
+        let fits_none = |gaps: &[Gap]| !gaps.iter().any(|gap| gap.holds(need, run_time));
+        (self.has_tried(load) && gaps.is_some_and(fits_none))
+            || self.is_ruled_out(Order::Backfill, load, run_time)
+    }
+
+    #[inline]
+    pub fn has_tried(&self, load: &Load) -> bool {
+        load.serial <= self.tried_up_to
+    }
+
+    #[inline]
+    pub fn has_tried_any(&self) -> bool {
+        self.tried_up_to > 0
+    }
+
+    #[inline]
+    fn is_ruled_out(&self, order: Order, load: &Load, run_time: Time) -> bool {
         self.bounds.iter().any(|bound| {
-            bound.failure == failure && load.cpu >= bound.cpu && load.memory >= bound.memory
+            bound.failure.rules_out(order)
+                && load.asks_at_least(bound.amounts)
+                && run_time >= bound.run_time
         })
     }
 
+    pub fn is_known_to_fail(&self, load: &Load, failure: Failure) -> bool {
+        self.bounds.iter().any(|it| it.failure == failure && load.asks_at_least(it.amounts))
+    }
+
     /// The failure holds for any job with this load's amounts that runs for at least `run_time`.
-    pub fn learn(&mut self, failure: Failure, &Load { cpu, memory, .. }: &Load, run_time: Time) {
+    pub fn learn(&mut self, failure: Failure, load: &Load, run_time: Time) {
         self.bounds.retain(|old| {
-            old.failure != failure
-                || old.cpu < cpu
-                || old.memory < memory
-                || old.run_time < run_time
+            let is_higher = Load { amounts: old.amounts, ..*load }.asks_at_least(load.amounts);
+            !(old.failure == failure && is_higher && old.run_time >= run_time)
         });
-        self.bounds.push(Bound { failure, cpu, memory, run_time });
+        self.bounds.push(Bound { failure, amounts: load.amounts, run_time });
+        self.has_other_cause |= matches!(failure, Failure::Held | Failure::Refused);
     }
 
     #[inline]
@@ -273,43 +365,34 @@ impl Class {
         self.bounds.retain(|bound| !is_over(bound.failure));
     }
 
-    /// Forgets each lack of unreserved room that the nodes which have gained some may have ended. Its jobs can
-    /// preempt work of a priority `below` this.
+    /// After a change that can let any of its jobs start, on any node.
+    pub fn retry(&mut self) {
+        self.forget(|failure| !failure.lasts_one_round());
+        self.tried_up_to = 0;
+    }
+
+    /// Forgets what held for the last round alone, and each lack of room that `may_be_over`.
     #[inline]
-    pub fn wake(
-        &mut self,
-        key: &ClassKey,
-        (cluster, constraints): (&Cluster, &mut Constraints),
-        gained: &[NodeId],
-        below: Option<i32>,
-    ) {
-        // An eviction on one node can lift a bar from another.
-        let is_anywhere = !key.unequal.is_empty() || (below.is_some() && key.is_ruled());
-        let shape = key.shape.shape();
-        self.bounds.retain(|bound| {
-            let need = Need::of_amounts(bound.cpu, bound.memory, shape.demand.of(GPU));
-            let mut has_room = |node: NodeId| {
-                let room = below.map_or_else(
-                    || Need::room_on(cluster, node),
-                    |priority| room_after_evictions(cluster, node, priority),
-                );
-                need.is_within(room)
-                    && constraints.of(cluster, shape).allows_with_room(cluster, node)
-            };
-            !matches!(bound.failure, Failure::NoRoom | Failure::Delays)
-                || !(is_anywhere || gained.iter().any(|node| has_room(*node)))
+    pub fn begin_round(&mut self, mut may_be_over: impl FnMut(Need) -> bool) {
+        self.has_other_cause = false;
+        self.bounds.retain(|Bound { failure, amounts, .. }| match failure.is_for_lack_of_room() {
+            true => !may_be_over(Need::of_amounts(*amounts)),
+            false => !failure.lasts_one_round(),
         });
     }
-}
 
-/// At least the room that a node would have without its work of a lower priority.
-fn room_after_evictions(cluster: &Cluster, node: NodeId, priority: i32) -> Need {
-    let gpu = cluster.device_free(node).iter().map(|free| (*free).max(0)).sum();
-    let mut room = [cluster.free(node, CPU), cluster.free(node, MEMORY), gpu];
-    for work in cluster.residents(node).iter().filter(|work| work.job.priority < priority) {
-        for resource in [CPU, MEMORY, GPU] {
-            room[resource] += work.job.shape.demand.of(resource);
+    /// Each job up to this serial has had its turn to backfill. That says more than the bounds do, so
+    /// only those stay that spare its first job a try as a head.
+    #[inline]
+    pub fn end_round(&mut self, serial: u64) {
+        self.tried_up_to = if self.has_other_cause { 0 } else { serial };
+        if !self.has_other_cause {
+            self.bounds.retain(|bound| {
+                let is_for_first = |(_, job): &(_, Rc<Queued>)| job.load.amounts == bound.amounts;
+                !bound.failure.is_for_lack_of_room()
+                    || (bound.failure == Failure::NoRoom
+                        && self.first.as_ref().is_some_and(is_for_first))
+            });
         }
     }
-    Need::room(room, 0)
 }

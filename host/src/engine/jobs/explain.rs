@@ -127,7 +127,8 @@ impl Engine {
             let within = job.gang.layout().map(|layout| layout.within.clone());
             return Ok(WaitCause::NeverFits { within: within.filter(|key| !key.is_empty()) });
         }
-        let (usable, reservations) = (self.usable_nodes(job), &self.jobs.reservations);
+        let (usable, reservations) =
+            (self.usable_nodes(self.jobs.class_of(job)), &self.jobs.reservations);
         let rival = reservations.iter().find(|other| other.takes_any_of(&usable));
         Ok(rival.or(reservations.first()).map_or(WaitCause::NoRoom, |head| WaitCause::Behind {
             job: head.gang.name().into(),

@@ -2,16 +2,19 @@
 //! judges, and everything here acts.
 //!
 //! A `round` starts jobs from the head, has those that must wait `reserve`, and lets later ones
-//! backfill. Waiting jobs are filed by `class`, so that a round tries few of a long queue.
+//! backfill. Waiting jobs are filed by `class`, and one that has lacked room gets another of the
+//! `turns` only where there is an `opening` for it, so a round tries few of a long queue.
 
 mod budget;
 mod class;
 mod explain;
+mod opening;
 mod preempt;
 mod reserve;
 mod round;
 mod running;
 mod start;
+mod turns;
 
 use std::rc::Rc;
 
@@ -25,14 +28,16 @@ pub use explain::{Wait, WaitCause};
 pub use preempt::Shield;
 
 use super::policy::Result;
-use super::{Engine, Entry, ReleaseReason};
+use super::{Caching, Engine, Entry, ReleaseReason};
 use crate::cluster::{Gang, Job, NEVER, NodeId, Placement, PolicyId, Time};
 use crate::constraints::may_unblock;
 use crate::plugin::{JobEvent, JobRank};
 use budget::Budgets;
 use class::{Class, ClassKey, Failure, Queued};
+use opening::Openings;
 use reserve::Reservation;
 use running::{Placements, Running};
+use turns::Turns;
 
 /// So many classes can be empty before they are swept away. They usually fill again.
 const IDLE_CLASSES: usize = 16;
@@ -42,16 +47,24 @@ pub struct JobQueue {
     /// Without it, the engine uses its plain queue, and nothing here.
     pub is_in_use: bool,
     pub preempts: bool,
+    /// Each round starts from nothing that is remembered.
+    is_exhaustive: bool,
     budgets: Budgets,
     /// By id.
     waiting: HashMap<u64, Rc<Queued>>,
     classes: IndexMap<ClassKey, Class, RandomState>,
+    /// That of the job that was filed last.
+    serial: u64,
+    /// Whether any class may be ruled.
+    has_ruled: bool,
+    /// How often a class has become empty since the last sweep.
+    emptyings: usize,
+    openings: Openings,
+    turns: Turns,
     running: Running,
-    /// Those of the last round, in order. They still hold unless `are_stale`, or one of the
-    /// `changed_nodes` is within their reach.
+    /// Those of the last round, in order. Each still holds unless they `are_stale`, or a gain moves it.
     reservations: Vec<Reservation>,
     are_stale: bool,
-    changed_nodes: Vec<NodeId>,
     /// By id: the nodes that a waiting job last reserved. A search might not find them again.
     reserved_nodes: HashMap<u64, Vec<NodeId>>,
 
@@ -70,8 +83,14 @@ pub struct JobQueue {
 }
 
 impl JobQueue {
-    pub fn new(has_policy: bool, preempts: bool) -> Self {
-        Self { is_in_use: has_policy || preempts, preempts, ..Self::default() }
+    pub fn new(has_policy: bool, preempts: bool, caching: Caching) -> Self {
+        Self {
+            is_in_use: has_policy || preempts,
+            is_exhaustive: caching == Caching::Exhaustive,
+            running: Running::new(preempts),
+            preempts,
+            ..Self::default()
+        }
     }
 
     /// All the members of a gang must be added before the next round.
@@ -114,7 +133,6 @@ impl JobQueue {
 
     fn gained_room(&mut self, left: &Placement) {
         self.gained.push(left.node);
-        self.changed_nodes.push(left.node);
         if left.job.estimate == NEVER {
             self.classes
                 .values_mut()
@@ -124,25 +142,34 @@ impl JobQueue {
     }
 
     fn wake_barred_by(&mut self, placement: &Placement) {
-        for (_, class) in self.classes.iter_mut().filter(|(key, _)| key.is_ruled()) {
+        let classes = self.has_ruled.then(|| self.classes.iter_mut()).into_iter().flatten();
+        for (_, class) in classes.filter(|(key, _)| key.is_ruled()) {
             if class.is_empty()
                 || class.sample().iter().any(|member| may_unblock(member, placement))
             {
-                class.forget(|failure| {
-                    matches!(failure, Failure::NoRoom | Failure::Delays | Failure::NeverFits)
-                });
+                class.retry();
                 self.has_woken |= !class.is_empty();
             }
         }
     }
 
-    /// A node's state or spec has changed, which can change any answer.
-    pub fn node_changed(&mut self) {
+    /// A node's state or spec has changed. To a rule about other requests, that can change any node.
+    pub fn node_changed(&mut self, node: NodeId) {
         self.are_stale = true;
-        for class in self.classes.values_mut() {
-            class.forget(|_| true);
-            (class.refused_on, class.usable) = Default::default();
+        self.gained.extend(self.is_in_use.then_some(node));
+        for (key, class) in &mut self.classes {
+            match key.is_ruled() {
+                true => class.retry(),
+                false => class.forget(|failure| failure == Failure::NeverFits),
+            }
+            (class.refused_on, class.usable, class.contested_at) = Default::default();
         }
+    }
+
+    /// After a change that can let any job start.
+    fn retry_all(&mut self) {
+        self.are_stale = true;
+        self.classes.values_mut().for_each(Class::retry);
     }
 
     /// The other running members of a request's gang.
@@ -164,7 +191,14 @@ impl JobQueue {
         self.reserved_nodes.get(&gang.id).map_or(&[], Vec::as_slice)
     }
 
-    fn file(&mut self, job: Rc<Queued>) {
+    fn class_of(&self, job: &Queued) -> usize {
+        self.classes.get_index_of(&job.class).expect("a job that waits has a class")
+    }
+
+    fn file(&mut self, gang: Rc<Gang>, rank: JobRank, class: ClassKey) {
+        self.serial += 1;
+        self.has_ruled |= class.is_ruled();
+        let job = Queued::new(gang, rank, class, self.serial);
         let index = self.classes.get_index_of(&job.class);
         let index = index
             .unwrap_or_else(|| self.classes.insert_full(job.class.clone(), Class::default()).0);
@@ -173,16 +207,24 @@ impl JobQueue {
     }
 
     fn unfile(&mut self, id: u64) -> Option<Rc<Queued>> {
-        let job = self.waiting.remove(&id)?;
-        self.classes[&job.class].remove(&job);
+        let job = Rc::clone(self.waiting.get(&id)?);
+        self.unfile_from(self.class_of(&job), &job);
         Some(job)
     }
 
+    fn unfile_from(&mut self, class: usize, job: &Queued) {
+        self.waiting.remove(&job.gang.id);
+        self.classes[class].remove(job);
+        self.emptyings += usize::from(self.classes[class].is_empty());
+    }
+
     fn sweep(&mut self) {
-        if self.classes.len() > IDLE_CLASSES
-            && self.classes.values().filter(|class| class.is_empty()).count() > IDLE_CLASSES
-        {
-            self.classes.retain(|_, class| !class.is_empty());
+        if self.emptyings > IDLE_CLASSES {
+            self.emptyings = 0;
+            if self.classes.values().filter(|class| class.is_empty()).count() > IDLE_CLASSES {
+                self.classes.retain(|_, class| !class.is_empty());
+                self.has_ruled = self.classes.keys().any(ClassKey::is_ruled);
+            }
         }
     }
 }
@@ -201,14 +243,14 @@ impl Engine {
                 .budgets
                 .by_namespace
                 .extend((!budgets.is_empty()).then(|| (namespace.to_owned(), budgets)));
-            self.jobs.node_changed();
+            self.jobs.retry_all();
         }
     }
 
     /// For a time in which the budgets are not known.
     pub fn suspend_preemption(&mut self, is_suspended: bool) {
         if std::mem::replace(&mut self.jobs.budgets.are_unknown, is_suspended) != is_suspended {
-            self.jobs.node_changed();
+            self.jobs.retry_all();
         }
     }
 
@@ -217,7 +259,7 @@ impl Engine {
         let holdouts = &mut self.jobs.budgets.holdouts;
         let has_changed = if is_holdout { holdouts.insert(id) } else { holdouts.remove(&id) };
         if has_changed {
-            self.jobs.node_changed();
+            self.jobs.retry_all();
         }
     }
 
@@ -306,7 +348,7 @@ impl Engine {
         for (gang, rank) in gangs.iter().zip(ranks.drain(..)) {
             let class =
                 ClassKey::of(gang, rank.group, self.jobs.preempts, &self.constraints.across);
-            self.jobs.file(Queued::new(Rc::clone(gang), rank, class));
+            self.jobs.file(Rc::clone(gang), rank, class);
         }
         self.jobs.ranks = ranks;
         Ok(())

@@ -1,10 +1,10 @@
 //! Makes room for a job by evicting whole jobs of strictly lower priority, and none that could be spared.
 
-use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::budget::{Budgets, Ledger};
 use super::reserve::Reservation;
+use super::running::{Running, RunningJob, Standing};
 use super::start::{Attempt, MOST_TRIES, spare_of};
 use crate::cluster::{Gang, NodeSet, Placement};
 use crate::constraints::{Spare, Trial};
@@ -22,18 +22,55 @@ pub enum Shield {
     UnknownBudgets,
 }
 
+/// The jobs that a waiting one may evict. They are found as they are needed, since the first few
+/// usually do.
+#[derive(Default)]
+struct Candidates {
+    /// Work elsewhere is not in its way.
+    reach: Option<Rc<NodeSet>>,
+    /// Their ids, where the queue policy's costs have changed their order.
+    by_cost: Option<Vec<u64>>,
+    struck_off: Vec<u64>,
+}
+
+impl Candidates {
+    fn by_standing<'a>(
+        &'a self,
+        gang: &Gang,
+        (running, budgets): (&'a Running, &'a Budgets),
+    ) -> impl Iterator<Item = &'a RunningJob> + use<'a> {
+        let is_within_reach = |node| self.reach.as_ref().is_none_or(|reach| reach.contains(node));
+        let jobs = running.victims_of(gang, budgets);
+        jobs.filter(move |job| job.residents().any(|member| is_within_reach(member.node)))
+    }
+
+    /// Those that are ending anyway, then the lowest priority, the cheapest and the youngest.
+    fn in_order<'a>(
+        &'a self,
+        gang: &Gang,
+        (running, budgets): (&'a Running, &'a Budgets),
+    ) -> impl Iterator<Item = &'a RunningJob> + use<'a> {
+        let by_cost = self.by_cost.iter().flatten().filter_map(|id| running.get(*id));
+        let plain = self.by_cost.is_none().then(|| self.by_standing(gang, (running, budgets)));
+        // The victims of a request lie on one node, so each node can have all of a budget.
+        let mut ledger = Ledger::default();
+        by_cost.chain(plain.into_iter().flatten()).filter(move |job| {
+            job.residents().all(|member| budgets.take(&mut ledger, member, Some(member.node)))
+                && !self.struck_off.contains(&job.gang.id)
+        })
+    }
+}
+
 impl Engine {
     /// For the waiting job with this id.
     pub fn shield_against(&mut self, id: u64) -> Option<Shield> {
         let Budgets { by_namespace, are_unknown, holdouts } = &self.jobs.budgets;
         let has_shields = *are_unknown || !by_namespace.is_empty() || !holdouts.is_empty();
         let job = self.jobs.waiting.get(&id).filter(|_| self.jobs.preempts && has_shields)?;
-        let (gang, none) = (Rc::clone(&job.gang), Budgets::default());
-        let candidates = self.jobs.running.victims_of(&gang, &none);
-        let mut candidates = Vec::from_iter(candidates.map(|job| job.gang.id));
-        candidates.sort_unstable();
-        let victims =
-            self.fewest_victims(&gang, &candidates, &Spare::default(), &NodeSet::default());
+        let (no_budgets, no_limits, nowhere) = Default::default();
+        let trial =
+            Trial::new(&self.cluster, &mut self.constraints, &job.gang, &no_limits, &nowhere);
+        let victims = fewest_victims(trial, self.jobs.running.victims_of(&job.gang, &no_budgets));
         let (budgets, name) =
             (&self.jobs.budgets, |victim: &Rc<Placement>| victim.job.name.to_string());
         let unknown =
@@ -51,6 +88,9 @@ impl Engine {
         mut cause: RefusalCause,
         mut refused_on: NodeSet,
     ) -> Result<Attempt> {
+        if !self.jobs.running.has_victims_below(gang.preempts_below()) {
+            return Ok(Attempt::Failed(cause, refused_on));
+        }
         let mut candidates = self.candidates_for_eviction(gang)?;
         let spare = spare_of(crossed);
         for _ in 0..MOST_TRIES {
@@ -76,91 +116,74 @@ impl Engine {
         Ok(Attempt::Failed(cause, refused_on))
     }
 
-    /// The jobs that it may evict: those that are ending anyway, then the lowest priority, the cheapest and
-    /// the youngest.
-    fn candidates_for_eviction(&mut self, gang: &Gang) -> Result<Vec<u64>> {
+    fn candidates_for_eviction(&mut self, gang: &Gang) -> Result<Candidates> {
         let waiting = self.jobs.waiting.get(&gang.id).cloned();
         let reach = waiting.and_then(|job| self.reach_of(&job));
-        let is_within_reach = |node| reach.as_ref().is_none_or(|reach| reach.contains(node));
-        let mut jobs: Vec<_> = self
-            .jobs
-            .running
-            .victims_of(gang, &self.jobs.budgets)
-            .filter(|job| job.residents().any(|member| is_within_reach(member.node)))
-            .map(|job| Rc::clone(&job.gang))
-            .collect();
-        jobs.sort_unstable_by_key(|job| Reverse((job.since(), job.id)));
-        let costs = self.policies.eviction_costs(&mut self.cluster, self.now, &jobs)?;
-        let cost = |position: usize| costs.as_ref().map(|costs| to_rank(1, 0, costs[position]));
-        let mut order: Vec<_> = (0..jobs.len()).collect();
-        let members = |position: usize| {
-            self.jobs.running.get(jobs[position].id).into_iter().flat_map(|job| job.residents())
-        };
-        order.sort_by_cached_key(|position| {
-            let stays = !members(*position).all(|member| member.job.tags.is_terminating());
-            (stays, jobs[*position].priority, cost(*position))
-        });
-        // The victims of a request lie on one node, so each node can have all of a budget.
-        let mut ledger = Ledger::default();
-        order.retain(|position| {
-            members(*position)
-                .all(|member| self.jobs.budgets.take(&mut ledger, member, Some(member.node)))
-        });
-        Ok(order.into_iter().map(|position| jobs[position].id).collect())
+        let mut candidates = Candidates { reach, ..Candidates::default() };
+        if self.policies.has_eviction_costs() {
+            let jobs = candidates.by_standing(gang, (&self.jobs.running, &self.jobs.budgets));
+            let (standings, jobs): (Vec<_>, Vec<_>) =
+                jobs.map(|job| (job.standing(), Rc::clone(&job.gang))).unzip();
+            let costs = self.policies.eviction_costs(&mut self.cluster, self.now, &jobs)?;
+            candidates.by_cost = costs.map(|costs| {
+                let mut priced = Vec::from_iter(standings.into_iter().zip(costs).zip(jobs));
+                priced.sort_by_key(|((Standing { stays, priority, .. }, cost), _)| {
+                    (*stays, *priority, to_rank(1, 0, *cost))
+                });
+                priced.iter().map(|(_, job)| job.id).collect()
+            });
+        }
+        Ok(candidates)
     }
 
     /// Strikes off the candidates that turn out to be too many for a budget.
     fn victims_within_budgets(
         &mut self,
         gang: &Gang,
-        candidates: &mut Vec<u64>,
+        candidates: &mut Candidates,
         spare: &Spare,
         avoided: &NodeSet,
     ) -> Vec<Rc<Placement>> {
+        let Self { cluster, constraints, jobs, .. } = self;
         for _ in 0..MOST_STRUCK_OFF {
-            if candidates.is_empty() {
-                break;
-            }
-            let victims = self.fewest_victims(gang, candidates, spare, avoided);
-            match self.jobs.budgets.first_beyond(victims.iter().rev()) {
-                Some(excess) => candidates.retain(|id| *id != excess.job.job_id()),
+            let trial = Trial::new(cluster, constraints, gang, spare, avoided);
+            let victims =
+                fewest_victims(trial, candidates.in_order(gang, (&jobs.running, &jobs.budgets)));
+            match jobs.budgets.first_beyond(victims.iter().rev()) {
+                Some(excess) => candidates.struck_off.push(excess.job.job_id()),
                 None => return victims,
             }
         }
         Vec::new()
     }
+}
 
-    /// Takes candidates in order until the gang fits, and then spares each that it can, the dearest
-    /// first. Empty if no eviction helps.
-    fn fewest_victims(
-        &mut self,
-        gang: &Gang,
-        candidates: &[u64],
-        spare: &Spare,
-        avoided: &NodeSet,
-    ) -> Vec<Rc<Placement>> {
-        let running = &self.jobs.running;
-        let members = |id: &u64| running.get(*id).into_iter().flat_map(|job| job.residents());
-        let mut trial = Trial::new(&self.cluster, &mut self.constraints, gang, spare, avoided);
-        let found = candidates.iter().enumerate().find_map(|(position, id)| {
-            members(id).for_each(|placement| trial.release(placement));
-            Some((position, trial.pack(&[])?))
-        });
-        let Some((last, mut nodes)) = found else { return Vec::new() };
-        let (mut victims, mut used) = (Vec::new(), NodeSet::from_iter(nodes.iter().copied()));
-        for id in candidates[..=last].iter().rev() {
-            members(id).for_each(|placement| trial.restore(placement));
-            if !trial.is_ruled() && members(id).all(|placement| !used.contains(placement.node)) {
-                continue;
-            }
-            match trial.pack(&nodes) {
-                Some(others) => (used, nodes) = (others.iter().copied().collect(), others),
-                None => {
-                    members(id).for_each(|placement| trial.release(placement));
-                    victims.extend(members(id).cloned());
-                }
+/// Takes candidates in order until the gang fits, and then spares each that it can, the dearest first.
+/// Empty if no eviction helps.
+fn fewest_victims<'a>(
+    mut trial: Trial,
+    mut candidates: impl Iterator<Item = &'a RunningJob>,
+) -> Vec<Rc<Placement>> {
+    let mut taken = Vec::new();
+    let found = candidates.find_map(|job| {
+        taken.push(job);
+        job.residents().for_each(|placement| trial.release(placement));
+        trial.pack(&[])
+    });
+    let Some(mut nodes) = found else { return Vec::new() };
+    let (mut victims, mut used) = (Vec::new(), NodeSet::from_iter(nodes.iter().copied()));
+    for job in taken.into_iter().rev() {
+        job.residents().for_each(|placement| trial.restore(placement));
+        if !trial.is_ruled() && job.residents().all(|placement| !used.contains(placement.node)) {
+            continue;
+        }
+        match trial.pack(&nodes) {
+            Some(others) => (used, nodes) = (others.iter().copied().collect(), others),
+            None => {
+                job.residents().for_each(|placement| trial.release(placement));
+                victims.extend(job.residents().cloned());
             }
         }
-        victims
     }
+    victims
 }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::class::Queued;
+use super::class::{Class, Queued};
 use super::running::Running;
-use crate::cluster::{Cluster, GPU, Gang, NEVER, NodeId, NodeSet, Placement, Time};
-use crate::constraints::{Spare, Trial};
+use crate::cluster::{Cluster, Gang, NEVER, NodeId, NodeSet, Placement, Time};
+use crate::constraints::{Constraints, Room, Spare, Trial};
 use crate::engine::Engine;
 use crate::engine::policy::to_rank;
 use crate::plugin::Backfill;
@@ -23,9 +23,9 @@ pub struct Reservation {
     pub spare: Spare,
     /// Other jobs must leave it its room however soon they would end.
     pub is_exclusive: bool,
-    /// The work that it counts on to go, other than by an estimate.
+    /// The work that it counts on to go, other than by an estimate. Only a ruled one needs it.
     gone: Vec<Rc<Placement>>,
-    /// When the first of the running jobs outlives its estimate, unless it ends.
+    /// When the first of the running jobs that it depends on outlives its estimate, unless it ends.
     lapses_at: Time,
     /// The rule for which it was made, until something changes what it would be.
     made_for: Option<Backfill>,
@@ -33,6 +33,12 @@ pub struct Reservation {
     reach: Option<Rc<NodeSet>>,
     /// No reservation ahead of it had a node that it could use.
     was_first: bool,
+    /// It counts on the eviction of the priorities below this.
+    preempts_below: Option<i32>,
+    /// Where it has no start: how many jobs had to end on the farthest of its nodes.
+    farthest: usize,
+    /// A node is of no use to it until the first member fits there.
+    is_simple: bool,
 }
 
 impl Reservation {
@@ -40,20 +46,78 @@ impl Reservation {
         self.made_for = None;
     }
 
-    /// Call it when work has come to a node, or left it.
-    pub fn void_if_it_reaches(&mut self, node: NodeId) {
-        if self.reach.as_ref().is_none_or(|reach| reach.contains(node)) {
-            self.void();
+    /// Whether a rule about other requests can bar it.
+    pub fn is_ruled(&self) -> bool {
+        self.reach.is_none()
+    }
+
+    /// Whether more work on the node can spoil it.
+    pub fn depends_on(&self, node: NodeId) -> bool {
+        self.is_ruled() || self.nodes.contains(&node)
+    }
+
+    /// Whether it might be another, now that the node has gained room.
+    pub fn is_moved_by(
+        &self,
+        node: NodeId,
+        cluster: &Cluster,
+        running: &Running,
+        now: Time,
+    ) -> bool {
+        if self.reach.as_ref().is_some_and(|reach| !reach.contains(node)) {
+            return false;
         }
+        if !self.is_simple || self.depends_on(node) {
+            return true;
+        }
+        let (shape, residents) = (&self.gang.members[0].shape, cluster.residents(node));
+        let mut room = Room::of(cluster, node, &Spare::default());
+        let is_victim = |work: &Placement| self.may_evict(work);
+        let count_gone = |room: &mut Room, is_gone: &dyn Fn(&Placement) -> bool| {
+            let gone = residents.iter().filter(|work| is_gone(work));
+            gone.for_each(|work| room.add(&work.job.shape, &work.devices, 1));
+        };
+        count_gone(&mut room, &is_victim);
+        if self.start.is_none() {
+            let share = room.shortfall(cluster, node, shape);
+            if share <= 1.0 && ends_needed(share, residents.len()) < self.farthest {
+                return true;
+            }
+        }
+        let in_time = now + 1..self.start.unwrap_or(NEVER);
+        count_gone(&mut room, &|work| {
+            !is_victim(work) && running.end_of(work).is_some_and(|end| in_time.contains(&end))
+        });
+        room.copies(shape, 1) > 0
+    }
+
+    /// How long a job that starts now must run to be in its way.
+    pub fn reached_after(&self, now: Time) -> Time {
+        self.start.filter(|_| !self.is_exclusive).map_or(0, |start| start - now + 1)
     }
 
     /// Whether it took no account of any other reservation.
     pub fn is_on_its_own(&self) -> bool {
-        self.was_first && self.reach.is_some()
+        self.was_first && !self.is_ruled()
     }
 
     pub fn takes_any_of(&self, nodes: &NodeSet) -> bool {
         self.nodes.iter().any(|node| nodes.contains(*node))
+    }
+
+    /// Whether it limits work on any of these nodes.
+    pub fn bears_on(&self, nodes: &NodeSet) -> bool {
+        self.is_ruled() || self.takes_any_of(nodes) || self.spare.closed_nodes().meets(nodes)
+    }
+
+    /// Whether, made anew, it might take the work to be gone before its estimate.
+    pub fn could_count_on_the_end_of(&self, work: &Placement) -> bool {
+        self.start.is_none() || self.may_evict(work)
+    }
+
+    /// As far as priorities go.
+    fn may_evict(&self, work: &Placement) -> bool {
+        Some(work.job.priority) < self.preempts_below
     }
 
     pub fn has_lapsed(&self, now: Time) -> bool {
@@ -70,7 +134,7 @@ impl Reservation {
     }
 
     pub fn holds_for(&self, job: &Queued, backfill: Backfill) -> bool {
-        self.is_made_for(backfill) && self.reach.is_none() == job.class.is_ruled()
+        self.is_made_for(backfill) && self.is_ruled() == job.class.is_ruled()
     }
 
     /// Moves it out, and leaves one that is void.
@@ -80,26 +144,55 @@ impl Reservation {
     }
 }
 
+/// How many of a node's jobs must end to free this share of its work.
+fn ends_needed(share: f64, work: usize) -> usize {
+    (share * work as f64 - 1e-9).ceil() as usize
+}
+
+/// The nodes that a member of its jobs could use if they were empty, whatever CPU and memory it asks
+/// for. The class must have a job, unless this has been asked before.
+#[inline]
+pub fn usable_nodes<'a>(
+    class: &'a mut Class,
+    cluster: &Cluster,
+    constraints: &mut Constraints,
+) -> &'a Rc<NodeSet> {
+    if class.usable.is_none() {
+        let mut usable = NodeSet::default();
+        for equals in class.sample().chunk_by(|a, b| a.shape == b.shape) {
+            usable.add(&constraints.of(cluster, &equals[0].shape).usable_nodes(cluster));
+        }
+        class.usable = Some(Rc::new(usable));
+    }
+    class.usable.as_ref().expect("it is there by now")
+}
+
 /// A search for the first moment at which a gang fits.
 struct Search<'a> {
     trial: Trial<'a>,
     gone: Vec<Rc<Placement>>,
     /// The ids of their requests, and of those that it must not count on.
     gone_ids: HashSet<u64>,
+    /// See [`Reservation::farthest`].
+    farthest: usize,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(trial: Trial<'a>) -> Self {
+        Self { trial, gone: Vec::new(), gone_ids: HashSet::default(), farthest: 0 }
+    }
+
     fn count_on(&mut self, placement: &Rc<Placement>) {
         if self.gone_ids.insert(placement.job.id) {
             self.trial.release(placement);
-            self.gone.push(Rc::clone(placement));
+            self.gone.extend(self.trial.is_ruled().then(|| Rc::clone(placement)));
         }
     }
 
     /// Ends work by its estimate until the gang fits. `ahead` are the reservations that come first.
     fn by_estimates(
         &mut self,
-        running: &Running,
+        (running, reach): (&Running, &NodeSet),
         now: Time,
         ahead: &[&Reservation],
         earlier: &[NodeId],
@@ -116,7 +209,12 @@ impl Search<'_> {
             }
         }
         leaving.sort_by_key(|(end, ..)| Reverse(*end));
-        let mut ends = running.ends_after(now).peekable();
+        // Whatever ends first is a moment at which the gang can fit, if it only waits for victims.
+        let mut is_first = true;
+        let ends = running.ends_after(now);
+        let ends =
+            ends.filter(|(_, node, _)| std::mem::take(&mut is_first) | reach.contains(*node));
+        let mut ends = ends.map(|(end, _, placement)| (end, placement)).peekable();
         loop {
             let next = ends
                 .peek()
@@ -150,8 +248,8 @@ impl Search<'_> {
         let distance = |search: &Self, node: NodeId, work: usize| {
             let share = search.trial.shortfall(node).or(search.trial.is_ruled().then_some(2.0))?;
             // A node on which few jobs must end is likely to be ready first.
-            let ends = (share * work as f64 - 1e-9).ceil();
-            Some(Reverse((to_rank(1, 0, ends), !held.contains(node), to_rank(1, 0, share), node)))
+            let ends = ends_needed(share, work);
+            Some(Reverse((ends, !held.contains(node), to_rank(1, 0, share), node)))
         };
         let busy = reach.iter().filter(|node| !cluster.residents(*node).is_empty());
         let mut nearest: BinaryHeap<_> =
@@ -160,7 +258,8 @@ impl Search<'_> {
             if let Some(nodes) = self.trial.pack(earlier) {
                 return Some(nodes);
             }
-            let Reverse((.., node)) = nearest.pop()?;
+            let Reverse((ends, .., node)) = nearest.pop()?;
+            self.farthest = self.farthest.max(ends);
             let can_end = |work: &&Rc<Placement>| {
                 work.job.estimate != NEVER && !self.gone_ids.contains(&work.job.id)
             };
@@ -178,32 +277,14 @@ impl Search<'_> {
 }
 
 impl Engine {
-    /// The nodes that a member of the job could use if they were empty, whatever CPU and memory it asks for.
-    pub(super) fn usable_nodes(&mut self, job: &Queued) -> Rc<NodeSet> {
-        let Self { cluster, constraints, jobs, .. } = self;
-        let usable = jobs.classes[&job.class].usable.get_or_insert_with(|| {
-            let mut usable = NodeSet::default();
-            for equals in job.gang.members.chunk_by(|a, b| a.shape == b.shape) {
-                let (shape, nodes) = (&equals[0].shape, cluster.present().iter());
-                let feasibility = constraints.of(cluster, shape);
-                let has_enough = |node: NodeId| {
-                    (GPU..shape.demand.len())
-                        .all(|resource| cluster.capacity(node, resource) >= shape.demand[resource])
-                };
-                let nodes = nodes.filter(|node| {
-                    feasibility.allows_with_room(cluster, *node) && has_enough(*node)
-                });
-                usable.add(&nodes.collect());
-            }
-            Rc::new(usable)
-        });
-        Rc::clone(usable)
+    pub(super) fn usable_nodes(&mut self, class: usize) -> Rc<NodeSet> {
+        Rc::clone(usable_nodes(&mut self.jobs.classes[class], &self.cluster, &mut self.constraints))
     }
 
     /// The only nodes whose work bears on when a job fits. There are none such where a rule about other
     /// requests can bar it.
     pub(super) fn reach_of(&mut self, job: &Queued) -> Option<Rc<NodeSet>> {
-        (!job.class.is_ruled()).then(|| self.usable_nodes(job))
+        (!job.class.is_ruled()).then(|| self.usable_nodes(self.jobs.class_of(job)))
     }
 
     /// `None` if the job would not fit however long it waited.
@@ -213,7 +294,8 @@ impl Engine {
         ahead: &[&Reservation],
         backfill: Backfill,
     ) -> Option<Reservation> {
-        let closed = (backfill == Backfill::Elsewhere).then(|| self.usable_nodes(job));
+        let closed =
+            (backfill == Backfill::Elsewhere).then(|| self.usable_nodes(self.jobs.class_of(job)));
         let reach = self.reach_of(job);
         let Self { cluster, constraints, jobs, now, .. } = self;
         let within_reach =
@@ -230,19 +312,17 @@ impl Engine {
         let ways = ways[if peers.is_some() { 0 } else { 2 }..].iter();
         ways.filter(|(_, is_timed)| has_known_ends || !is_timed).find_map(|&(staying, is_timed)| {
             let trial = Trial::new(cluster, constraints, &job.gang, &no_limits, avoided);
-            let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
+            let mut search = Search::new(trial);
             let staying = staying.into_iter().flat_map(|peers| peers.residents());
             search.gone_ids.extend(staying.map(|peer| peer.job.id));
-            let victims = jobs.preempts.then(|| jobs.running.victims_of(&job.gang, &jobs.budgets));
-            victims
-                .into_iter()
-                .flatten()
-                .flat_map(|victim| victim.residents())
-                .filter(|placement| within_reach.contains(placement.node))
-                .for_each(|placement| search.count_on(placement));
+            if jobs.running.has_victims_below(job.gang.preempts_below()) {
+                let work = within_reach.iter().flat_map(|node| cluster.residents(node));
+                work.filter(|work| jobs.running.is_victim_of(work, &job.gang, &jobs.budgets))
+                    .for_each(|work| search.count_on(work));
+            }
             let (start, nodes) = match is_timed {
                 true => search
-                    .by_estimates(&jobs.running, *now, ahead, earlier)
+                    .by_estimates((&jobs.running, &within_reach), *now, ahead, earlier)
                     .map(|(start, nodes)| (Some(start), nodes))?,
                 false => {
                     let reserved =
@@ -251,18 +331,28 @@ impl Engine {
                     (None, search.by_draining(cluster, &within_reach, earlier)?)
                 }
             };
+            // Work that outlives its estimate on other nodes only makes those less ready.
+            let mut ends = jobs
+                .running
+                .ends_after(*now)
+                .take_while(|(end, ..)| reach.is_none() || Some(*end) <= start);
+            let own = NodeSet::from_iter(nodes.iter().copied());
+            let lapse = ends.find(|(_, node, _)| reach.is_none() || own.contains(*node));
             Some(Reservation {
                 gang: Rc::clone(&job.gang),
                 spare: match &closed {
-                    Some(closed) => Spare::nothing_on(closed, cluster),
+                    Some(closed) => Spare::nothing_on(closed),
                     None => search.trial.spare_beside(&nodes, !is_timed),
                 },
                 is_exclusive: closed.is_some() || !is_timed,
                 gone: search.gone,
-                lapses_at: jobs.running.ends_after(*now).next().map_or(NEVER, |(end, _)| end),
+                lapses_at: lapse.map(|(end, ..)| end).or(start).unwrap_or(NEVER),
                 made_for: Some(backfill),
                 reach: reach.clone(),
                 was_first: ahead.is_empty(),
+                preempts_below: jobs.preempts.then(|| job.gang.preempts_below()),
+                farthest: search.farthest,
+                is_simple: job.class.has_equal_members() && peers.is_none(),
                 start,
                 nodes,
             })
@@ -278,10 +368,10 @@ impl Engine {
         }
         let (no_limits, nowhere) = (Spare::default(), NodeSet::default());
         let trial = Trial::new(cluster, constraints, &reservation.gang, &no_limits, &nowhere);
-        let mut search = Search { trial, gone: Vec::new(), gone_ids: HashSet::default() };
+        let mut search = Search::new(trial);
         let ended =
-            jobs.running.ends_after(*now).take_while(|(end, _)| Some(*end) <= reservation.start);
-        let gone = ended.map(|(_, placement)| placement).chain(&reservation.gone);
+            jobs.running.ends_after(*now).take_while(|(end, ..)| Some(*end) <= reservation.start);
+        let gone = ended.map(|(.., placement)| placement).chain(&reservation.gone);
         gone.filter(|placement| placement.is_resident())
             .for_each(|placement| search.count_on(placement));
         search.trial.rules_allow(&reservation.nodes)

@@ -1,30 +1,17 @@
 //! One pass over the waiting jobs: the heads start or reserve, and then later jobs backfill.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::rc::Rc;
 
 use foldhash::HashSet;
-use smallvec::SmallVec;
 
-use super::class::{Clock, Failure, Order, Queued};
+use super::class::{Failure, Order, Queued};
 use super::reserve::Reservation;
 use super::start::Attempt;
-use crate::cluster::{NodeSet, Time};
-use crate::engine::line::Turn;
+use super::turns::{Pass, clock_for};
+use crate::cluster::{NodeSet, Placement, Time};
 use crate::engine::policy::Result;
 use crate::engine::{Engine, Entry, RefusalCause};
 use crate::plugin::{Backfill, MAX_RESERVATIONS, Verdict};
-
-/// The next job of each class that has one to try.
-struct Turns {
-    order: Order,
-    uses_guesses: bool,
-    /// Each with its place in `jobs`.
-    heap: BinaryHeap<Reverse<(Turn, usize)>>,
-    /// Each with its class.
-    jobs: SmallVec<[(usize, Rc<Queued>); 16]>,
-}
 
 /// What one round has settled so far.
 #[derive(Default)]
@@ -45,10 +32,10 @@ impl Engine {
     pub(in crate::engine) fn start_jobs(&mut self, go_on: impl Fn(&Self) -> bool) -> Result {
         loop {
             self.settle()?;
-            self.wake_classes();
+            self.take_in_gains();
             if self.jobs.waiting.is_empty() {
                 self.jobs.reservations.clear();
-                self.jobs.changed_nodes.clear();
+                self.jobs.openings.nodes.clear();
                 break;
             }
             // Only a start leads to another round, so this ends.
@@ -67,32 +54,40 @@ impl Engine {
         !self.jobs.gained.is_empty() || self.jobs.has_woken || self.has_stale_ranks()
     }
 
-    fn wake_classes(&mut self) {
-        let jobs = &mut self.jobs;
+    /// Forgets whatever the nodes that have gained room may have made untrue.
+    fn take_in_gains(&mut self) {
+        let Self { cluster, constraints, jobs, now, .. } = self;
+        if jobs.is_exhaustive {
+            jobs.retry_all();
+        }
         jobs.gained.sort_unstable();
         jobs.gained.dedup();
+        jobs.openings.forget_rooms();
         for (key, class) in &mut jobs.classes {
-            class.forget(Failure::lasts_one_round);
-            if !jobs.gained.is_empty() {
+            class.begin_round(|need| {
                 let below = key.priority.filter(|below| jobs.running.has_victims_below(*below));
-                class.wake(key, (&self.cluster, &mut self.constraints), &jobs.gained, below);
+                jobs.gained.iter().any(|&node| {
+                    key.gains_from_any_node(below)
+                        || (need.is_within(jobs.openings.room_on(cluster, node, below))
+                            && constraints.of(cluster, key.shape()).allows_with_room(cluster, node))
+                })
+            });
+        }
+        let are_stale = std::mem::take(&mut jobs.are_stale);
+        for reservation in &mut jobs.reservations {
+            let is_moved_by =
+                |node: &_| reservation.is_moved_by(*node, cluster, &jobs.running, *now);
+            if are_stale || reservation.has_lapsed(*now) || jobs.gained.iter().any(is_moved_by) {
+                reservation.void();
             }
         }
-        jobs.gained.clear();
+        jobs.gained.drain(..).for_each(|node| jobs.openings.nodes.set(node, true));
         (jobs.has_woken, jobs.has_refused) = (false, false);
     }
 
     fn round(&mut self, go_on: &impl Fn(&Self) -> bool) -> Result {
         let mut round =
             Round { earlier: std::mem::take(&mut self.jobs.reservations), ..Round::default() };
-        if std::mem::take(&mut self.jobs.are_stale)
-            || round.earlier.iter().any(|earlier| earlier.has_lapsed(self.now))
-        {
-            round.earlier.iter_mut().for_each(Reservation::void);
-        }
-        for node in self.jobs.changed_nodes.drain(..) {
-            round.earlier.iter_mut().for_each(|earlier| earlier.void_if_it_reaches(node));
-        }
         if self.policies.queue_policy.is_some() {
             self.serve_heads(&mut round, go_on)?;
         }
@@ -101,6 +96,7 @@ impl Engine {
                 .classes
                 .values_mut()
                 .for_each(|class| class.forget(|failure| failure == Failure::Delays));
+            round.add_released(&mut self.jobs.openings.nodes);
         }
         // A round that a start has cut short has no verdict.
         let may_backfill =
@@ -117,10 +113,11 @@ impl Engine {
     /// Starts jobs in order, and reserves for those that do not fit, until the policy wants no more.
     /// After that, only a job that competes for no node with those that wait can be a head.
     fn serve_heads(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
-        let mut turns = self.turns(Order::Head, false);
-        let (mut contested, mut has_enough) = (NodeSet::default(), false);
-        while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on(self)) {
-            if has_enough && self.usable_nodes(&job).meets(&contested) {
+        let pass = Pass { order: Order::Head, uses_guesses: false };
+        self.begin_pass(pass);
+        let (mut contested, mut has_enough, mut sifted_at) = (NodeSet::default(), false, 0);
+        while let Some((class, job)) = self.next_turn(pass).filter(|_| go_on(self)) {
+            if has_enough && self.contends_for(class, &contested) {
                 continue;
             }
             let verdict = self.review(class, &job)?;
@@ -149,19 +146,25 @@ impl Engine {
                 if wanted == 0 || self.add_reservation(job.gang.id, backfill, round) {
                     round.verdict.get_or_insert(verdict);
                     has_enough |= round.reservations.len() >= wanted;
-                    let (job, nodes) =
-                        (Rc::clone(&self.jobs.waiting[&job.gang.id]), self.cluster.present().len());
-                    contested.add(&self.usable_nodes(&job));
+                    // A refusal may have moved it to another class.
+                    let class = self.jobs.class_of(&self.jobs.waiting[&job.gang.id]);
+                    contested.add(&self.usable_nodes(class));
+                    let count = if has_enough { contested.len() } else { 0 };
                     if has_enough
                         && (backfill == Backfill::None
-                            || contested.len() == nodes
+                            || count == self.cluster.present().len()
                             || round.reservations.len() >= MAX_RESERVATIONS as usize)
                     {
                         return Ok(());
                     }
+                    // Dropping many at once is quicker than giving each its turn.
+                    if count > 2 * sifted_at {
+                        self.pass_over(&contested);
+                        sifted_at = count;
+                    }
                 }
             }
-            self.queue_turn(&mut turns, class, Some(job.turn(Order::Head, 0.0)));
+            self.go_on_after(class, &job, pass);
         }
         // No job waits for room, but one that cannot be a head may be able to start.
         round.verdict.get_or_insert_default();
@@ -171,7 +174,8 @@ impl Engine {
     /// False if the job cannot fit, whatever ends.
     fn add_reservation(&mut self, id: u64, backfill: Backfill, round: &mut Round) -> bool {
         let (job, position) = (Rc::clone(&self.jobs.waiting[&id]), round.reservations.len());
-        let usable = self.usable_nodes(&job);
+        let class = self.jobs.class_of(&job);
+        let usable = self.usable_nodes(class);
         let ahead = round.reservations.iter().filter(|other| other.takes_any_of(&usable));
         let ahead = Vec::from_iter(ahead);
         let is_first = ahead.is_empty();
@@ -197,7 +201,7 @@ impl Engine {
         };
         let Some(reservation) = reservation else {
             let failure = if is_first { Failure::NeverFits } else { Failure::FitsNoReservation };
-            self.jobs.classes[&job.class].learn(failure, &job.load, 0);
+            self.jobs.classes[class].learn(failure, &job.load, 0);
             return false;
         };
         round.reservations.push(reservation);
@@ -205,22 +209,36 @@ impl Engine {
     }
 
     fn backfill(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
-        let mut turns = self.turns(Order::Backfill, round.uses_guesses());
-        while let Some((class, job)) = self.next_turn(&mut turns).filter(|_| go_on(self)) {
-            let is_reserved =
-                round.reservations.iter().any(|reservation| reservation.gang.id == job.gang.id);
-            if !is_reserved
+        let pass = Pass { order: Order::Backfill, uses_guesses: round.uses_guesses() };
+        // A guess can have fallen, so that a job no longer reaches a reservation.
+        if pass.uses_guesses {
+            let reserved = round.reservations.iter().flat_map(|it| it.spare.shared_nodes());
+            reserved.for_each(|node| self.jobs.openings.nodes.set(node, true));
+        }
+        self.jobs.openings.survey(&self.cluster, &round.reservations, self.now);
+        self.begin_pass(pass);
+        while let Some((class, job)) = self.next_turn(pass) {
+            if !go_on(self) {
+                return Ok(());
+            }
+            let is_reserved = |reservation: &Reservation| reservation.gang.id == job.gang.id;
+            if !self.has_lost_its_turn(class, &job, pass)
+                && !round.reservations.iter().any(is_reserved)
                 && !round.held.contains(&job.gang.id)
                 && !self.has_plainly_no_room(class, &job, round)
                 && self.review(class, &job)?.hold.is_none()
+                && !self.try_job(class, &job, round)?
+                && !self.jobs.waiting.contains_key(&job.gang.id)
             {
-                self.try_job(class, &job, round)?;
-                if self.needs_another_round() && !self.jobs.waiting.contains_key(&job.gang.id) {
-                    break;
+                if self.needs_another_round() {
+                    return Ok(());
                 }
+                self.jobs.openings.survey(&self.cluster, &round.reservations, self.now);
             }
-            self.queue_turn(&mut turns, class, Some(job.turn(Order::Backfill, 0.0)));
+            self.go_on_after(class, &job, pass);
         }
+        self.jobs.classes.values_mut().for_each(|class| class.end_round(self.jobs.serial));
+        self.jobs.openings.nodes.clear();
         Ok(())
     }
 
@@ -237,7 +255,7 @@ impl Engine {
                 RefusalCause::Hold,
                 policy,
             ));
-            self.jobs.has_refused = true;
+            (self.jobs.has_refused, self.jobs.classes[class].has_other_cause) = (true, true);
             if hold.is_for_group {
                 self.jobs.classes[class].learn(Failure::Held, &job.load, 0);
             }
@@ -245,22 +263,24 @@ impl Engine {
         Ok(verdict)
     }
 
-    /// The reservations that a job would still be running at, and how long one must run to reach the
-    /// last of them.
-    fn crossed_by<'a>(&self, job: &Queued, round: &'a Round) -> (Vec<&'a Reservation>, Time) {
-        let run_time = self.clock(job.rank.group, round.uses_guesses()).run_time(&job.load);
-        let reaching = |reservation: &Reservation| {
-            reservation
-                .start
-                .filter(|_| !reservation.is_exclusive)
-                .map_or(0, |start| start - self.now + 1)
-        };
-        let crossed: Vec<_> = round
-            .reservations
-            .iter()
-            .filter(|reservation| run_time >= reaching(reservation))
-            .collect();
-        let least = crossed.iter().map(|reservation| reaching(reservation)).max().unwrap_or(0);
+    /// The reservations that a job could be in the way of, and how long one must run to reach the last
+    /// of them.
+    fn crossed_by<'a>(
+        &mut self,
+        class: usize,
+        job: &Queued,
+        round: &'a Round,
+    ) -> (Vec<&'a Reservation>, Time) {
+        if round.reservations.is_empty() {
+            return Default::default();
+        }
+        let run_time = clock_for(job, &self.policies, round.uses_guesses()).run_time(&job.load);
+        let usable = self.usable_nodes(class);
+        let crossed = round.reservations.iter().filter(|it| {
+            run_time >= it.reached_after(self.now) && (job.class.is_ruled() || it.bears_on(&usable))
+        });
+        let crossed = Vec::from_iter(crossed);
+        let least = crossed.iter().map(|it| it.reached_after(self.now)).max().unwrap_or(0);
         (crossed, least)
     }
 
@@ -269,66 +289,39 @@ impl Engine {
         if self.jobs.preempts && self.jobs.running.has_victims_below(job.gang.preempts_below()) {
             return false;
         }
+        let ((crossed, least), mut tight) =
+            (self.crossed_by(class, job, round), NodeSet::default());
         let (shape, nodes) = (&job.gang.members[0].shape, self.cluster.all_nodes());
         let feasibility = self.constraints.of(&self.cluster, shape);
-        let (failure, run_time) = match feasibility.allows_any(&self.cluster, nodes) {
-            false => (Failure::NoRoom, 0),
-            true => match self.crossed_by(job, round) {
-                (crossed, least)
-                    if crossed.iter().any(|reservation| {
-                        !feasibility.allows_any_but(
-                            &self.cluster,
-                            nodes,
-                            &reservation.spare.too_tight_for(shape),
-                        )
-                    }) =>
-                {
-                    (Failure::Delays, least)
-                }
-                _ => return false,
-            },
-        };
+        crossed.iter().for_each(|it| it.spare.add_too_tight_for(shape, &mut tight));
+        if feasibility.allows_any_but(&self.cluster, nodes, &tight) {
+            return false;
+        }
+        let is_delayed = tight.iter().any(|node| feasibility.allows(&self.cluster, node));
+        let (failure, run_time) =
+            if is_delayed { (Failure::Delays, least) } else { (Failure::NoRoom, 0) };
         self.jobs.classes[class].learn(failure, &job.load, run_time);
         true
     }
 
     /// Starts a job if it can, and else learns why not. Tells whether it waits for room.
     fn try_job(&mut self, class: usize, job: &Rc<Queued>, round: &mut Round) -> Result<bool> {
-        let (crossed, least) = self.crossed_by(job, round);
+        let (crossed, least) = self.crossed_by(class, job, round);
         let (failure, run_time) = match self.start_or_preempt(&job.gang, &crossed)? {
             Attempt::Started(placements) => {
-                let crossed: Vec<_> =
-                    crossed.iter().map(|reservation| reservation.gang.id).collect();
-                for reservation in round
-                    .reservations
-                    .iter_mut()
-                    .filter(|reservation| crossed.contains(&reservation.gang.id))
-                {
-                    placements.iter().for_each(|placement| {
-                        reservation.spare.take(&placement.job.shape, placement.node)
-                    });
-                }
+                let crossed = Vec::from_iter(crossed.iter().map(|it| it.gang.id));
                 let end = self.now.saturating_add(job.load.estimate);
-                round.reservations.iter_mut().for_each(|reservation| reservation.lapse_by(end));
-                // It has taken no account of those that are still to come, and its guess may be wrong.
-                for placement in &placements {
-                    round.earlier.iter_mut().for_each(|it| it.void_if_it_reaches(placement.node));
-                }
-                round.earlier.iter_mut().for_each(|reservation| reservation.lapse_by(end));
-                if round.uses_guesses() {
-                    self.jobs
-                        .changed_nodes
-                        .extend(placements.iter().map(|placement| placement.node));
-                }
-                self.jobs.waiting.remove(&job.gang.id);
-                self.jobs.classes[class].remove(job);
+                placements
+                    .iter()
+                    .for_each(|placement| round.make_way_for(placement, end, &crossed));
+                self.jobs.unfile_from(class, job);
                 self.tell_of_ends()?;
                 let guess =
                     job.rank.guess.saturating_add(self.policies.group_rank(job.rank.group).guess);
                 return self.run_job(Rc::clone(&job.gang), placements, guess).map(|()| false);
             }
             Attempt::Failed(RefusalCause::Policy, nodes) => {
-                self.jobs.has_refused = true;
+                (self.jobs.has_refused, self.jobs.classes[class].has_other_cause) = (true, true);
                 let is_declared =
                     job.gang.members.windows(2).all(|pair| pair[0].tags == pair[1].tags);
                 let Some(key) = self.refusal_key(&job.gang.members[0]).filter(|_| is_declared)
@@ -339,7 +332,7 @@ impl Engine {
                 equals.refusal = Some(Rc::new(key));
                 if equals != job.class {
                     self.jobs.unfile(job.gang.id);
-                    self.jobs.file(Queued::new(Rc::clone(&job.gang), job.rank, equals.clone()));
+                    self.jobs.file(Rc::clone(&job.gang), job.rank, equals.clone());
                 }
                 let equals = &mut self.jobs.classes[&equals];
                 if nodes.iter().any(|node| !equals.refused_on.contains(node)) {
@@ -352,6 +345,8 @@ impl Engine {
             Attempt::Failed(..)
                 if !crossed.is_empty() && (self.jobs.preempts || self.fits_now(&job.gang)) =>
             {
+                // It can be in the way of a rule, on whichever node it lands.
+                self.jobs.classes[class].has_other_cause |= crossed.iter().any(|it| it.is_ruled());
                 (Failure::Delays, least)
             }
             Attempt::Failed(..) => (Failure::NoRoom, 0),
@@ -359,50 +354,39 @@ impl Engine {
         self.jobs.classes[class].learn(failure, &job.load, run_time);
         Ok(true)
     }
-
-    fn clock(&self, group: u64, uses_guesses: bool) -> Clock {
-        Clock { group_guess: uses_guesses.then(|| self.policies.group_rank(group).guess) }
-    }
-
-    fn turns(&mut self, order: Order, uses_guesses: bool) -> Turns {
-        self.policies.take_group_changes();
-        let mut turns =
-            Turns { order, uses_guesses, heap: BinaryHeap::new(), jobs: SmallVec::new() };
-        (0..self.jobs.classes.len()).for_each(|class| self.queue_turn(&mut turns, class, None));
-        turns
-    }
-
-    #[inline]
-    fn queue_turn(&self, turns: &mut Turns, class: usize, after: Option<Turn>) {
-        let (key, jobs) =
-            self.jobs.classes.get_index(class).expect("no class is removed in a round");
-        if !jobs.is_empty()
-            && let Some(job) =
-                jobs.next(turns.order, after, self.clock(key.group, turns.uses_guesses))
-        {
-            turns.heap.push(Reverse((self.turn_of(job, turns.order), turns.jobs.len())));
-            turns.jobs.push((class, Rc::clone(job)));
-        }
-    }
-
-    pub(super) fn turn_of(&self, job: &Queued, order: Order) -> Turn {
-        job.turn(order, self.policies.group_rank(job.rank.group).ranks[order as usize])
-    }
-
-    fn next_turn(&mut self, turns: &mut Turns) -> Option<(usize, Rc<Queued>)> {
-        if self.policies.take_group_changes() {
-            let places =
-                std::mem::take(&mut turns.heap).into_iter().map(|Reverse((_, place))| place);
-            turns.heap = places
-                .map(|place| Reverse((self.turn_of(&turns.jobs[place].1, turns.order), place)))
-                .collect();
-        }
-        turns.heap.pop().map(|Reverse((_, place))| turns.jobs[place].clone())
-    }
 }
 
 impl Round {
     fn uses_guesses(&self) -> bool {
         self.verdict.as_ref().is_some_and(|verdict| verdict.backfill == Backfill::ByGuess)
+    }
+
+    /// Takes note of a member of a job that has started, is expected to `end`, and has `crossed` the
+    /// reservations of the jobs with these ids.
+    fn make_way_for(&mut self, placement: &Placement, end: Time, crossed: &[u64]) {
+        let (node, uses_guesses) = (placement.node, self.uses_guesses());
+        for reservation in self.reservations.iter_mut().filter(|it| it.depends_on(node)) {
+            if crossed.contains(&reservation.gang.id) {
+                reservation.spare.take(&placement.job.shape, node);
+            }
+            reservation.lapse_by(end);
+            // A guess may be wrong, too.
+            if uses_guesses || reservation.could_count_on_the_end_of(placement) {
+                reservation.void();
+            }
+        }
+        // It has taken no account of those that are still to come.
+        self.earlier.iter_mut().filter(|it| it.depends_on(node)).for_each(Reservation::void);
+    }
+
+    /// Adds the nodes on which the reservations may leave more than those of the last round did.
+    fn add_released(&self, nodes: &mut NodeSet) {
+        let mut reopened = NodeSet::default();
+        for earlier in &self.earlier {
+            earlier.spare.shared_nodes().for_each(|node| nodes.set(node, true));
+            reopened.add(earlier.spare.closed_nodes());
+        }
+        self.reservations.iter().for_each(|it| reopened.remove(it.spare.closed_nodes()));
+        nodes.add(&reopened);
     }
 }

@@ -146,8 +146,8 @@ impl Engine {
     ) -> Result<Option<(RefusalCause, NodeSet)>> {
         let mut spare = std::borrow::Cow::Borrowed(spare);
         for (position, member) in gang.members.iter().enumerate() {
-            let mut barred = spare.too_tight_for(&member.shape);
-            barred.add(&excluded);
+            let mut barred = excluded.clone();
+            spare.add_too_tight_for(&member.shape, &mut barred);
             if let Some(&node) = packing.get(position) {
                 barred.add(&self.all_nodes_but(&[node]));
             }

@@ -70,6 +70,10 @@ impl Policies {
             .map(Option::unwrap_or_default)
     }
 
+    pub fn has_eviction_costs(&self) -> bool {
+        self.queue_policy.is_some_and(|id| self.members[id].policy.has_eviction_costs())
+    }
+
     pub fn eviction_costs(
         &mut self,
         cluster: &mut Cluster,

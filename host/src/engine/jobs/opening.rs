@@ -1,0 +1,119 @@
+//! Where there can be more room than when the waiting jobs were last tried. A job that lacked room
+//! then can start only if a member fits in one of these openings, so a round passes over all others.
+
+use foldhash::HashMap;
+
+use super::reserve::Reservation;
+use crate::cluster::{CPU, Cluster, GPU, MEMORY, NodeId, NodeSet, Time};
+use crate::constraints::Need;
+
+/// With more that a class can use, it is quicker to try its jobs than to compare them with each.
+const MOST_GAPS: usize = 8;
+
+/// Room for a member of a job that runs for less than so long.
+#[derive(Clone, Copy)]
+pub struct Gap {
+    room: Need,
+    runs_below: Option<Time>,
+}
+
+impl Gap {
+    #[inline]
+    pub fn holds(&self, need: Need, run_time: Time) -> bool {
+        need.is_within(self.room) && self.runs_below.is_none_or(|limit| run_time < limit)
+    }
+}
+
+struct Opening {
+    node: NodeId,
+    free: Need,
+    /// How long a job must run to reach the node's first reservation, and what that leaves it.
+    reserved: Option<(Time, Need)>,
+}
+
+#[derive(Default)]
+pub struct Openings {
+    /// They have gained room, or been released from a reservation, since all jobs last had a turn.
+    pub nodes: NodeSet,
+    /// As of the last survey.
+    list: Vec<Opening>,
+    gaps: Vec<Gap>,
+    /// By node and priority: the room without the work below that priority.
+    after_evictions: HashMap<(NodeId, i32), Need>,
+}
+
+impl Openings {
+    /// Call it whenever work has come or gone, or the reservations have changed.
+    pub fn survey(&mut self, cluster: &Cluster, reservations: &[Reservation], now: Time) {
+        self.forget_rooms();
+        self.list.clear();
+        self.list.extend(self.nodes.iter().map(|node| {
+            let reserved = reservations
+                .iter()
+                .filter_map(|it| Some((it.reached_after(now), it.spare.on(node)?)));
+            let reserved = reserved.min_by_key(|(run_time, _)| *run_time);
+            Opening { node, free: Need::room_on(cluster, node), reserved }
+        }));
+    }
+
+    /// As of the last survey.
+    #[inline]
+    pub fn are_none(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn forget_rooms(&mut self) {
+        self.after_evictions.clear();
+    }
+
+    /// At least the room that a node has for a job that can evict the priorities `below`.
+    #[inline]
+    pub fn room_on(&mut self, cluster: &Cluster, node: NodeId, below: Option<i32>) -> Need {
+        match below {
+            None => Need::room_on(cluster, node),
+            Some(priority) => *self
+                .after_evictions
+                .entry((node, priority))
+                .or_insert_with(|| room_after_evictions(cluster, node, priority)),
+        }
+    }
+
+    /// Those that hold the `least` need of a class, on nodes that it can use. `None` if they are many.
+    #[inline]
+    pub fn gaps(
+        &mut self,
+        cluster: &Cluster,
+        (least, below): (Need, Option<i32>),
+        mut is_usable: impl FnMut(NodeId) -> bool,
+    ) -> Option<&[Gap]> {
+        self.gaps.clear();
+        for index in 0..self.list.len() {
+            let Opening { node, free, reserved } = self.list[index];
+            let room = if below.is_some() { self.room_on(cluster, node, below) } else { free };
+            if !(least.is_within(room) && is_usable(node)) {
+                continue;
+            }
+            let unreserved = Gap { room, runs_below: reserved.map(|(run_time, _)| run_time) };
+            let beside = reserved
+                .map(|(_, spare)| Gap { room: room.least_of_each(spare), runs_below: None });
+            for gap in beside.into_iter().chain([unreserved]).filter(|gap| gap.holds(least, 0)) {
+                if self.gaps.len() == MOST_GAPS {
+                    return None;
+                }
+                self.gaps.push(gap);
+            }
+        }
+        Some(&self.gaps)
+    }
+}
+
+fn room_after_evictions(cluster: &Cluster, node: NodeId, priority: i32) -> Need {
+    let gpu = cluster.device_free(node).iter().map(|free| (*free).max(0)).sum();
+    let mut room = [cluster.free(node, CPU), cluster.free(node, MEMORY), gpu];
+    for work in cluster.residents(node).iter().filter(|work| work.job.priority < priority) {
+        for resource in [CPU, MEMORY, GPU] {
+            room[resource] += work.job.shape.demand.of(resource);
+        }
+    }
+    Need::room(room, 0)
+}

@@ -1,0 +1,143 @@
+//! Whose turn it is in a round. Each class offers its next job that is not known to fail.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+
+use super::JobQueue;
+use super::class::{Class, Clock, Order, Queued};
+use super::opening::Gap;
+use super::reserve::usable_nodes;
+use crate::cluster::{Cluster, NodeSet};
+use crate::constraints::Constraints;
+use crate::engine::Engine;
+use crate::engine::line::Turn;
+use crate::engine::policy::Policies;
+
+/// The next job of each class that has one to try.
+#[derive(Default)]
+pub struct Turns {
+    /// Each with its place in `jobs`.
+    heap: BinaryHeap<Reverse<(Turn, usize)>>,
+    /// Each with its class.
+    jobs: Vec<(usize, Rc<Queued>)>,
+}
+
+/// One of the two passes of a round.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub order: Order,
+    pub uses_guesses: bool,
+}
+
+impl Engine {
+    pub(super) fn begin_pass(&mut self, pass: Pass) {
+        self.policies.take_group_changes();
+        self.jobs.turns.jobs.clear();
+        for class in 0..self.jobs.classes.len() {
+            let next = self.next_in(class, pass, None);
+            self.jobs.turns.jobs.extend(next.map(|job| (class, job)));
+        }
+        let mut heap = std::mem::take(&mut self.jobs.turns.heap).into_vec();
+        heap.clear();
+        heap.extend((0..self.jobs.turns.jobs.len()).map(|place| self.entry_for(place, pass)));
+        self.jobs.turns.heap = heap.into();
+    }
+
+    /// Gives a turn to the job that comes after this one in its class.
+    pub(super) fn go_on_after(&mut self, class: usize, job: &Queued, pass: Pass) {
+        if let Some(next) = self.next_in(class, pass, Some(job.turn(pass.order, 0.0))) {
+            self.jobs.turns.jobs.push((class, next));
+            let entry = self.entry_for(self.jobs.turns.jobs.len() - 1, pass);
+            self.jobs.turns.heap.push(entry);
+        }
+    }
+
+    pub(super) fn next_turn(&mut self, pass: Pass) -> Option<(usize, Rc<Queued>)> {
+        if self.policies.take_group_changes() {
+            let places = std::mem::take(&mut self.jobs.turns.heap).into_iter();
+            self.jobs.turns.heap =
+                places.map(|Reverse((_, place))| self.entry_for(place, pass)).collect();
+        }
+        let Turns { heap, jobs } = &mut self.jobs.turns;
+        heap.pop().map(|Reverse((_, place))| jobs[place].clone())
+    }
+
+    /// Whether the jobs of a class could use any of these nodes.
+    pub(super) fn contends_for(&mut self, class: usize, nodes: &NodeSet) -> bool {
+        let class = &mut self.jobs.classes[class];
+        if !class.contested_at.is_some_and(|node| nodes.contains(node)) {
+            let usable = usable_nodes(class, &self.cluster, &mut self.constraints);
+            let Some(shared) = usable.first_shared_with(nodes) else { return false };
+            class.contested_at = Some(shared);
+        }
+        true
+    }
+
+    /// Takes their turn from the classes that contend for these nodes.
+    pub(super) fn pass_over(&mut self, contested: &NodeSet) {
+        let mut heap = std::mem::take(&mut self.jobs.turns.heap);
+        heap.retain(|Reverse((_, place))| {
+            !self.contends_for(self.jobs.turns.jobs[*place].0, contested)
+        });
+        self.jobs.turns.heap = heap;
+    }
+
+    #[inline]
+    fn entry_for(&self, place: usize, pass: Pass) -> Reverse<(Turn, usize)> {
+        Reverse((self.turn_of(&self.jobs.turns.jobs[place].1, pass.order), place))
+    }
+
+    #[inline]
+    pub(super) fn turn_of(&self, job: &Queued, order: Order) -> Turn {
+        job.turn(order, self.policies.group_rank(job.rank.group).ranks[order as usize])
+    }
+
+    #[inline]
+    fn next_in(&mut self, class: usize, pass: Pass, after: Option<Turn>) -> Option<Rc<Queued>> {
+        if pass.order == Order::Head {
+            return self.jobs.classes[class].next_head(after).cloned();
+        }
+        let (class, gaps) = self.jobs.with_gaps(class, &self.cluster, &mut self.constraints);
+        if class.has_tried(class.least.as_ref()?) && gaps.is_some_and(<[Gap]>::is_empty) {
+            return None;
+        }
+        let clock = clock_for(class.first()?, &self.policies, pass.uses_guesses);
+        class.next_to_backfill(after, clock, gaps).cloned()
+    }
+
+    /// Whether the jobs that have started since it was given its turn have taken its opening.
+    pub(super) fn has_lost_its_turn(&mut self, class: usize, job: &Queued, pass: Pass) -> bool {
+        let (class, gaps) = self.jobs.with_gaps(class, &self.cluster, &mut self.constraints);
+        class.cannot_backfill(&job.load, clock_for(job, &self.policies, pass.uses_guesses), gaps)
+    }
+}
+
+#[inline]
+pub fn clock_for(job: &Queued, policies: &Policies, uses_guesses: bool) -> Clock {
+    Clock { group_guess: uses_guesses.then(|| policies.group_rank(job.rank.group).guess) }
+}
+
+impl JobQueue {
+    /// A class with the openings that its jobs can use, unless those are no guide to them.
+    #[inline]
+    fn with_gaps(
+        &mut self,
+        class: usize,
+        cluster: &Cluster,
+        constraints: &mut Constraints,
+    ) -> (&Class, Option<&[Gap]>) {
+        let (key, class) = self.classes.get_index_mut(class).expect("a round removes no class");
+        let gaps = match class.least.filter(|_| class.has_tried_any()) {
+            None => None,
+            Some(_) if self.openings.are_none() => Some(&[][..]),
+            Some(least) => match key.priority.filter(|it| self.running.has_victims_below(*it)) {
+                below if key.gains_from_any_node(below) => None,
+                below => self.openings.gaps(cluster, (least.need(), below), |node| {
+                    usable_nodes(class, cluster, constraints).contains(node)
+                }),
+            },
+        };
+        (class, gaps)
+    }
+}
