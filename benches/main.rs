@@ -8,6 +8,7 @@ mod support;
 
 mod boundary;
 mod commands;
+mod crowded;
 mod dump;
 mod import;
 mod inputs;
@@ -18,7 +19,7 @@ mod replay;
 mod scheduler;
 mod untidy;
 
-const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 19] = [
     ("study", replay::study),
     ("scale", replay::scale),
     ("cache", replay::cache),
@@ -27,6 +28,7 @@ const PARTS: [(&str, fn()); 18] = [
     ("scan", replay::scan),
     ("combining", replay::combining),
     ("queue", replay::queue),
+    ("crowded", crowded::queues),
     ("logs", queues::logs),
     ("boundary", boundary::loaded_against_linked),
     ("commands", commands::growth),

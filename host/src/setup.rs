@@ -171,7 +171,6 @@ pub fn load_plugins(
         status_page,
         extended_metrics,
         soft_preferences: config.kubernetes.soft_preferences,
-        caching,
         preempts: config.preemption
             && (!environment.is_live || config.kubernetes.mode == LiveMode::Scheduler),
     }

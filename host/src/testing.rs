@@ -63,19 +63,36 @@ impl Policy for Tightest {
     }
 }
 
-/// An engine without nodes. Whichever plugin a policy names, it gets [`Tightest`].
+/// Starts jobs by priority and arrival, and lets later ones backfill.
+#[derive(Deserialize, sdk::prelude::JsonSchema)]
+#[schemars(crate = "sdk::prelude::schemars")]
+struct InOrder {
+    reservations: u32,
+}
+
+impl sdk::QueuePolicy for InOrder {
+    fn rank(&self, _: &sdk::Job) -> f64 {
+        0.0
+    }
+
+    fn reservations(&self, _: &sdk::Job) -> u32 {
+        self.reservations
+    }
+}
+
+/// An engine without nodes. The plugin `in-order` is [`InOrder`], and any other is [`Tightest`].
 pub fn engine(config: &Config) -> Engine {
     // The linked SDK would install a subscriber that hands the host's own log lines back to the host.
     drop(tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::default()));
-    let file = Extracted {
-        source: "linked".into(),
+    let file = |source: &String| Extracted {
+        source: source.clone(),
         file: None,
         sha256: String::new(),
         library: "linked".into(),
         bundle: None,
     };
     let files = config.plugins().enumerate().map(|(index, plugin)| {
-        (index < config.policies.len() && plugin.source.is_some()).then(|| file.clone())
+        plugin.source.as_ref().filter(|_| index < config.policies.len()).map(file)
     });
     let environment = Environment {
         status_page: Box::leak(Box::new(StatusMapping::private().unwrap())),
@@ -84,7 +101,10 @@ pub fn engine(config: &Config) -> Engine {
         is_live: false,
         log_level: LogLevel::Warn,
         extended_metrics: false,
-        open: |_, _| Ok(Library::linked(sdk::export::policy_table::<Tightest>)),
+        open: |file, _| match &*file.source {
+            "in-order" => Ok(Library::linked(sdk::export::queue_policy_table::<InOrder>)),
+            _ => Ok(Library::linked(sdk::export::policy_table::<Tightest>)),
+        },
     };
     let (parts, mut problems) = ((&Lineup::All, Caching::AsDeclared), Vec::new());
     let plugins = load_plugins(

@@ -66,12 +66,7 @@ impl NodeSet {
     }
 
     pub fn meets(&self, other: &Self) -> bool {
-        self.first_shared_with(other).is_some()
-    }
-
-    pub fn first_shared_with(&self, other: &Self) -> Option<NodeId> {
-        let mut words = self.0.iter().zip(&other.0).map(|(own, other)| own & other).zip(0..);
-        words.find(|(word, _)| *word != 0).map(|(word, index)| 64 * index + word.trailing_zeros())
+        self.0.iter().zip(&other.0).any(|(own, other)| own & other != 0)
     }
 
     pub fn clear(&mut self) {

@@ -55,7 +55,6 @@ pub struct Plugins {
     pub extended_metrics: bool,
     pub soft_preferences: SoftPreferences,
     pub preempts: bool,
-    pub caching: Caching,
 }
 
 pub struct Engine {
@@ -116,11 +115,7 @@ impl Engine {
         Self {
             cluster,
             queue: Queue::default(),
-            jobs: JobQueue::new(
-                plugins.table.queue_policy.is_some(),
-                plugins.preempts,
-                plugins.caching,
-            ),
+            jobs: JobQueue::new(plugins.table.queue_policy.is_some(), plugins.preempts),
             constraints: Constraints::new(plugins.soft_preferences),
             policies: Policies::new(plugins.table, plugins.members, plugins.extended_metrics),
             journal: Vec::new(),

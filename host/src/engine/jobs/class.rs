@@ -9,9 +9,9 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::opening::Gap;
+use super::territory::{ByTerritory, Territory};
 use crate::cluster::{
-    CPU, GPU, Gang, Job, Layout, Likeness, MEMORY, NEVER, NodeId, NodeSet, Shape, ShapeKey, Tags,
-    Time,
+    CPU, GPU, Gang, Job, Layout, Likeness, MEMORY, NEVER, NodeSet, Shape, ShapeKey, Tags, Time,
 };
 use crate::constraints::{AcrossNodes, Need};
 use crate::engine::line::{Line, Parts, Turn};
@@ -93,22 +93,13 @@ impl Queued {
     }
 }
 
-/// Compares a shape by all but its memory, by its GPUs in whole devices, and by only the power of two
-/// of its CPU. A narrower class makes the least of a subtree a better stand-in for its jobs.
+/// Compares a shape by its territory, and by the power of two of its CPU. A narrower class makes the
+/// least of a subtree a better stand-in for its jobs.
 struct Roughly;
 
 impl Likeness for Roughly {
     fn fields(shape: &Shape) -> impl Hash + Eq {
-        let Shape { demand, models, selector, partition, rules } = shape;
-        (
-            (demand.of(CPU) as u64).checked_ilog2(),
-            shape.device_count(),
-            &demand[GPU + 1..],
-            models,
-            selector,
-            partition,
-            rules,
-        )
+        ((shape.demand.of(CPU) as u64).checked_ilog2(), ByTerritory::fields(shape))
     }
 }
 
@@ -220,7 +211,7 @@ struct Bound {
 }
 
 /// How long a job is taken to run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Clock {
     /// What the job's group adds to its guess, if guesses count.
     pub group_guess: Option<Time>,
@@ -232,7 +223,7 @@ impl Clock {
     }
 
     /// The same, but 0 for want of a guess, so that it never falls as the load rises.
-    pub fn least_run_time(self, load: &Load) -> Time {
+    fn least_run_time(self, load: &Load) -> Time {
         self.group_guess
             .map_or(load.estimate, |more| load.guess.saturating_add(more).min(load.estimate))
     }
@@ -249,14 +240,15 @@ pub struct Class {
     bounds: SmallVec<[Bound; 2]>,
     /// Each job up to this serial has lacked room, and can start only in an opening.
     tried_up_to: u64,
+    clock: Clock,
+    /// Its jobs were tried by another clock, so some may now end before a reservation.
+    pub has_new_clock: bool,
     /// In this round, a job has failed for a cause that needs no opening to end.
     pub has_other_cause: bool,
     /// The nodes on which its policy has refused it, and which are no use to reserve.
     pub refused_on: NodeSet,
-    /// The nodes that its jobs could use if those were empty, once that has been asked.
-    pub usable: Option<Rc<NodeSet>>,
-    /// One of those that a job ahead of its own could last use too. It usually still can.
-    pub contested_at: Option<NodeId>,
+    /// That of its jobs, once it has been asked for.
+    pub territory: Option<Territory>,
 }
 
 impl Class {
@@ -306,30 +298,31 @@ impl Class {
         self.lines[Order::Head as usize].first(after, &fails).map(|(_, job)| job)
     }
 
+    #[inline]
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.has_new_clock |= std::mem::replace(&mut self.clock, clock) != clock;
+    }
+
     /// The next job that may be able to backfill.
     #[inline]
     pub fn next_to_backfill(
         &self,
         after: Option<Turn>,
-        clock: Clock,
         gaps: Option<&[Gap]>,
     ) -> Option<&Rc<Queued>> {
-        let fails = |load: &Load| self.cannot_backfill(load, clock, gaps);
-        self.lines[Order::Backfill as usize].first(after, &fails).map(|(_, job)| job)
+        let fails = |load: &Load| self.cannot_backfill(load, gaps);
+        let line = Some(&self.lines[Order::Backfill as usize])
+            .filter(|_| !self.least.is_none_or(|least| fails(&least)))?;
+        line.first(after, &fails).map(|(_, job)| job)
     }
 
-    /// `gaps` are the openings that its jobs can use, unless those are too many to go by.
+    /// `gaps` are the openings that its jobs can use, unless those are no guide to them.
     #[inline]
-    pub fn cannot_backfill(&self, load: &Load, clock: Clock, gaps: Option<&[Gap]>) -> bool {
-        let (need, run_time) = (load.need(), clock.least_run_time(load));
-        let fits_none = |gaps: &[Gap]| !gaps.iter().any(|gap| gap.holds(need, run_time));
-        (self.has_tried(load) && gaps.is_some_and(fits_none))
+    pub fn cannot_backfill(&self, load: &Load, gaps: Option<&[Gap]>) -> bool {
+        let run_time = self.clock.least_run_time(load);
+        let fits_none = |gaps: &[Gap]| !gaps.iter().any(|gap| gap.holds(load.need(), run_time));
+        (load.serial <= self.tried_up_to && gaps.is_some_and(fits_none))
             || self.is_ruled_out(Order::Backfill, load, run_time)
-    }
-
-    #[inline]
-    pub fn has_tried(&self, load: &Load) -> bool {
-        load.serial <= self.tried_up_to
     }
 
     #[inline]
@@ -385,6 +378,7 @@ impl Class {
     /// only those stay that spare its first job a try as a head.
     #[inline]
     pub fn end_round(&mut self, serial: u64) {
+        self.has_new_clock = false;
         self.tried_up_to = if self.has_other_cause { 0 } else { serial };
         if !self.has_other_cause {
             self.bounds.retain(|bound| {

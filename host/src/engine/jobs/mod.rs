@@ -14,6 +14,9 @@ mod reserve;
 mod round;
 mod running;
 mod start;
+mod territory;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 use std::rc::Rc;
@@ -28,7 +31,7 @@ pub use explain::{Wait, WaitCause};
 pub use preempt::Shield;
 
 use super::policy::Result;
-use super::{Caching, Engine, Entry, ReleaseReason};
+use super::{Engine, Entry, ReleaseReason};
 use crate::cluster::{Gang, Job, NEVER, NodeId, Placement, PolicyId, Time};
 use crate::constraints::may_unblock;
 use crate::plugin::{JobEvent, JobRank};
@@ -37,18 +40,19 @@ use class::{Class, ClassKey, Failure, Queued};
 use opening::Openings;
 use reserve::Reservation;
 use running::{Placements, Running};
+use territory::Territories;
 use turns::Turns;
 
 /// So many classes can be empty before they are swept away. They usually fill again.
 const IDLE_CLASSES: usize = 16;
+/// The same for the territories of no class.
+const IDLE_TERRITORIES: usize = 512;
 
 #[derive(Default)]
 pub struct JobQueue {
     /// Without it, the engine uses its plain queue, and nothing here.
     pub is_in_use: bool,
     pub preempts: bool,
-    /// Each round starts from nothing that is remembered.
-    is_exhaustive: bool,
     budgets: Budgets,
     /// By id.
     waiting: HashMap<u64, Rc<Queued>>,
@@ -59,6 +63,7 @@ pub struct JobQueue {
     has_ruled: bool,
     /// How often a class has become empty since the last sweep.
     emptyings: usize,
+    territories: Territories,
     openings: Openings,
     turns: Turns,
     running: Running,
@@ -83,10 +88,9 @@ pub struct JobQueue {
 }
 
 impl JobQueue {
-    pub fn new(has_policy: bool, preempts: bool, caching: Caching) -> Self {
+    pub fn new(has_policy: bool, preempts: bool) -> Self {
         Self {
             is_in_use: has_policy || preempts,
-            is_exhaustive: caching == Caching::Exhaustive,
             running: Running::new(preempts),
             preempts,
             ..Self::default()
@@ -162,8 +166,14 @@ impl JobQueue {
                 true => class.retry(),
                 false => class.forget(|failure| failure == Failure::NeverFits),
             }
-            (class.refused_on, class.usable, class.contested_at) = Default::default();
+            class.refused_on.clear();
         }
+        self.forget_territories();
+    }
+
+    fn forget_territories(&mut self) {
+        self.territories.clear();
+        self.classes.values_mut().for_each(|class| class.territory = None);
     }
 
     /// After a change that can let any job start.
@@ -219,6 +229,9 @@ impl JobQueue {
     }
 
     fn sweep(&mut self) {
+        if self.territories.len() > self.classes.len() + IDLE_TERRITORIES {
+            self.forget_territories();
+        }
         if self.emptyings > IDLE_CLASSES {
             self.emptyings = 0;
             if self.classes.values().filter(|class| class.is_empty()).count() > IDLE_CLASSES {

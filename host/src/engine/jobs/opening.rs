@@ -35,8 +35,9 @@ struct Opening {
 pub struct Openings {
     /// They have gained room, or been released from a reservation, since all jobs last had a turn.
     pub nodes: NodeSet,
-    /// As of the last survey.
+    /// As of the last survey: those nodes, and then the other reserved ones.
     list: Vec<Opening>,
+    gained: usize,
     gaps: Vec<Gap>,
     /// By node and priority: the room without the work below that priority.
     after_evictions: HashMap<(NodeId, i32), Need>,
@@ -44,16 +45,27 @@ pub struct Openings {
 
 impl Openings {
     /// Call it whenever work has come or gone, or the reservations have changed.
-    pub fn survey(&mut self, cluster: &Cluster, reservations: &[Reservation], now: Time) {
+    pub fn survey(
+        &mut self,
+        cluster: &Cluster,
+        reservations: &[Reservation],
+        now: Time,
+        uses_guesses: bool,
+    ) {
         self.forget_rooms();
-        self.list.clear();
-        self.list.extend(self.nodes.iter().map(|node| {
+        let opening = |node| {
             let reserved = reservations
                 .iter()
                 .filter_map(|it| Some((it.reached_after(now), it.spare.on(node)?)));
             let reserved = reserved.min_by_key(|(run_time, _)| *run_time);
             Opening { node, free: Need::room_on(cluster, node), reserved }
-        }));
+        };
+        self.list.clear();
+        self.list.extend(self.nodes.iter().map(opening));
+        self.gained = self.list.len();
+        let reserved = reservations.iter().filter(|_| uses_guesses);
+        let reserved = reserved.flat_map(|it| it.spare.shared_nodes());
+        self.list.extend(reserved.filter(|node| !self.nodes.contains(*node)).map(opening));
     }
 
     /// As of the last survey.
@@ -79,15 +91,17 @@ impl Openings {
     }
 
     /// Those that hold the `least` need of a class, on nodes that it can use. `None` if they are many.
+    /// By a new clock, a job may end before a reservation that it had reached.
     #[inline]
     pub fn gaps(
         &mut self,
         cluster: &Cluster,
         (least, below): (Need, Option<i32>),
+        has_new_clock: bool,
         mut is_usable: impl FnMut(NodeId) -> bool,
     ) -> Option<&[Gap]> {
         self.gaps.clear();
-        for index in 0..self.list.len() {
+        for index in 0..if has_new_clock { self.list.len() } else { self.gained } {
             let Opening { node, free, reserved } = self.list[index];
             let room = if below.is_some() { self.room_on(cluster, node, below) } else { free };
             if !(least.is_within(room) && is_usable(node)) {

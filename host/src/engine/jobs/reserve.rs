@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::class::{Class, Queued};
+use super::class::Queued;
 use super::running::Running;
 use crate::cluster::{Cluster, Gang, NEVER, NodeId, NodeSet, Placement, Time};
-use crate::constraints::{Constraints, Room, Spare, Trial};
+use crate::constraints::{Room, Spare, Trial};
 use crate::engine::Engine;
 use crate::engine::policy::to_rank;
 use crate::plugin::Backfill;
@@ -149,24 +149,6 @@ fn ends_needed(share: f64, work: usize) -> usize {
     (share * work as f64 - 1e-9).ceil() as usize
 }
 
-/// The nodes that a member of its jobs could use if they were empty, whatever CPU and memory it asks
-/// for. The class must have a job, unless this has been asked before.
-#[inline]
-pub fn usable_nodes<'a>(
-    class: &'a mut Class,
-    cluster: &Cluster,
-    constraints: &mut Constraints,
-) -> &'a Rc<NodeSet> {
-    if class.usable.is_none() {
-        let mut usable = NodeSet::default();
-        for equals in class.sample().chunk_by(|a, b| a.shape == b.shape) {
-            usable.add(&constraints.of(cluster, &equals[0].shape).usable_nodes(cluster));
-        }
-        class.usable = Some(Rc::new(usable));
-    }
-    class.usable.as_ref().expect("it is there by now")
-}
-
 /// A search for the first moment at which a gang fits.
 struct Search<'a> {
     trial: Trial<'a>,
@@ -190,9 +172,9 @@ impl<'a> Search<'a> {
     }
 
     /// Ends work by its estimate until the gang fits. `ahead` are the reservations that come first.
-    fn by_estimates(
+    fn by_estimates<'p>(
         &mut self,
-        (running, reach): (&Running, &NodeSet),
+        ends: impl Iterator<Item = (Time, &'p Rc<Placement>)>,
         now: Time,
         ahead: &[&Reservation],
         earlier: &[NodeId],
@@ -209,12 +191,7 @@ impl<'a> Search<'a> {
             }
         }
         leaving.sort_by_key(|(end, ..)| Reverse(*end));
-        // Whatever ends first is a moment at which the gang can fit, if it only waits for victims.
-        let mut is_first = true;
-        let ends = running.ends_after(now);
-        let ends =
-            ends.filter(|(_, node, _)| std::mem::take(&mut is_first) | reach.contains(*node));
-        let mut ends = ends.map(|(end, _, placement)| (end, placement)).peekable();
+        let mut ends = ends.peekable();
         loop {
             let next = ends
                 .peek()
@@ -277,10 +254,6 @@ impl<'a> Search<'a> {
 }
 
 impl Engine {
-    pub(super) fn usable_nodes(&mut self, class: usize) -> Rc<NodeSet> {
-        Rc::clone(usable_nodes(&mut self.jobs.classes[class], &self.cluster, &mut self.constraints))
-    }
-
     /// The only nodes whose work bears on when a job fits. There are none such where a rule about other
     /// requests can bar it.
     pub(super) fn reach_of(&mut self, job: &Queued) -> Option<Rc<NodeSet>> {
@@ -322,7 +295,12 @@ impl Engine {
             }
             let (start, nodes) = match is_timed {
                 true => search
-                    .by_estimates((&jobs.running, &within_reach), *now, ahead, earlier)
+                    .by_estimates(
+                        jobs.running.ends_on(&within_reach, cluster, *now),
+                        *now,
+                        ahead,
+                        earlier,
+                    )
                     .map(|(start, nodes)| (Some(start), nodes))?,
                 false => {
                     let reserved =
@@ -332,12 +310,9 @@ impl Engine {
                 }
             };
             // Work that outlives its estimate on other nodes only makes those less ready.
-            let mut ends = jobs
-                .running
-                .ends_after(*now)
-                .take_while(|(end, ..)| reach.is_none() || Some(*end) <= start);
-            let own = NodeSet::from_iter(nodes.iter().copied());
-            let lapse = ends.find(|(_, node, _)| reach.is_none() || own.contains(*node));
+            let own = NodeSet::from_iter(nodes.iter().copied().filter(|_| is_timed));
+            let watched = if reach.is_some() { &own } else { &within_reach };
+            let lapse = jobs.running.ends_on(watched, cluster, *now).next().map(|(end, _)| end);
             Some(Reservation {
                 gang: Rc::clone(&job.gang),
                 spare: match &closed {
@@ -346,7 +321,7 @@ impl Engine {
                 },
                 is_exclusive: closed.is_some() || !is_timed,
                 gone: search.gone,
-                lapses_at: lapse.map(|(end, ..)| end).or(start).unwrap_or(NEVER),
+                lapses_at: lapse.into_iter().chain(start).min().unwrap_or(NEVER),
                 made_for: Some(backfill),
                 reach: reach.clone(),
                 was_first: ahead.is_empty(),

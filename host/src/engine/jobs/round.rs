@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use super::class::{Failure, Order, Queued};
 use super::reserve::Reservation;
 use super::start::Attempt;
+use super::territory::Contested;
 use super::turns::{Pass, clock_for};
 use crate::cluster::{NodeSet, Placement, Time};
 use crate::engine::policy::Result;
@@ -57,9 +58,6 @@ impl Engine {
     /// Forgets whatever the nodes that have gained room may have made untrue.
     fn take_in_gains(&mut self) {
         let Self { cluster, constraints, jobs, now, .. } = self;
-        if jobs.is_exhaustive {
-            jobs.retry_all();
-        }
         jobs.gained.sort_unstable();
         jobs.gained.dedup();
         jobs.openings.forget_rooms();
@@ -115,7 +113,7 @@ impl Engine {
     fn serve_heads(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
         let pass = Pass { order: Order::Head, uses_guesses: false };
         self.begin_pass(pass);
-        let (mut contested, mut has_enough, mut sifted_at) = (NodeSet::default(), false, 0);
+        let (mut contested, mut has_enough, mut sifted_at) = (Contested::default(), false, 0);
         while let Some((class, job)) = self.next_turn(pass).filter(|_| go_on(self)) {
             if has_enough && self.contends_for(class, &contested) {
                 continue;
@@ -148,8 +146,9 @@ impl Engine {
                     has_enough |= round.reservations.len() >= wanted;
                     // A refusal may have moved it to another class.
                     let class = self.jobs.class_of(&self.jobs.waiting[&job.gang.id]);
-                    contested.add(&self.usable_nodes(class));
-                    let count = if has_enough { contested.len() } else { 0 };
+                    let territory = self.territory_of(class);
+                    self.jobs.territories.add_to(&mut contested, territory);
+                    let count = if has_enough { contested.nodes.len() } else { 0 };
                     if has_enough
                         && (backfill == Backfill::None
                             || count == self.cluster.present().len()
@@ -210,12 +209,7 @@ impl Engine {
 
     fn backfill(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
         let pass = Pass { order: Order::Backfill, uses_guesses: round.uses_guesses() };
-        // A guess can have fallen, so that a job no longer reaches a reservation.
-        if pass.uses_guesses {
-            let reserved = round.reservations.iter().flat_map(|it| it.spare.shared_nodes());
-            reserved.for_each(|node| self.jobs.openings.nodes.set(node, true));
-        }
-        self.jobs.openings.survey(&self.cluster, &round.reservations, self.now);
+        self.survey_openings(round);
         self.begin_pass(pass);
         while let Some((class, job)) = self.next_turn(pass) {
             if !go_on(self) {
@@ -233,13 +227,18 @@ impl Engine {
                 if self.needs_another_round() {
                     return Ok(());
                 }
-                self.jobs.openings.survey(&self.cluster, &round.reservations, self.now);
+                self.survey_openings(round);
             }
             self.go_on_after(class, &job, pass);
         }
         self.jobs.classes.values_mut().for_each(|class| class.end_round(self.jobs.serial));
         self.jobs.openings.nodes.clear();
         Ok(())
+    }
+
+    fn survey_openings(&mut self, round: &Round) {
+        let (reservations, uses_guesses) = (&round.reservations, round.uses_guesses());
+        self.jobs.openings.survey(&self.cluster, reservations, self.now, uses_guesses);
     }
 
     /// Asks the queue policy about a job, and takes note of a hold.
@@ -274,7 +273,8 @@ impl Engine {
         if round.reservations.is_empty() {
             return Default::default();
         }
-        let run_time = clock_for(job, &self.policies, round.uses_guesses()).run_time(&job.load);
+        let run_time =
+            clock_for(job.rank.group, &self.policies, round.uses_guesses()).run_time(&job.load);
         let usable = self.usable_nodes(class);
         let crossed = round.reservations.iter().filter(|it| {
             run_time >= it.reached_after(self.now) && (job.class.is_ruled() || it.bears_on(&usable))

@@ -8,7 +8,10 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::budget::Budgets;
-use crate::cluster::{Gang, Mobility, NEVER, NodeId, Placement, Time};
+use crate::cluster::{Cluster, Gang, Mobility, NEVER, NodeId, NodeSet, Placement, Time};
+
+/// For one node in so many, sorting their work is quicker than passing over that of all others.
+const FEW_NODES_IN: usize = 16;
 
 pub type Placements = SmallVec<[Rc<Placement>; 1]>;
 
@@ -160,6 +163,25 @@ impl Running {
         self.ends
             .range((now.saturating_add(1), 0)..)
             .map(|((time, _), (node, placement))| (*time, *node, placement))
+    }
+
+    /// The same, on these nodes alone.
+    pub fn ends_on<'a>(
+        &'a self,
+        nodes: &'a NodeSet,
+        cluster: &'a Cluster,
+        now: Time,
+    ) -> impl Iterator<Item = (Time, &'a Rc<Placement>)> {
+        let are_few = nodes.len() * FEW_NODES_IN <= cluster.len();
+        let mut own = Vec::new();
+        if are_few {
+            let work = nodes.iter().flat_map(|node| cluster.residents(node));
+            own.extend(work.filter_map(|it| Some((self.end_of(it).filter(|end| *end > now)?, it))));
+            own.sort_unstable_by_key(|(end, work)| (*end, work.job.id));
+        }
+        let all = (!are_few).then(|| self.ends_after(now)).into_iter().flatten();
+        let all = all.filter(|(_, node, _)| nodes.contains(*node));
+        own.into_iter().chain(all.map(|(end, _, work)| (end, work)))
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::JobQueue;
 use super::class::{Class, Clock, Order, Queued};
 use super::opening::Gap;
-use super::reserve::usable_nodes;
+use super::territory::{Contested, Territories, Territory};
 use crate::cluster::{Cluster, NodeSet};
 use crate::constraints::Constraints;
 use crate::engine::Engine;
@@ -63,19 +63,26 @@ impl Engine {
         heap.pop().map(|Reverse((_, place))| jobs[place].clone())
     }
 
-    /// Whether the jobs of a class could use any of these nodes.
-    pub(super) fn contends_for(&mut self, class: usize, nodes: &NodeSet) -> bool {
-        let class = &mut self.jobs.classes[class];
-        if !class.contested_at.is_some_and(|node| nodes.contains(node)) {
-            let usable = usable_nodes(class, &self.cluster, &mut self.constraints);
-            let Some(shared) = usable.first_shared_with(nodes) else { return false };
-            class.contested_at = Some(shared);
-        }
-        true
+    #[inline]
+    pub(super) fn territory_of(&mut self, class: usize) -> Territory {
+        let JobQueue { classes, territories, .. } = &mut self.jobs;
+        territory_of(&mut classes[class], territories, &self.cluster, &mut self.constraints)
     }
 
-    /// Takes their turn from the classes that contend for these nodes.
-    pub(super) fn pass_over(&mut self, contested: &NodeSet) {
+    pub(super) fn usable_nodes(&mut self, class: usize) -> Rc<NodeSet> {
+        let territory = self.territory_of(class);
+        Rc::clone(self.jobs.territories.nodes(territory))
+    }
+
+    /// Whether the jobs of a class could use any of these nodes.
+    #[inline]
+    pub(super) fn contends_for(&mut self, class: usize, contested: &Contested) -> bool {
+        let territory = self.territory_of(class);
+        self.jobs.territories.is_in(contested, territory)
+    }
+
+    /// Takes their turn from the classes that do.
+    pub(super) fn pass_over(&mut self, contested: &Contested) {
         let mut heap = std::mem::take(&mut self.jobs.turns.heap);
         heap.retain(|Reverse((_, place))| {
             !self.contends_for(self.jobs.turns.jobs[*place].0, contested)
@@ -98,46 +105,54 @@ impl Engine {
         if pass.order == Order::Head {
             return self.jobs.classes[class].next_head(after).cloned();
         }
-        let (class, gaps) = self.jobs.with_gaps(class, &self.cluster, &mut self.constraints);
-        if class.has_tried(class.least.as_ref()?) && gaps.is_some_and(<[Gap]>::is_empty) {
-            return None;
-        }
-        let clock = clock_for(class.first()?, &self.policies, pass.uses_guesses);
-        class.next_to_backfill(after, clock, gaps).cloned()
+        let (class, gaps) = self.prepare_to_backfill(class, pass);
+        class.next_to_backfill(after, gaps).cloned()
     }
 
     /// Whether the jobs that have started since it was given its turn have taken its opening.
     pub(super) fn has_lost_its_turn(&mut self, class: usize, job: &Queued, pass: Pass) -> bool {
-        let (class, gaps) = self.jobs.with_gaps(class, &self.cluster, &mut self.constraints);
-        class.cannot_backfill(&job.load, clock_for(job, &self.policies, pass.uses_guesses), gaps)
+        let (class, gaps) = self.prepare_to_backfill(class, pass);
+        class.cannot_backfill(&job.load, gaps)
+    }
+
+    /// Sets the clock of a class, and finds the openings that its jobs can use, unless those are no
+    /// guide to them.
+    #[inline]
+    fn prepare_to_backfill(&mut self, class: usize, pass: Pass) -> (&Class, Option<&[Gap]>) {
+        let Self { cluster, constraints, policies, jobs, .. } = self;
+        let JobQueue { classes, territories, openings, running, .. } = jobs;
+        let (key, class) = classes.get_index_mut(class).expect("a round removes no class");
+        class.set_clock(clock_for(key.group, policies, pass.uses_guesses));
+        let below = key.priority.filter(|below| running.has_victims_below(*below));
+        let least = class.least.filter(|_| class.has_tried_any());
+        let gaps = match least {
+            Some(_) if openings.are_none() => Some(&[][..]),
+            Some(least) if !key.gains_from_any_node(below) => {
+                openings.gaps(cluster, (least.need(), below), class.has_new_clock, |node| {
+                    let territory = territory_of(class, territories, cluster, constraints);
+                    territories.nodes(territory).contains(node)
+                })
+            }
+            _ => None,
+        };
+        (class, gaps)
     }
 }
 
 #[inline]
-pub fn clock_for(job: &Queued, policies: &Policies, uses_guesses: bool) -> Clock {
-    Clock { group_guess: uses_guesses.then(|| policies.group_rank(job.rank.group).guess) }
+pub fn clock_for(group: u64, policies: &Policies, uses_guesses: bool) -> Clock {
+    Clock { group_guess: uses_guesses.then(|| policies.group_rank(group).guess) }
 }
 
-impl JobQueue {
-    /// A class with the openings that its jobs can use, unless those are no guide to them.
-    #[inline]
-    fn with_gaps(
-        &mut self,
-        class: usize,
-        cluster: &Cluster,
-        constraints: &mut Constraints,
-    ) -> (&Class, Option<&[Gap]>) {
-        let (key, class) = self.classes.get_index_mut(class).expect("a round removes no class");
-        let gaps = match class.least.filter(|_| class.has_tried_any()) {
-            None => None,
-            Some(_) if self.openings.are_none() => Some(&[][..]),
-            Some(least) => match key.priority.filter(|it| self.running.has_victims_below(*it)) {
-                below if key.gains_from_any_node(below) => None,
-                below => self.openings.gaps(cluster, (least.need(), below), |node| {
-                    usable_nodes(class, cluster, constraints).contains(node)
-                }),
-            },
-        };
-        (class, gaps)
-    }
+/// The class must have a job.
+#[inline]
+fn territory_of(
+    class: &mut Class,
+    territories: &mut Territories,
+    cluster: &Cluster,
+    constraints: &mut Constraints,
+) -> Territory {
+    let known = class.territory;
+    let territory = known.unwrap_or_else(|| territories.of(class.sample(), cluster, constraints));
+    *class.territory.insert(territory)
 }

@@ -23,7 +23,7 @@ use crate::plugin::{CallbackRequests, Dependence, GroupRank, Hook, PolicyInstanc
 pub enum Caching {
     #[default]
     AsDeclared,
-    /// No score, failure or reservation is kept, and a policy is still shown only what it declared.
+    /// No score is kept, and a policy is still shown only what it declared.
     Exhaustive,
     /// Every policy counts as depending on anything, which shows one that reads more than it declares.
     Undeclared,
