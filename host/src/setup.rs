@@ -68,6 +68,16 @@ impl Lineup {
         }
     }
 
+    /// Only an application that runs a queue may keep one. Any other would fill it for ever.
+    fn preempts(&self, config: &Config) -> bool {
+        config.preemption
+            && match self {
+                Self::Live { .. } => config.kubernetes.mode == LiveMode::Scheduler,
+                Self::Shadow(_) => false,
+                Self::All | Self::Named { .. } | Self::Forced { .. } => true,
+            }
+    }
+
     fn compositions(&self, config: &Config) -> Vec<Composition> {
         let has_fallbacks = !matches!(self, Self::Forced { has_fallbacks: false, .. });
         let compositions = config.policies.iter().map(|policy| policy.composition.clone());
@@ -171,8 +181,7 @@ pub fn load_plugins(
         status_page,
         extended_metrics,
         soft_preferences: config.kubernetes.soft_preferences,
-        preempts: config.preemption
-            && (!environment.is_live || config.kubernetes.mode == LiveMode::Scheduler),
+        preempts: lineup.preempts(config),
     }
 }
 
@@ -267,4 +276,27 @@ fn load_policy(
     });
     let misplaced: Vec<_> = misplaced.collect();
     if misplaced.is_empty() { Ok(policy) } else { Err(misplaced) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::config;
+
+    #[test]
+    fn live_only_the_scheduler_itself_keeps_a_queue() {
+        let live = Lineup::Live { has_shadows: false };
+        for (mode, lineup, has_queue) in [
+            ("scheduler", &live, true),
+            ("observe", &live, false),
+            ("scheduler", &Lineup::Shadow(1), false),
+        ] {
+            let config = config(&format!(
+                "preemption = true\nqueue_policy = 'q'\nkubernetes.mode = '{mode}'
+                 policies = {{ p.plugin = 'a', s = {{ plugin = 'a', shadow = true }}, q.plugin = 'b' }}"
+            ));
+            let parts = [lineup.preempts(&config), lineup.queue_policy(&config).is_some()];
+            assert_eq!(parts, [has_queue; 2], "{mode}");
+        }
+    }
 }

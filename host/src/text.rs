@@ -1,4 +1,4 @@
-//! Reading a text file, however it was saved.
+//! Reading text: a file however it was saved, or a message.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,6 +6,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use serde::Deserialize;
 
 use crate::problem::{Problem, line_at};
 
@@ -49,4 +50,9 @@ pub fn read_decoded(path: &Path, limit_mib: u64) -> Result<Vec<u8>, Problem> {
         return Err(too_large());
     }
     Ok(text)
+}
+
+/// Reads JSON from bytes. Going by way of text means that each type's reader is compiled only once.
+pub fn from_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> serde_json::Result<T> {
+    serde_json::from_str(str::from_utf8(bytes).map_err(serde::de::Error::custom)?)
 }

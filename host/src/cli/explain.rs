@@ -21,8 +21,7 @@ pub struct Explain {
 impl Explain {
     pub fn execute(self, global: Global) -> Result {
         let (session, mut replay) = self.which.open(global)?;
-        // Interceptors only observe, and a question should not add to their logs and files.
-        replay.setup.extracted[session.config.policies.len()..].fill(None);
+        replay.setup.leave_out_interceptors();
         print_as(
             self.json,
             &global.supervisor_of(&session).run(Task { replay, request: self.request }, &[])?,

@@ -38,8 +38,9 @@ impl Size {
     pub fn execute(self, global: Global) -> Result {
         let mut session = open_for_replay(self.config.read()?, global, true)?;
         session.setup.needs_default = false;
-        let (config, supervisor) = (&session.config, global.supervisor_of(&session));
         let is_timed = check(&session, global)?.is_timed;
+        session.setup.leave_out_interceptors();
+        let (config, supervisor) = (&session.config, global.supervisor_of(&session));
         let policies = match &self.policy {
             Some(name) => vec![config.policy_named(name)?],
             None => Vec::from_iter(

@@ -41,7 +41,7 @@ pub use request::{
     History, Job, Mobility, Placement, PolicyId, Request, RequestView, Revision, Shape, Tags,
 };
 use rules::Taint;
-pub use shape_key::{Likeness, ShapeKey};
+pub use shape_key::{Projection, ShapeKey};
 pub use view::ClusterView;
 use waiting::Waiting;
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::Shape;
 
 /// What of a shape counts.
-pub trait Likeness {
+pub trait Projection {
     fn fields(shape: &Shape) -> impl Hash + Eq;
 }
 
@@ -32,15 +32,15 @@ impl<L> Clone for ShapeKey<L> {
     }
 }
 
-impl<L: Likeness> PartialEq for ShapeKey<L> {
+impl<L: Projection> PartialEq for ShapeKey<L> {
     fn eq(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0) || L::fields(&self.0) == L::fields(&other.0)
     }
 }
 
-impl<L: Likeness> Eq for ShapeKey<L> {}
+impl<L: Projection> Eq for ShapeKey<L> {}
 
-impl<L: Likeness> Hash for ShapeKey<L> {
+impl<L: Projection> Hash for ShapeKey<L> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         L::fields(&self.0).hash(state);
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::SPEC_RULES;
-use crate::cluster::{Cluster, Cursor, Likeness, NodeId, NodeSet, Nodes, Shape, ShapeKey};
+use crate::cluster::{Cluster, Cursor, NodeId, NodeSet, Nodes, Projection, Shape, ShapeKey};
 
 /// Past either limit all classes are forgotten, and those that are still in use come back.
 const MAX_BYTES: usize = 64 << 20;
@@ -18,7 +18,7 @@ const MAX_CLASSES: usize = 1 << 14;
 pub(super) struct BySpecRules;
 pub(super) type ClassKey = ShapeKey<BySpecRules>;
 
-impl Likeness for BySpecRules {
+impl Projection for BySpecRules {
     fn fields(shape: &Shape) -> impl Hash + Eq {
         (&shape.models, &shape.selector, &shape.rules)
     }

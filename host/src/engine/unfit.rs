@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::line::{Line, Turn};
-use crate::cluster::{CPU, Cluster, GPU, Job, Likeness, NodeId, Shape, ShapeKey};
+use crate::cluster::{CPU, Cluster, GPU, Job, NodeId, Projection, Shape, ShapeKey};
 use crate::constraints::{Constraints, Need, least_room};
 
 /// CPU, memory, GPU, and the first named resources that a class asks for.
@@ -23,7 +23,7 @@ const FEW_GAINED: usize = 4;
 struct BySize;
 type ClassKey = ShapeKey<BySize>;
 
-impl Likeness for BySize {
+impl Projection for BySize {
     fn fields(shape: &Shape) -> impl Hash + Eq {
         let Shape { demand, models, selector, partition, rules } = shape;
         let asked =

@@ -1,12 +1,11 @@
 //! Lists and watches each kind of object, and lists them again after any error.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::{Deserialize, Deserializer};
@@ -18,7 +17,7 @@ use tokio::task::JoinSet;
 use super::client::with_causes;
 use super::translation::Reference;
 use super::translation::facts::{Change, Commons, Facts, Update};
-use super::translation::objects::{self, Metadata, Object};
+use super::translation::objects::{self, Identity, Metadata, Object};
 use super::wall_clock;
 use crate::config::LiveMode;
 use crate::problem::Problem;
@@ -38,75 +37,80 @@ pub enum Watched {
     Denied(&'static str, Problem),
 }
 
-/// An object of kind `K`, reduced to the facts `T`. Deserializing never fails, so one malformed
-/// object cannot fail a whole list.
-struct Item<K, T> {
+/// An object of any kind, as its text. Reading it never fails, so one malformed object cannot fail a
+/// whole list.
+#[derive(Clone, Debug)]
+struct Item {
     /// Holds the `resourceVersion`, from which the watcher resumes.
     meta: ObjectMeta,
-    facts: T,
-    /// False if the facts hold only the object's identity.
-    is_whole: bool,
-    kind: PhantomData<fn() -> K>,
+    text: Box<RawValue>,
 }
 
-impl<'de, K: Object, T: From<K>> Deserialize<'de> for Item<K, T> {
+impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Box::<RawValue>::deserialize(deserializer)?;
-        let parsed = serde_json::from_str::<K>(text.get());
-        let is_whole = parsed.is_ok();
-        let object = parsed.unwrap_or_else(|error| {
-            let identity = identity_of(text.get());
-            let name = format!("{}/{}", identity.namespace, identity.name);
-            let (kind, name) = (K::KIND.to_lowercase(), name.trim_start_matches('/'));
-            tracing::warn!("cannot read {kind} {name}, so it is ignored: {error}");
-            K::identified_by(identity)
-        });
-        let resource_version = Some(object.metadata().resource_version.clone());
-        let meta = ObjectMeta { resource_version, ..ObjectMeta::default() };
-        Ok(Self { meta, facts: object.into(), is_whole, kind: PhantomData })
+        let resource_version = Some(Identity::of(text.get()).resource_version);
+        Ok(Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, text })
     }
 }
 
-fn identity_of(object: &str) -> Metadata {
-    let object: serde_json::Value = serde_json::from_str(object).unwrap_or_default();
-    let [name, namespace, uid, resource_version] = ["name", "namespace", "uid", "resourceVersion"]
-        .map(|key| object["metadata"][key].as_str().unwrap_or_default().to_owned());
-    Metadata { name, namespace, uid, resource_version, ..Metadata::default() }
-}
-
-impl<K, T: Clone> Clone for Item<K, T> {
-    fn clone(&self) -> Self {
-        Self { meta: self.meta.clone(), facts: self.facts.clone(), ..*self }
+impl Item {
+    /// The facts of an object of kind `K`. As an error, they hold only its identity.
+    fn facts<K: Object, T: From<K>>(&self) -> Result<T, T> {
+        serde_json::from_str::<K>(self.text.get()).map(T::from).map_err(|error| {
+            let Identity { name, namespace, uid, resource_version } = Identity::of(self.text.get());
+            let (kind, path) = (K::KIND.to_lowercase(), format!("{namespace}/{name}"));
+            let path = path.trim_start_matches('/');
+            tracing::warn!("cannot read {kind} {path}, so it is ignored: {error}");
+            let metadata =
+                Metadata { name, namespace, uid, resource_version, ..Metadata::default() };
+            K::identified_by(metadata).into()
+        })
     }
 }
 
-impl<K: Object, T> std::fmt::Debug for Item<K, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(K::KIND)
-    }
-}
-
-impl<K: Object, T> Resource for Item<K, T> {
-    type DynamicType = ();
+impl Resource for Item {
+    type DynamicType = ApiResource;
     type Scope = kube::core::DynamicResourceScope;
 
-    fn kind(_: &()) -> Cow<'_, str> {
-        K::KIND.into()
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        resource.kind.as_str().into()
     }
-    fn group(_: &()) -> Cow<'_, str> {
-        K::GROUP.into()
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        resource.group.as_str().into()
     }
-    fn version(_: &()) -> Cow<'_, str> {
-        K::VERSION.into()
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        resource.version.as_str().into()
     }
-    fn plural(_: &()) -> Cow<'_, str> {
-        K::PLURAL.into()
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        resource.plural.as_str().into()
     }
     fn meta(&self) -> &ObjectMeta {
         &self.meta
     }
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
+    }
+}
+
+/// A kind of object that is reduced to the facts `T`. It is a value and not a type, since a watcher is
+/// much code to compile.
+struct Kind<T> {
+    key: &'static str,
+    resource: ApiResource,
+    need: Need,
+    facts: fn(&Item) -> Result<T, T>,
+    as_update: fn(Change<T>) -> Update,
+}
+
+impl<T> Kind<T> {
+    fn of<K: Object>(need: Need, as_update: fn(Change<T>) -> Update) -> Self
+    where
+        T: From<K>,
+    {
+        let names = GroupVersionKind::gvk(K::GROUP, K::VERSION, K::KIND);
+        let resource = ApiResource::from_gvk_with_plural(&names, K::PLURAL);
+        Self { key: K::KEY, resource, need, facts: Item::facts::<K, T>, as_update }
     }
 }
 
@@ -126,43 +130,44 @@ pub fn watch_all(
     mode: LiveMode,
     relist: &Rc<Notify>,
 ) -> JoinSet<Option<()>> {
-    fn reference<K: Object>(change: Change<Reference>) -> Update {
-        Update::References(K::KEY.into(), change)
+    fn reference<K: Object>(need: Need) -> Kind<Reference>
+    where
+        Reference: From<K>,
+    {
+        Kind::of::<K>(need, |change| Update::References(K::KEY.into(), change))
     }
-    let mut tasks = JoinSet::new();
-    let (nodes, pods) = (Update::Nodes, Update::Pods);
-    tasks.spawn_local(watch::<objects::Node, _>(
-        client.clone(),
-        nodes,
-        Need::Essential,
-        out.clone(),
-        Rc::default(),
-    ));
-    tasks.spawn_local(watch::<objects::Pod, _>(
-        client.clone(),
-        pods,
-        Need::Essential,
-        out.clone(),
-        Rc::clone(relist),
-    ));
-    macro_rules! references {
-        ($need:ident: $($kind:ident),*) => {$(
-            tasks.spawn_local(watch::<objects::$kind, _>(client.clone(), reference::<objects::$kind>, Need::$need, out.clone(), Rc::default()));
-        )*};
-    }
-    references!(Useful: Namespace, Service, PersistentVolume, PersistentVolumeClaim, ResourceSlice, ResourceClaim);
-    references!(Custom: PodGroup, VolcanoPodGroup);
+    let mut references = vec![
+        reference::<objects::Namespace>(Need::Useful),
+        reference::<objects::Service>(Need::Useful),
+        reference::<objects::PersistentVolume>(Need::Useful),
+        reference::<objects::PersistentVolumeClaim>(Need::Useful),
+        reference::<objects::ResourceSlice>(Need::Useful),
+        reference::<objects::ResourceClaim>(Need::Useful),
+        reference::<objects::PodGroup>(Need::Custom),
+        reference::<objects::VolcanoPodGroup>(Need::Custom),
+    ];
     if mode == LiveMode::Scheduler {
-        references!(Useful: StorageClass, CSINode, PodDisruptionBudget);
+        references.extend([
+            reference::<objects::StorageClass>(Need::Useful),
+            reference::<objects::CSINode>(Need::Useful),
+            reference::<objects::PodDisruptionBudget>(Need::Useful),
+        ]);
+    }
+    let nodes = Kind::of::<objects::Node>(Need::Essential, Update::Nodes);
+    let pods = Kind::of::<objects::Pod>(Need::Essential, Update::Pods);
+    let mut tasks = JoinSet::new();
+    tasks.spawn_local(watch(client.clone(), nodes, out.clone(), Rc::default()));
+    tasks.spawn_local(watch(client.clone(), pods, out.clone(), Rc::clone(relist)));
+    for kind in references {
+        tasks.spawn_local(watch(client.clone(), kind, out.clone(), Rc::default()));
     }
     tasks
 }
 
-/// Sends each change to objects of kind `K` to `out`, until the receiver is dropped.
-async fn watch<K: Object, T: Facts + From<K> + Clone + Send + 'static>(
+/// Sends each change to objects of a kind to `out`, until the receiver is dropped.
+async fn watch<T: Facts>(
     client: Client,
-    as_update: fn(Change<T>) -> Update,
-    need: Need,
+    Kind { key: kind, resource, need, facts, as_update }: Kind<T>,
     out: Sender<Watched>,
     relist: Rc<Notify>,
 ) -> Option<()> {
@@ -172,7 +177,7 @@ async fn watch<K: Object, T: Facts + From<K> + Clone + Send + 'static>(
         // After an error, a new watcher lists again. Resuming could miss changes after an etcd
         // restore.
         let mut events = std::pin::pin!(watcher::watcher(
-            Api::<Item<K, T>>::all(client.clone()),
+            Api::<Item>::all_with(client.clone(), &resource),
             watcher::Config::default().page_size(PAGE_SIZE)
         ));
         let (mut started, mut listed) = (0, Vec::new());
@@ -187,15 +192,17 @@ async fn watch<K: Object, T: Facts + From<K> + Clone + Send + 'static>(
                     continue;
                 }
                 Ok(Event::InitApply(item)) => {
-                    listed.extend(item.is_whole.then(|| item.facts.shared(&mut commons)));
+                    listed.extend(facts(&item).map(|facts| facts.shared(&mut commons)));
                     continue;
                 }
                 Ok(Event::InitDone) => Change::Listed(started, std::mem::take(&mut listed)),
-                Ok(Event::Apply(item)) if !item.is_whole => continue,
-                Ok(Event::Apply(item)) => {
-                    Change::Applied(Box::new(item.facts.shared(&mut commons)))
+                Ok(Event::Apply(item)) => match facts(&item) {
+                    Ok(facts) => Change::Applied(Box::new(facts.shared(&mut commons))),
+                    Err(_) => continue,
+                },
+                Ok(Event::Delete(item)) => {
+                    Change::Deleted(Box::new(facts(&item).unwrap_or_else(|identity| identity)))
                 }
-                Ok(Event::Delete(item)) => Change::Deleted(Box::new(item.facts)),
                 Err(error) => break error,
             };
             (has_reported, is_absent) = (true, false);
@@ -207,7 +214,6 @@ async fn watch<K: Object, T: Facts + From<K> + Clone + Send + 'static>(
         {
             backoff = INITIAL_BACKOFF;
         }
-        let kind = K::KEY;
         let code = status_of(&error).map(|status| status.code);
         if need == Need::Custom && matches!(code, Some(403 | 404)) {
             if !std::mem::replace(&mut is_absent, true) {

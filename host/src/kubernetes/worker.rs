@@ -28,6 +28,7 @@ use crate::config::{Config, LiveMode};
 use crate::engine::Engine;
 use crate::failure::{Doing, Failure, Result};
 use crate::process::{Link, is_stopping, stopping_for};
+use crate::text::from_json;
 
 /// How often signals, wake-ups and timeouts are looked for.
 const TICK: Duration = Duration::from_millis(50);
@@ -363,7 +364,7 @@ impl<'a> LiveWorker<'a> {
                 Ok(())
             }
             Question::Filter(body, reply) => self.filter(engine, &body, reply),
-            Question::Preempt(body, reply) => match serde_json::from_slice(&body) {
+            Question::Preempt(body, reply) => match from_json(&body) {
                 Ok(call) => self.iterate(engine, |live, engine| {
                     preempt_verb::preempt(&mut live.model, engine, call)
                         .map(|body| drop(reply.send(Ok(body))))
@@ -379,7 +380,7 @@ impl<'a> LiveWorker<'a> {
     }
 
     fn filter(&mut self, engine: &mut Engine, body: &Bytes, reply: FilterReply) -> Result {
-        let call = match serde_json::from_slice(body) {
+        let call = match from_json(body) {
             Ok(call) => call,
             Err(error) => {
                 self.counts.filter_calls[Handling::Invalid as usize] += 1;

@@ -49,7 +49,7 @@ pub struct Ranges<'a> {
     pub firsts: &'a [NodeId],
     pub least_free: &'a [[i64; 3]],
     pub most_free: &'a [[i64; 3]],
-    pub best_for_nothing: &'a [f64],
+    pub best_for_empty_request: &'a [f64],
 }
 
 impl PolicyInstance {
@@ -180,7 +180,7 @@ impl PolicyInstance {
         ranges: &Ranges,
         out: &mut [f64],
     ) -> Result<bool> {
-        let Ranges { firsts, least_free, most_free, best_for_nothing } = *ranges;
+        let Ranges { firsts, least_free, most_free, best_for_empty_request } = *ranges;
         let Some(ceiling) =
             self.instance.wanted(Hook::Ceiling, self.instance.library.policy.ceiling)
         else {
@@ -188,7 +188,7 @@ impl PolicyInstance {
         };
         assert!(Nodes::listed(firsts).are_in(cluster.cluster));
         assert!(
-            [least_free.len(), most_free.len(), best_for_nothing.len(), out.len()]
+            [least_free.len(), most_free.len(), best_for_empty_request.len(), out.len()]
                 == [firsts.len(); 4]
         );
         let batch = abi::RangeBatch {
@@ -198,7 +198,7 @@ impl PolicyInstance {
             first_nodes: Slice::new(firsts),
             least_free: least_free.as_flattened().as_ptr(),
             most_free: most_free.as_flattened().as_ptr(),
-            best_for_nothing: best_for_nothing.as_ptr(),
+            best_for_empty_request: best_for_empty_request.as_ptr(),
         };
         out.fill(f64::INFINITY);
         let mut ceilings =

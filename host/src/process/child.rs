@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use super::link::{STOP, encode};
+use super::link::{STOP, decode, encode};
 use super::signals::STOP_TIMEOUT;
 use super::worker::{FIRST_FD, WorkOrder};
 use super::{Death, Task};
@@ -118,7 +118,7 @@ impl Child {
 
     /// Reads what was heard. Anything but a whole message is the end of the worker.
     pub fn receive<T: DeserializeOwned>(&mut self, line: Option<Vec<u8>>) -> Result<T, Box<Death>> {
-        match line.map(|line| serde_json::from_slice(&line)) {
+        match line.map(|line| decode(&line)) {
             Some(Ok(message)) => Ok(message),
             Some(Err(error)) if !error.is_eof() => {
                 self.end();

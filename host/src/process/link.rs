@@ -44,6 +44,11 @@ pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
+/// A process that dies can end its line within a character, and that too reads as cut short.
+pub fn decode<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_str(&String::from_utf8_lossy(line))
+}
+
 pub(super) fn send(socket: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
     socket.write_all(&encode(message)?)
 }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use child::{Child, WorkerLine};
 pub use death::Death;
-pub use link::{Link, Report, encode};
+pub use link::{Link, Report, decode, encode};
 pub use output::{Output, to_stdout};
 pub use roles::FindRoles;
 pub use setup::{Session, Setup};

@@ -20,6 +20,14 @@ pub struct Setup {
     pub needs_default: bool,
 }
 
+impl Setup {
+    /// For replays that answer a question. Interceptors only observe, and those should not add to their
+    /// logs and files.
+    pub fn leave_out_interceptors(&mut self) {
+        self.extracted[self.config.policies.len()..].fill(None);
+    }
+}
+
 /// The supervisor's side of a [`Setup`]. The extracted copies are safe for as long as it lives.
 pub struct Session {
     pub config: Rc<Config>,

@@ -150,7 +150,7 @@ pub struct RangeBatch {
     /// By range: no node of it scores higher for a request that asks for nothing, which Berth has asked
     /// `score` about. It is infinite if that is not known.
     #[sabi(last_prefix_field)]
-    pub best_for_nothing: *const f64,
+    pub best_for_empty_request: *const f64,
 }
 
 /// Since 1.1. Where the ceilings of a batch of ranges go.

@@ -51,7 +51,7 @@ pub(super) unsafe extern "C" fn ceiling<P: Policy>(
     let (firsts, ends) =
         (read!(batch, slice first_nodes), [read!(batch, least_free), read!(batch, most_free)]);
     let (cluster, request) = (read!(batch, view cluster), read!(batch, view request));
-    let bests = read!(batch, best_for_nothing);
+    let bests = read!(batch, best_for_empty_request);
     // SAFETY: as above. Each range has three amounts at each end, a best score, an output, and a first node that
     // is in the cluster.
     unsafe {
@@ -62,9 +62,9 @@ pub(super) unsafe extern "C" fn ceiling<P: Policy>(
                     let [cpu, memory, gpu] = *end.cast::<[i64; 3]>().add(index);
                     Amounts { cpu, memory, gpu }
                 });
-                let best_for_nothing = *bests.add(index);
+                let best_for_empty_request = *bests.add(index);
                 let range = NodeRange {
-                    best_for_nothing,
+                    best_for_empty_request,
                     first: cluster.node_unchecked(*first as usize),
                     least_free,
                     most_free,

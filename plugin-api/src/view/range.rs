@@ -8,7 +8,7 @@ pub struct NodeRange<'a> {
     pub(crate) first: Node<'a>,
     pub(crate) least_free: Amounts,
     pub(crate) most_free: Amounts,
-    pub(crate) best_for_nothing: f64,
+    pub(crate) best_for_empty_request: f64,
 }
 
 impl<'a> NodeRange<'a> {
@@ -40,8 +40,8 @@ impl<'a> NodeRange<'a> {
     /// None of them scores higher for a request that asks for nothing. Where a request adds the same to
     /// every node's score, this gives the closest ceiling. It is infinite if it is not known.
     #[inline]
-    pub fn best_for_nothing(&self) -> f64 {
-        self.best_for_nothing
+    pub fn best_for_empty_request(&self) -> f64 {
+        self.best_for_empty_request
     }
 
     /// Whether none of them has any CPU, memory or GPU in use.

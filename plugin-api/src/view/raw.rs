@@ -32,7 +32,7 @@ growing!(
     Mix.counts,
     NodeChange.time,
     Placement.since,
-    RangeBatch.best_for_nothing,
+    RangeBatch.best_for_empty_request,
     Refusal.policy,
     Release.placement,
     Request.owner,

@@ -40,7 +40,7 @@ impl Weights {
         let at_best = scale * self.left_at_best(scale > 0.0, request, nodes)?;
         // This one is close where nodes differ, and the other is exact where they tie.
         let taken = self.left_of(Amounts::default(), request, nodes.first());
-        Ok(at_best.min(nodes.best_for_nothing() + scale * taken + scale.abs() * ROUNDING))
+        Ok(at_best.min(nodes.best_for_empty_request() + scale * taken + scale.abs() * ROUNDING))
     }
 
     /// The most, or else the least, that the request would leave free on any node of the range.

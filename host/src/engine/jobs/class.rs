@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::opening::Gap;
 use super::territory::{ByTerritory, Territory};
 use crate::cluster::{
-    CPU, GPU, Gang, Job, Layout, Likeness, MEMORY, NEVER, NodeSet, Shape, ShapeKey, Tags, Time,
+    CPU, GPU, Gang, Job, Layout, MEMORY, NEVER, NodeSet, Projection, Shape, ShapeKey, Tags, Time,
 };
 use crate::constraints::{AcrossNodes, Need};
 use crate::engine::line::{Line, Parts, Turn};
@@ -97,7 +97,7 @@ impl Queued {
 /// least of a subtree a better stand-in for its jobs.
 struct Roughly;
 
-impl Likeness for Roughly {
+impl Projection for Roughly {
     fn fields(shape: &Shape) -> impl Hash + Eq {
         ((shape.demand.of(CPU) as u64).checked_ilog2(), ByTerritory::fields(shape))
     }

@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use crate::cluster::{Cluster, GPU, Job, Likeness, NodeSet, Shape, ShapeKey};
+use crate::cluster::{Cluster, GPU, Job, NodeSet, Projection, Shape, ShapeKey};
 use crate::constraints::Constraints;
 
 /// It holds until the territories are cleared.
@@ -18,7 +18,7 @@ pub struct Territory(usize);
 /// Compares a shape by all but its CPU and memory, and by its GPUs in whole devices.
 pub struct ByTerritory;
 
-impl Likeness for ByTerritory {
+impl Projection for ByTerritory {
     fn fields(shape: &Shape) -> impl Hash + Eq {
         let Shape { demand, models, selector, partition, rules } = shape;
         (shape.device_count(), &demand[GPU + 1..], models, selector, partition, rules)

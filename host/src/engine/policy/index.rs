@@ -32,13 +32,13 @@ pub struct Extent {
 impl Extent {
     const EMPTY: Self = Self { amounts: [i64::MAX; 7], first: NodeId::MAX, gpu_room: i32::MAX };
 
-    pub fn of(cluster: &Cluster, node: NodeId, for_nothing: Rank) -> Self {
+    pub fn of(cluster: &Cluster, node: NodeId, for_empty_request: Rank) -> Self {
         let [cpu, memory, gpu] =
             [cluster.free(node, CPU), cluster.free(node, MEMORY), cluster.free(node, GPU)];
         // A node has too few devices for its room to need more bits.
         let gpu_room = -(cluster.room(GPU)[node as usize].max(0) as i32);
         Self {
-            amounts: [cpu, memory, gpu, -cpu, -memory, -gpu, -for_nothing],
+            amounts: [cpu, memory, gpu, -cpu, -memory, -gpu, -for_empty_request],
             first: node,
             gpu_room,
         }
@@ -73,7 +73,7 @@ impl Extent {
     }
 
     #[inline]
-    pub fn best_for_nothing(&self) -> f64 {
+    pub fn best_for_empty_request(&self) -> f64 {
         to_key(-self.amounts[6])
     }
 

@@ -156,7 +156,7 @@ impl Scorer<'_> {
     }
 
     /// Writes each node's rank for a request that asks for nothing. One without a score is `UNKNOWN`.
-    pub fn rank_for_nothing(&mut self, nodes: &[NodeId], ranks: &mut [Rank]) -> Result {
+    pub fn rank_for_empty_request(&mut self, nodes: &[NodeId], ranks: &mut [Rank]) -> Result {
         let no_fields = FieldValues::default();
         for (nodes, ranks) in nodes.chunks(BATCH).zip(ranks.chunks_mut(BATCH)) {
             let (fits, keys, refused) = (

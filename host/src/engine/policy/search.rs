@@ -64,7 +64,7 @@ struct Batch {
     firsts: [NodeId; FAN_OUT],
     least_free: [[i64; 3]; FAN_OUT],
     most_free: [[i64; 3]; FAN_OUT],
-    best_for_nothing: [f64; FAN_OUT],
+    best_for_empty_request: [f64; FAN_OUT],
     ceilings: [f64; FAN_OUT],
 }
 
@@ -74,7 +74,7 @@ impl Batch {
         let at = self.len % FAN_OUT;
         (self.places[at], self.firsts[at]) = (place, extent.first());
         (self.least_free[at], self.most_free[at]) = (extent.least_free(), extent.most_free());
-        self.best_for_nothing[at] = extent.best_for_nothing();
+        self.best_for_empty_request[at] = extent.best_for_empty_request();
         self.len += 1;
     }
 
@@ -86,7 +86,7 @@ impl Batch {
             firsts: &self.firsts[..len],
             least_free: &self.least_free[..len],
             most_free: &self.most_free[..len],
-            best_for_nothing: &self.best_for_nothing[..len],
+            best_for_empty_request: &self.best_for_empty_request[..len],
         };
         if len > 0 {
             scorer.ceilings(&ranges, &mut self.ceilings[..len])?;
@@ -163,7 +163,7 @@ impl Search {
         let has_ended = scorer.has_ceilings()
             && self
                 .index
-                .update(cluster, few, |nodes, ranks| scorer.rank_for_nothing(nodes, ranks))?
+                .update(cluster, few, |nodes, ranks| scorer.rank_for_empty_request(nodes, ranks))?
             && self.follow_leads(scorer, feasibility, few)?;
         self.mean_cost =
             (15 * self.mean_cost + self.cost + if has_ended { 0 } else { cluster.len() / 2 }) / 16;

@@ -94,12 +94,10 @@ impl Dump {
         fn parse<K: Object>(json: &str) -> Result<K, String> {
             // The place in its message is one within the object, and not within the file.
             let object: K = serde_json::from_str(json).map_err(|error| {
-                let name =
-                    serde_json::from_str::<Value>(json).unwrap_or_default()["metadata"]["name"]
-                        .take();
                 format!(
-                    "the {} {name} is not valid ({})",
+                    "the {} {:?} is not valid ({})",
                     K::KIND,
+                    objects::Identity::of(json).name,
                     error.to_string().split(" at line").next().unwrap_or_default()
                 )
             })?;

@@ -14,6 +14,7 @@ use crate::kubernetes::client::with_causes;
 use crate::kubernetes::refusal::shortened;
 use crate::kubernetes::translation::facts::{PREEMPTED, PendingStatus, PodFacts};
 use crate::kubernetes::translation::volumes::SELECTED_NODE;
+use crate::text::from_json;
 
 /// The apiserver gives a call up after this time, so none lands much later.
 pub const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -220,7 +221,7 @@ impl Call {
         let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(&body)? };
         let (head, body) = client.send(request.body(body.into())?).await?.into_parts();
         let body = body.collect().await?.to_bytes();
-        let object = || serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let object = || from_json::<Value>(&body).unwrap_or_default();
         let why = || {
             object()["message"]
                 .as_str()

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::engine::Engine;
 use crate::failure::{Culprit, Doing, Result};
 use crate::kubernetes::model::Model;
-use crate::process::encode;
+use crate::process::{decode, encode};
 
 /// A shadow that has so much left to read for so long is ejected. It can skip offers, but no change.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
@@ -130,7 +130,7 @@ async fn write_lines(
 async fn read_replies(socket: OwnedReadHalf, state: Rc<RefCell<State>>) {
     let mut lines = BufReader::new(socket).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
-        match serde_json::from_slice(&line) {
+        match decode(&line) {
             Ok(Reply::Decided(decision)) => state.borrow_mut().decisions.push(decision),
             Ok(Reply::Status(status)) => state.borrow_mut().status = status,
             // It died in the middle of a line.

@@ -19,7 +19,7 @@ use crate::kubernetes::task::load_engine;
 use crate::kubernetes::translation::Translator;
 use crate::kubernetes::translation::facts::{Change, Update};
 use crate::kubernetes::wall_clock;
-use crate::process::{Setup, Task, Worker, encode, is_stopping};
+use crate::process::{Setup, Task, Worker, decode, encode, is_stopping};
 use crate::setup::Lineup;
 
 /// An offer that has waited so long is skipped, so that a slow shadow catches up.
@@ -105,8 +105,7 @@ impl Follower {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Input::Idle),
             Ok(_) if self.line.ends_with(b"\n") => {
                 let line = std::mem::take(&mut self.line);
-                let (now, event) =
-                    serde_json::from_slice(&line).doing("read the worker's event")?;
+                let (now, event) = decode(&line).doing("read the worker's event")?;
                 Ok(Input::Event(now, event))
             }
             // The worker is gone.

@@ -46,6 +46,8 @@ objects! {
         annotations: LabelMap,
         owner_references: Vec<OwnerReference>,
     }
+    Identity { name: String, namespace: String, uid: String, resource_version: String }
+    Identified { metadata: Identity }
     OwnerReference { kind: String, name: String, controller: bool }
     Condition { r#type: String, status: String, reason: String, message: String }
 
@@ -166,6 +168,13 @@ objects! {
     PodGroup { metadata: Metadata, spec: PodGroupSpec }
     VolcanoPodGroup { metadata: Metadata, spec: PodGroupSpec }
     PodGroupSpec { min_member: usize }
+}
+
+impl Identity {
+    /// That of an object of any kind, whatever else is wrong with it.
+    pub fn of(json: &str) -> Self {
+        serde_json::from_str::<Identified>(json).unwrap_or_default().metadata
+    }
 }
 
 #[derive(Default, Deserialize)]

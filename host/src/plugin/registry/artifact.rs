@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::plugin::signature::{MAX_SIGNATURE_MIB, Signature};
 use crate::plugin::store::{MAX_FILE_MIB, bundle, sha256};
 use crate::problem::Problem;
+use crate::text::from_json;
 
 pub(super) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG_TYPE: &str = "application/vnd.berth.plugin.config.v1+json";
@@ -135,8 +136,8 @@ impl Artifact {
             Problem::new(format!("it is not a Berth plugin: {why}"))
                 .help("name what `berth plugin push` has put there")
         };
-        let Manifest { layers, .. } = serde_json::from_slice(&manifest)
-            .map_err(|_| not_a_plugin("it has no image manifest"))?;
+        let Manifest { layers, .. } =
+            from_json(&manifest).map_err(|_| not_a_plugin("it has no image manifest"))?;
         let mut layer = |media_type: &str, what: &str, limit_mib: u64| {
             let found = layers.iter().find(|layer| layer.media_type == media_type);
             let Some(Descriptor { digest, size, .. }) = found else { return Ok(None) };
@@ -163,7 +164,7 @@ impl Artifact {
 
 /// The digests of a manifest's layers.
 pub fn blobs_of(manifest: &[u8]) -> impl Iterator<Item = Digest> + use<> {
-    let layers = serde_json::from_slice(manifest).map(|manifest: Manifest| manifest.layers);
+    let layers = from_json(manifest).map(|manifest: Manifest| manifest.layers);
     layers.unwrap_or_default().into_iter().map(|layer| layer.digest)
 }
 

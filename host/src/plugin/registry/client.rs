@@ -13,6 +13,7 @@ use super::artifact::{MANIFEST_TYPE, check_digest};
 use super::credentials::Credentials;
 use super::{Artifact, Digest, Reference};
 use crate::problem::{Problem, printable};
+use crate::text::from_json;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -251,7 +252,7 @@ impl<'a> Repository<'a> {
             }
             _ => {
                 let body = read(response, 1 << 16).unwrap_or_default();
-                let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+                let body: Value = from_json(&body).unwrap_or_default();
                 let said = body["errors"][0]["message"].as_str();
                 let said = said.map(|words| format!(": {:.200}", printable(words)));
                 Err(Problem::new(format!("{host} answered {status}{}", said.unwrap_or_default())))

@@ -68,14 +68,14 @@ impl<'a> Trials<'a> {
         requests.iter().filter(|request| unplaced.contains(&request.id)).filter(is_missed).collect()
     }
 
-    /// Each has new instances of the policies. Interceptors take no part, since they place nothing.
+    /// Each has new instances of the policies.
     pub fn without(&self, removed: &HashSet<NodeId>) -> Result<Outcome> {
         let Replay { setup, seed, .. } = self.replay;
         let (mut inputs, mut problems) = (self.inputs.clone(), Vec::new());
         inputs.remove_nodes(removed);
         let (environment, (lineup, caching)) =
             (self.worker.environment(&setup.config, *seed, false), self.replay.lineup());
-        let mut plugins = load_plugins(
+        let plugins = load_plugins(
             &setup.config,
             &setup.extracted,
             environment,
@@ -84,7 +84,6 @@ impl<'a> Trials<'a> {
             &mut problems,
         );
         Failure::unless_empty(problems)?;
-        plugins.interceptors = Default::default();
         let policy = setup.config.policies[plugins.table.default].name().to_owned();
         let prepared =
             Prepared { inputs, catalog: self.catalog.clone(), plugins, mixes: Vec::new() };
