@@ -4,9 +4,14 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 
 use crate::inputs::Workload;
-use crate::measure::{medians, once, show};
+use crate::measure::{Cost, medians, once, show};
 use crate::support::registry::Registry;
 use crate::support::{Sandbox, build};
+
+fn show_growth(what: &str, [usual, tenfold]: [Cost; 2]) {
+    show(what, usual);
+    show("  ten times the size", format!("{tenfold}; {:.1}x", tenfold.seconds / usual.seconds));
+}
 
 pub fn growth() {
     let tiny = Sandbox::small("policies.p.plugin = 'best-fit'");
@@ -16,8 +21,7 @@ pub fn growth() {
         [1, 10].map(|times| Workload::new(1_200 * times, 10_000 * times).write(""));
     let compare = |what: &str, [usual, tenfold]: [&Sandbox; 2], command: &str| {
         let [usual, tenfold] = medians(3, [(usual, command), (tenfold, command)]);
-        show(what, usual);
-        show("  ten times the size", format!("{tenfold}; {:.1}x", tenfold.seconds / usual.seconds));
+        show_growth(what, [usual, tenfold]);
     };
     for sandbox in [&usual, &tenfold] {
         let config = sandbox.read("berth.toml");
@@ -53,8 +57,7 @@ pub fn growth() {
         });
         installs.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
     });
-    show("plugin install, 4 MiB", usual);
-    show("  ten times the size", format!("{tenfold}; {:.1}x", tenfold.seconds / usual.seconds));
+    show_growth("plugin install, 4 MiB", [usual, tenfold]);
 }
 
 pub fn push() {
@@ -63,8 +66,7 @@ pub fn push() {
         let registry = Registry::start(&sandbox, serde_json::json!({}));
         once(&sandbox, &format!("plugin push p.berth oci://{}/p:1", registry.host), 0)
     });
-    show("plugin push, 4 MiB", usual);
-    show("  ten times the size", format!("{tenfold}; {:.1}x", tenfold.seconds / usual.seconds));
+    show_growth("plugin push, 4 MiB", [usual, tenfold]);
 }
 
 /// With `p.berth`, whose data does not compress.

@@ -139,10 +139,29 @@ pub fn cliffs() {
         .write("undeclared");
     let libraries =
         [build::example("roomiest"), build::outside_crate(&root.join("undeclared"), "undeclared")];
-    let [declared, undeclared] = libraries.map(|library| {
+    let [declared, undeclared] = libraries.each_ref().map(|library| {
         Trace::new(200, 10_000, 1.0).write(&format!("plugin = '{library}'\nconfig.reserve = 16"))
     });
     side_by_side("a refusing policy that declares nothing", [&declared, &undeclared], "run");
+
+    let policy = format!("plugin = '{}'\nconfig.reserve = 16", libraries[0]);
+    let unique = Trace { is_unique: true, ..Trace::new(200, 10_000, 1.0) }.write(&policy);
+    side_by_side("the same, declared, on unique requests", [&declared, &unique], "run");
+
+    let [tidy, untidy] = [false, true].map(|is_unique| {
+        let policy =
+            "plugin = 'best-fit'\nfilters = ['f']\n[policies.f]\nplugin = './libfilter.so'";
+        let sandbox = Trace { is_unique, ..overloaded }.write(policy);
+        let options =
+            ["-O2", "-DREFUSES=node % 10 == 0", "-DDECLARES=BERTH_DEPENDS_ON_SHAPE_AND_NODE"];
+        sandbox.faulty("libfilter.so", &options);
+        sandbox
+    });
+    side_by_side(
+        "at 1.5, behind a filter that keeps a tenth of the nodes idle",
+        [&tidy, &untidy],
+        "run",
+    );
 }
 
 pub fn growth() {

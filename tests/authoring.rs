@@ -168,7 +168,7 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
         ],
     );
     for (arguments, check, why) in [
-        ("liblow.so".into(), "ceilings", "ceiling"),
+        ("liblow.so".into(), "ceilings", "below a score"),
         (
             format!("{puppet} --set scores='history' --set declares='shape'"),
             "declaration",

@@ -42,6 +42,8 @@ fn a_placement_shows_the_policy_the_constraints_and_the_scores_of_its_moment() {
         sandbox.berth("explain r --json").json()["moments"][0]["outcome"]["placed"]["node"],
         "roomy"
     );
+    sandbox.write("shop/berth.toml", "");
+    sandbox.berth("explain shop nowhere.toml").exits(2).says(&["`berth explain REQUEST shop`"]);
     sandbox.berth("explain latr").exits(2).says(&["no request `latr`", "the nearest is `later`"]);
 }
 

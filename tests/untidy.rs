@@ -107,6 +107,53 @@ fn a_job_that_would_delay_a_reservation_starts_once_a_node_beyond_its_reach_has_
     }
 }
 
+/// Too much work for 40 nodes, under a declared policy that refuses as the C expression says. A third of
+/// the requests have a few shapes, and the others one of their own.
+fn refusing(seed: u64, refuses: &str) -> Sandbox {
+    let mut random = Rng::with_seed(seed);
+    let nodes = String::from_iter((0..40).map(|id| format!("n{id},16,64Gi\n")));
+    let requests = String::from_iter((0..1500).map(|id| {
+        let (cores, duration) = (random.u32(1..9), random.u32(50..400));
+        let mib = 2048 * cores + if id % 3 == 0 { 0 } else { random.u32(..4000) };
+        format!("r{id},{cores},{mib}Mi,{id},{duration},{},{}\n", 2 * duration, random.u8(..3))
+    }));
+    let sandbox = Sandbox::with(
+        &format!("name,cpu,memory\n{nodes}"),
+        &format!("name,cpu,memory,arrival,duration,estimate,priority\n{requests}"),
+        "policies = { p.plugin = './libpicky.so', q.plugin = 'easy' }",
+    );
+    let options = [&format!("-DREFUSES={refuses}"), "-DDECLARES=BERTH_DEPENDS_ON_SHAPE_AND_NODE"];
+    sandbox.faulty("libpicky.so", &options);
+    sandbox
+}
+
+#[test]
+fn a_refusal_that_is_remembered_changes_no_start() {
+    let free = "batch->cluster->free[BERTH_CPU][node]";
+    // The second changes its mind both ways as a node fills.
+    let fickle = format!("({free} + batch->request->demand.ptr[BERTH_CPU]) / 1000 % 3 == node % 3");
+    for (seed, refuses) in (0..).zip(["node % 4 == 0", &fickle]) {
+        let sandbox = refusing(seed, refuses);
+        for options in ["", "--queue-policy q", "--set preemption=true"] {
+            let [kept, fresh] =
+                ["", "--exhaustive"].map(|how| sandbox.placements(&format!("{options} {how}")));
+            assert_eq!(kept.iter().zip(&fresh).find(|(a, b)| a != b), None, "{refuses} {options}");
+            assert_eq!(kept.len(), fresh.len());
+        }
+    }
+}
+
+#[test]
+fn requests_that_fit_only_on_refused_nodes_are_not_offered_at_each_event() {
+    let sandbox = refusing(0, "node % 4 == 0");
+    for options in ["", "--queue-policy q"] {
+        let summary = sandbox.berth(&format!("run --json {options}")).json();
+        assert!(summary["wait_seconds"]["waited"].as_u64() > Some(1000));
+        let offers = summary["operations"]["p.decision"]["count"].as_u64().unwrap();
+        assert!(offers < 10 * 1500, "{offers} {options}");
+    }
+}
+
 #[test]
 fn the_summary_says_what_a_slow_policy_could_declare() {
     for (declares, is_advised) in [("ANYTHING", true), ("SHAPE_AND_NODE", false)] {

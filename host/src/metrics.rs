@@ -6,8 +6,8 @@ use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 /// Reading the clock twice costs about 50 ns. Timing one call in each stretch of this length keeps
-/// that under 2% of the calls, and times every call that is slower.
-const NANOS_BETWEEN_SAMPLES: f64 = 3000.0;
+/// that under 1% of the calls, and times every call that is slower.
+const NANOS_BETWEEN_SAMPLES: f64 = 10_000.0;
 const LONGEST_STRIDE: f64 = 64.0;
 /// The first calls are all timed, so that a rare operation is exact.
 const EXACT_CALLS: u64 = 32;

@@ -93,11 +93,11 @@ impl Problem {
             }
             Some(Place { file, .. }) => group = group.element(Origin::path(file)),
             None => {
-                let help = self
-                    .help
-                    .as_ref()
-                    .map(|help| Group::with_title(Level::HELP.primary_title(help)));
-                return renderer.render(&[group].into_iter().chain(help).collect::<Vec<_>>());
+                // Rendered together, they would have an empty gutter between them.
+                let help =
+                    self.help.iter().map(|it| Group::with_title(Level::HELP.primary_title(it)));
+                let lines = [group].into_iter().chain(help).map(|group| renderer.render(&[group]));
+                return Vec::from_iter(lines).join("\n");
             }
         }
         if let Some(help) = &self.help {

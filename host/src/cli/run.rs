@@ -53,6 +53,10 @@ pub struct WhichReplay {
 }
 
 impl WhichReplay {
+    pub fn has_a_config(&self) -> bool {
+        self.config.config.exists()
+    }
+
     pub fn open(&self, global: Global) -> Result<(Session, Replay)> {
         let mut session = open_for_replay(self.config.read()?, global, false)?;
         session.setup.needs_default = self.policy.is_none();

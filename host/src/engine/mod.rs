@@ -14,7 +14,7 @@ mod offer;
 mod plan;
 mod policy;
 mod queue;
-
+mod refusals;
 #[cfg(test)]
 mod tests;
 mod unfit;
@@ -255,7 +255,7 @@ impl Engine {
     pub fn awaited_wake(&self) -> Option<Time> {
         self.policies
             .next_wake(self.now, 1)
-            .filter(|_| self.jobs.has_refused || self.queue.has_refused())
+            .filter(|_| self.jobs.has_refused() || self.queue.has_refused())
     }
 
     /// The queue policy that is in charge at present.

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use super::plan::Plan;
 use super::policy::{Members, Offer, Result, Selector, Survey};
-use super::queue::RefusalKey;
 use super::{
     Candidates, Choice, Decider, Decision, DecisionKind, Engine, Entry, RefusalCause, ReleaseReason,
 };
@@ -89,7 +88,7 @@ impl Engine {
     }
 
     fn offer_round(&mut self, go_on: impl Fn(&Self) -> bool) -> Result {
-        self.queue.begin_round(&self.cluster);
+        self.queue.begin_round(&self.cluster, &self.policies);
         let mut gained = Vec::new();
         while let Some(queued) =
             self.queue.next(&self.cluster, &mut self.constraints).filter(|_| go_on(self))
@@ -100,7 +99,7 @@ impl Engine {
             let candidates =
                 if queued.needs_gained { Candidates::Among(&gained) } else { Candidates::Feasible };
             match self.offer(&queued.job, candidates)? {
-                Choice::Node(_) => self.queue.placed(&queued),
+                Choice::Node(_) => self.queue.placed(&queued, &self.cluster, &self.policies),
                 Choice::NoFit => self.queue.unfit(queued),
                 Choice::Barred => {
                     let barred = self.constraints.across.barred(&self.cluster, &queued.job);
@@ -114,17 +113,6 @@ impl Engine {
         }
         self.queue.end_round();
         Ok(())
-    }
-
-    /// What the job's policy can see of it, unless a member sees the job itself.
-    pub(super) fn refusal_key(&self, job: &Job) -> Option<RefusalKey> {
-        let fields = self.policies.selector_for(job).fields.as_ref()?.of(job);
-        Some(RefusalKey {
-            shape: Rc::clone(&job.shape),
-            policy: self.policies.assigned(job),
-            fields,
-            tags: self.constraints.across.is_in_use().then(|| Rc::clone(&job.tags)),
-        })
     }
 
     /// Asks the policy in charge, and places the job on the node that it chooses.

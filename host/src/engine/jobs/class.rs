@@ -2,6 +2,7 @@
 //! start, so would each that asks for at least as much, and the class remembers that until an event
 //! can change it.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::hash::Hash;
 use std::rc::Rc;
@@ -16,7 +17,7 @@ use crate::cluster::{
 use crate::constraints::{AcrossNodes, Need};
 use crate::engine::line::{Line, Parts, Turn};
 use crate::engine::policy::to_rank;
-use crate::engine::queue::RefusalKey;
+use crate::engine::refusals::RefusalKey;
 use crate::plugin::JobRank;
 
 /// The two orders in which jobs get their turn.
@@ -67,6 +68,8 @@ pub struct Queued {
     pub rank: JobRank,
     pub load: Load,
     pub class: ClassKey,
+    /// A policy that declares what it reads has refused it.
+    pub was_refused: Cell<bool>,
 }
 
 impl Queued {
@@ -77,7 +80,7 @@ impl Queued {
         let estimate = if gang.estimate > 0 { gang.estimate } else { NEVER };
         let amounts = [CPU, MEMORY, GPU].map(|resource| demand.of(resource));
         let load = Load { amounts, estimate, guess: rank.guess, serial };
-        Rc::new(Self { gang, rank, load, class })
+        Rc::new(Self { gang, rank, load, class, was_refused: Cell::new(false) })
     }
 
     /// Its place in an order, where its group's rank is `more`.
@@ -115,7 +118,7 @@ pub struct ClassKey {
     unequal: Vec<Rc<Shape>>,
     /// Those of each member, if a rule about other requests can bar any.
     tags: Vec<Rc<Tags>>,
-    /// Once a policy that declares what it reads has refused a job, it stands with its equals.
+    /// Once a policy that declares what it reads has refused a head or a common job, that stands with its equals.
     pub refusal: Option<Rc<RefusalKey>>,
 }
 
@@ -238,7 +241,7 @@ pub struct Class {
     /// The least of each part among its jobs.
     pub least: Option<Load>,
     bounds: SmallVec<[Bound; 2]>,
-    /// Each job up to this serial has lacked room, and can start only in an opening.
+    /// Each job up to this serial has failed, and can start only in an opening.
     tried_up_to: u64,
     clock: Clock,
     /// Its jobs were tried by another clock, so some may now end before a reservation.
@@ -350,7 +353,6 @@ impl Class {
             !(old.failure == failure && is_higher && old.run_time >= run_time)
         });
         self.bounds.push(Bound { failure, amounts: load.amounts, run_time });
-        self.has_other_cause |= matches!(failure, Failure::Held | Failure::Refused);
     }
 
     #[inline]

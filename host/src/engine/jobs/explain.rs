@@ -119,7 +119,10 @@ impl Engine {
         let fits = self.fits_now(&job.gang);
         let is_refused = self.journal.iter().any(|entry| matches!(entry, Entry::Refused(member, RefusalCause::Policy, _) if member.job_id() == job.gang.id));
         if is_refused
-            || (fits && (job.class.refusal.is_some() || self.jobs.reservations.is_empty()))
+            || (fits
+                && (job.was_refused.get()
+                    || job.class.refusal.is_some()
+                    || self.jobs.reservations.is_empty()))
         {
             return Ok(WaitCause::Refused);
         }

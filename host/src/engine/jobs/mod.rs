@@ -31,6 +31,7 @@ pub use explain::{Wait, WaitCause};
 pub use preempt::Shield;
 
 use super::policy::Result;
+use super::refusals::{KeyCounts, RefusalCursor};
 use super::{Engine, Entry, ReleaseReason};
 use crate::cluster::{Gang, Job, NEVER, NodeId, Placement, PolicyId, Time};
 use crate::constraints::may_unblock;
@@ -81,7 +82,11 @@ pub struct JobQueue {
     /// A bar may have been lifted since the round began.
     has_woken: bool,
     /// Whether a job was held or refused in the last round.
-    pub has_refused: bool,
+    has_refused: bool,
+    /// Whether a policy that declares what it reads has refused a job, since the queue was last empty.
+    has_declared_refusals: bool,
+    refusal_cursor: RefusalCursor,
+    refused_keys: KeyCounts,
     /// What the waiting jobs were filed under: the queue policy, and whether any work repels others.
     filed_under: (Option<PolicyId>, bool),
     ranks: Vec<JobRank>,
@@ -95,6 +100,11 @@ impl JobQueue {
             preempts,
             ..Self::default()
         }
+    }
+
+    /// Whether a job may be waiting that was held or refused.
+    pub fn has_refused(&self) -> bool {
+        self.has_refused || self.has_declared_refusals
     }
 
     /// All the members of a gang must be added before the next round.

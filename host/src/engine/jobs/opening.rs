@@ -33,7 +33,8 @@ struct Opening {
 
 #[derive(Default)]
 pub struct Openings {
-    /// They have gained room, or been released from a reservation, since all jobs last had a turn.
+    /// Since all jobs last had a turn, they have gained room, been released from a reservation, or
+    /// changed in a way that can end a refusal.
     pub nodes: NodeSet,
     /// As of the last survey: those nodes, and then the other reserved ones.
     list: Vec<Opening>,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::class::{Failure, Order, Queued};
+use super::class::{Class, Failure, Order, Queued};
 use super::reserve::Reservation;
 use super::start::Attempt;
 use super::territory::Contested;
@@ -37,6 +37,7 @@ impl Engine {
             if self.jobs.waiting.is_empty() {
                 self.jobs.reservations.clear();
                 self.jobs.openings.nodes.clear();
+                self.jobs.has_declared_refusals = false;
                 break;
             }
             // Only a start leads to another round, so this ends.
@@ -126,7 +127,7 @@ impl Engine {
                     false
                 }
                 _ if known(Failure::NoRoom) || known(Failure::Refused) => true,
-                _ => self.try_job(class, &job, round)?,
+                _ => self.try_job(class, &job, Order::Head, round)?,
             };
             if self.needs_another_round() && !self.jobs.waiting.contains_key(&job.gang.id) {
                 round.verdict = None;
@@ -209,6 +210,9 @@ impl Engine {
 
     fn backfill(&mut self, round: &mut Round, go_on: &impl Fn(&Self) -> bool) -> Result {
         let pass = Pass { order: Order::Backfill, uses_guesses: round.uses_guesses() };
+        if self.jobs.has_declared_refusals {
+            self.open_where_refusals_may_have_ended();
+        }
         self.survey_openings(round);
         self.begin_pass(pass);
         while let Some((class, job)) = self.next_turn(pass) {
@@ -221,9 +225,11 @@ impl Engine {
                 && !round.held.contains(&job.gang.id)
                 && !self.has_plainly_no_room(class, &job, round)
                 && self.review(class, &job)?.hold.is_none()
-                && !self.try_job(class, &job, round)?
+                && !self.try_job(class, &job, Order::Backfill, round)?
                 && !self.jobs.waiting.contains_key(&job.gang.id)
             {
+                // The start may have changed a policy's mind.
+                self.jobs.has_woken |= self.jobs.has_declared_refusals;
                 if self.needs_another_round() {
                     return Ok(());
                 }
@@ -234,6 +240,14 @@ impl Engine {
         self.jobs.classes.values_mut().for_each(|class| class.end_round(self.jobs.serial));
         self.jobs.openings.nodes.clear();
         Ok(())
+    }
+
+    fn open_where_refusals_may_have_ended(&mut self) {
+        let (jobs, mut changed) = (&mut self.jobs, Vec::new());
+        match jobs.refusal_cursor.read(&self.cluster, &self.policies, &mut changed) {
+            true => changed.into_iter().for_each(|node| jobs.openings.nodes.set(node, true)),
+            false => jobs.classes.values_mut().for_each(Class::retry),
+        }
     }
 
     fn survey_openings(&mut self, round: &Round) {
@@ -305,7 +319,13 @@ impl Engine {
     }
 
     /// Starts a job if it can, and else learns why not. Tells whether it waits for room.
-    fn try_job(&mut self, class: usize, job: &Rc<Queued>, round: &mut Round) -> Result<bool> {
+    fn try_job(
+        &mut self,
+        class: usize,
+        job: &Rc<Queued>,
+        order: Order,
+        round: &mut Round,
+    ) -> Result<bool> {
         let (crossed, least) = self.crossed_by(class, job, round);
         let (failure, run_time) = match self.start_or_preempt(&job.gang, &crossed)? {
             Attempt::Started(placements) => {
@@ -321,13 +341,24 @@ impl Engine {
                 return self.run_job(Rc::clone(&job.gang), placements, guess).map(|()| false);
             }
             Attempt::Failed(RefusalCause::Policy, nodes) => {
-                (self.jobs.has_refused, self.jobs.classes[class].has_other_cause) = (true, true);
+                self.jobs.has_refused = true;
                 let is_declared =
                     job.gang.members.windows(2).all(|pair| pair[0].tags == pair[1].tags);
                 let Some(key) = self.refusal_key(&job.gang.members[0]).filter(|_| is_declared)
                 else {
+                    self.jobs.classes[class].has_other_cause = true;
                     return Ok(false);
                 };
+                self.jobs.has_declared_refusals = true;
+                let (lasts, is_new) = (key.lasts, !job.was_refused.replace(true));
+                // One that has few equals and reserves nothing can wait for an opening where it is.
+                if order == Order::Backfill
+                    && job.class.refusal.is_none()
+                    && !self.jobs.refused_keys.is_common(&key, is_new)
+                {
+                    self.jobs.classes[class].has_other_cause |= !lasts;
+                    return Ok(true);
+                }
                 let mut equals = job.class.clone();
                 equals.refusal = Some(Rc::new(key));
                 if equals != job.class {
@@ -339,6 +370,7 @@ impl Engine {
                     round.earlier.iter_mut().for_each(Reservation::void);
                 }
                 equals.refused_on.add(&nodes);
+                equals.has_other_cause |= !lasts;
                 equals.learn(Failure::Refused, &job.load, least);
                 return Ok(true);
             }

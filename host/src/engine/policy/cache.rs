@@ -40,7 +40,8 @@ pub trait Rows {
         fill: impl FnOnce(&mut [Rank]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E>;
 
-    /// Replaces the ranks of some nodes. It may overwrite both arguments. Returns how many it had to write.
+    /// Replaces the ranks of some nodes, and returns how many it had to write. A node that is listed twice
+    /// must have the same row both times. It may overwrite both arguments.
     fn update(&mut self, nodes: &mut [NodeId], rows: &mut [Rank]) -> usize;
 }
 

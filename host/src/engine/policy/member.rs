@@ -42,7 +42,7 @@ pub struct Member {
     /// Several policies use its scores, so they read its own tables and do not ask it each.
     pub(super) is_shared: bool,
     /// Its sorted list may be stale or cut short, so its best score need not win.
-    pub(super) walks_a_list: bool,
+    pub walks_a_list: bool,
     pub(super) ordering: Ordering,
     is_exhaustive: bool,
     cache: ScoreCache,

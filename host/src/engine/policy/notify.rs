@@ -65,6 +65,11 @@ impl Policies {
         shown
     }
 
+    /// It changes when a member drops all its scores, or fails.
+    pub fn scores_version(&self) -> u64 {
+        self.members.0.iter().flatten().map(|it| it.version + u64::from(it.has_failed)).sum()
+    }
+
     /// Wakes each member whose time has come.
     pub fn wake(&mut self, cluster: &mut Cluster, now: Time) -> Result {
         for id in 0..self.members.0.len() {

@@ -22,8 +22,10 @@ const SCAN_SHARE: usize = 16;
 const UPKEEP_COST: usize = 100;
 const CALL_COST: usize = 20;
 
-/// One search in so many is checked by a scan, since a ceiling that is too low can hide its own evidence.
-const CHECK_EVERY: u32 = 256;
+/// A search is now and then checked by a scan, since a ceiling that is too low can hide its own evidence.
+/// That is one in so many, or fewer where the checks would be more than one part in so many of the cost.
+const CHECK_EVERY: usize = 256;
+const CHECKS_SHARE: usize = 16;
 
 /// A score or a ceiling, then its first node, as one number of which the highest wins. The lowest bits say
 /// where to go on: at a page or, with `LISTED`, at a part of the candidates.
@@ -104,7 +106,8 @@ pub struct Search {
     is_forced: bool,
     /// The mean of recent searches.
     mean_cost: usize,
-    searches: u32,
+    /// Since the last check.
+    searches: usize,
 
     // The search that is under way.
     leads: BinaryHeap<Lead>,
@@ -168,8 +171,10 @@ impl Search {
         self.mean_cost =
             (15 * self.mean_cost + self.cost + if has_ended { 0 } else { cluster.len() / 2 }) / 16;
         let found = has_ended.then(|| choice(self.best.rank(), self.best.first()));
-        self.searches = self.searches.wrapping_add(1);
-        if has_ended && self.searches.is_multiple_of(CHECK_EVERY) {
+        self.searches += 1;
+        let between_checks = CHECK_EVERY.max(CHECKS_SHARE * cluster.len() / self.mean_cost.max(1));
+        if has_ended && self.searches >= between_checks {
+            self.searches = 0;
             let scanned = scorer.best(cluster.all_nodes(), Fit::Of(feasibility))?;
             if let Some(node) = scanned.node().filter(|_| found != Some(scanned)) {
                 return Err(scorer.hidden_by_a_ceiling(node));

@@ -4,7 +4,7 @@
 //! its group, and stop there.
 //!
 //! The leaves of a large cluster are far from the CPU, so a tree that is only asked for its best can have a
-//! floor. A rank below that counts as `NO_FIT`, and most changes then touch no leaf at all.
+//! floor. A rank below that is not kept up to date, so most changes touch no leaf at all.
 
 use super::cache::Rows;
 use super::rank::{NO_FIT, Rank, keep_scored};
@@ -29,8 +29,8 @@ pub struct RankTree {
     ranks: Vec<Rank>,
     /// The first row of each level. The last level is the root.
     levels: Vec<usize>,
-    /// Whether each leaf is above `NO_FIT`. Unlike the leaves of a large cluster, this stays in cache.
-    fits: Vec<u64>,
+    /// Whether each leaf may reach the floor. Unlike the leaves of a large cluster, this stays in cache.
+    counts: Vec<u64>,
     floor: Rank,
     floor_groups: usize,
     offers: u32,
@@ -52,7 +52,7 @@ impl Rows for RankTree {
             nodes,
             ranks,
             levels,
-            fits: vec![0; nodes.div_ceil(64)],
+            counts: vec![0; nodes.div_ceil(64)],
             floor: NO_FIT,
             floor_groups: FIRST_FLOOR_GROUPS,
             offers: 0,
@@ -65,16 +65,9 @@ impl Rows for RankTree {
 
     fn refill<E>(&mut self, fill: impl FnOnce(&mut [Rank]) -> Result<(), E>) -> Result<(), E> {
         let width = self.width;
-        let leaves = &mut self.ranks[self.levels[0] * width..][..self.nodes * width];
-        fill(leaves)?;
+        fill(&mut self.ranks[self.levels[0] * width..][..self.nodes * width])?;
         (self.floor, self.offers) = (NO_FIT, 0);
-        for (word, rows) in self.fits.iter_mut().zip(leaves.chunks(64 * width)) {
-            *word = rows
-                .iter()
-                .step_by(width)
-                .rev()
-                .fold(0, |word, rank| word << 1 | u64::from(*rank != NO_FIT));
-        }
+        self.mark_what_counts();
         for level in self.levels.windows(2) {
             let (below, above) = self.ranks.split_at_mut(level[1] * width);
             let groups = below[level[0] * width..].chunks_exact(FAN_OUT * width);
@@ -134,6 +127,26 @@ impl RankTree {
         {
             let position = groups.len() - self.floor_groups / 2;
             self.floor = self.floor.max(*groups.select_nth_unstable(position).1);
+            // The leaves are still near, and few of them reach the first floor.
+            if self.offers == 1 {
+                self.mark_what_counts();
+            }
+        }
+    }
+
+    fn lowest_that_counts(&self) -> Rank {
+        self.floor.max(NO_FIT + 1)
+    }
+
+    fn mark_what_counts(&mut self) {
+        let (lowest, width) = (self.lowest_that_counts(), self.width);
+        let leaves = &self.ranks[self.levels[0] * width..][..self.nodes * width];
+        match width {
+            1 => mark_at_least(leaves, lowest, &mut self.counts),
+            _ => {
+                let firsts = Vec::from_iter(leaves.iter().step_by(width).copied());
+                mark_at_least(&firsts, lowest, &mut self.counts)
+            }
         }
     }
 
@@ -172,22 +185,19 @@ impl RankTree {
     /// Level by level. What must go further up is kept at the front of `indices` and `rows`.
     #[inline(always)]
     fn update_rows(&mut self, indices: &mut [u32], rows: &mut [Rank], width: usize) -> usize {
-        // In a packed cluster, most nodes that change do not fit before or after.
-        let mut pending = 0;
-        // This loop has the words fetched together. In the next one, each step waits for the one before.
-        std::hint::black_box(
-            indices.iter().fold(0, |bits, node| bits ^ self.fits[*node as usize / 64]),
-        );
+        // In a packed cluster, most nodes that change count neither before nor after.
+        let (mut pending, lowest) = (0, self.lowest_that_counts());
         for position in 0..indices.len() {
-            let rank = &mut rows[position * width];
-            *rank = if *rank < self.floor { NO_FIT } else { *rank };
-            let (node, fits) = (indices[position], *rank != NO_FIT);
-            let (word, bit) = (&mut self.fits[node as usize / 64], node % 64);
-            let did_fit = *word >> bit & 1 == 1;
-            *word ^= u64::from(did_fit != fits) << bit;
+            let (node, counts) = (indices[position], rows[position * width] >= lowest);
             indices[pending] = node;
             rows.copy_within(position * width..(position + 1) * width, pending * width);
-            pending += usize::from(did_fit | fits);
+            pending +=
+                (self.counts[node as usize / 64] >> (node % 64)) as usize & 1 | usize::from(counts);
+        }
+        for (&node, row) in indices[..pending].iter().zip(rows.chunks_exact_mut(width)) {
+            let (word, counts) = (&mut self.counts[node as usize / 64], row[0] >= lowest);
+            *word = *word & !(1 << (node % 64)) | u64::from(counts) << (node % 64);
+            row[0] = if counts { row[0] } else { NO_FIT };
         }
         let written = pending;
         for level in self.levels.windows(2) {
@@ -227,6 +237,14 @@ impl RankTree {
             parent * FAN_OUT + child.expect("an inner row is one of its group")
         });
         (best[0], node as u32)
+    }
+}
+
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
+fn mark_at_least(ranks: &[Rank], lowest: Rank, words: &mut [u64]) {
+    for (word, ranks) in words.iter_mut().zip(ranks.chunks(64)) {
+        let bits = ranks.iter().enumerate().map(|(bit, rank)| u64::from(*rank >= lowest) << bit);
+        *word = bits.fold(0, |word, bit| word | bit);
     }
 }
 
@@ -295,6 +313,9 @@ mod tests {
                 let (mut changed, mut fresh) = (Vec::new(), Vec::new());
                 for _ in 0..random.usize(0..12) {
                     let node = if random.bool() { expected } else { random.usize(0..nodes) };
+                    if changed.contains(&(node as u32)) {
+                        continue;
+                    }
                     let row = &mut rows[node * width..][..width];
                     let fits = random.bool();
                     row.fill_with(|| if fits { random.i64(0..20) } else { NO_FIT });

@@ -14,6 +14,8 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::directory::create_private;
 
+const BUFFER_BYTES: usize = 1 << 16;
+
 pub struct Cache {
     entries: PathBuf,
     staging: PathBuf,
@@ -110,12 +112,27 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// Whether the entry has this file, undamaged.
     pub fn holds(&self, name: &Path, sha256: &str) -> bool {
+        self.is_sound(name, |mut file| Ok(copy_hashing(&mut file, &mut io::sink())? == sha256))
+    }
+
+    /// The same where its content is at hand, since comparing is far quicker than hashing.
+    pub fn holds_content(&self, name: &Path, content: &[u8]) -> bool {
+        self.is_sound(name, |mut file| {
+            let mut buffer = vec![0; BUFFER_BYTES];
+            for expected in content.chunks(BUFFER_BYTES) {
+                file.read_exact(&mut buffer[..expected.len()])?;
+                if buffer[..expected.len()] != *expected {
+                    return Ok(false);
+                }
+            }
+            Ok(file.read(&mut buffer)? == 0)
+        })
+    }
+
+    fn is_sound(&self, name: &Path, verify: impl FnOnce(File) -> io::Result<bool>) -> bool {
         let path = self.path.join(name);
         let is_plain = fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_file());
-        let holds = is_plain
-            && File::open(&path)
-                .and_then(|mut file| copy_hashing(&mut file, &mut io::sink()))
-                .is_ok_and(|hash| hash == sha256);
+        let holds = is_plain && File::open(&path).and_then(verify).unwrap_or(false);
         if is_plain && !holds {
             tracing::warn!("{} is damaged; extracting it again", path.display());
         }
@@ -182,7 +199,7 @@ pub fn parse_sha256(text: &str) -> Option<String> {
 }
 
 pub fn copy_hashing(from: &mut dyn Read, to: &mut impl Write) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; BUFFER_BYTES]);
     loop {
         let length = from.read(&mut buffer)?;
         if length == 0 {
@@ -190,5 +207,26 @@ pub fn copy_hashing(from: &mut dyn Read, to: &mut impl Write) -> io::Result<Stri
         }
         hasher.update(&buffer[..length]);
         to.write_all(&buffer[..length])?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_that_is_changed_cut_or_lengthened_is_not_held() {
+        let (root, name) = (tempfile::tempdir().unwrap(), Path::new("library"));
+        let cache = Cache::open(root.path()).unwrap();
+        let content = vec![7; 2 * BUFFER_BYTES + 1];
+        let mut entry = cache.entry("hash").unwrap();
+        entry.stage(name, &mut &*content).unwrap();
+        entry.publish().unwrap();
+        let entry = cache.entry("hash").unwrap();
+        assert!(entry.holds_content(name, &content) && entry.holds(name, &sha256(&content)));
+        let (changed, longer) = ([&content[1..], &[8]].concat(), [&content[..], &[7]].concat());
+        for other in [&changed, &longer, &content[1..]] {
+            assert!(!entry.holds_content(name, other) && !entry.holds(name, &sha256(other)));
+        }
     }
 }

@@ -228,7 +228,7 @@ impl Store {
         } else {
             Binary::examine_for_here(&package.bytes)?;
             let name = PathBuf::from(&package.file_name);
-            if !entry.holds(&name, &package.sha256) {
+            if !entry.holds_content(&name, &package.bytes) {
                 entry.stage(&name, &mut &*package.bytes)?;
             }
             (name, None)

@@ -13,7 +13,7 @@ use object::Endianness;
 use object::elf::{SHT_DYNSYM, STB_GNU_UNIQUE, Sym64};
 use object::read::elf::{ElfFile64, SectionHeader};
 
-use super::cache::{Cache, Lease, sha256};
+use super::cache::{Cache, Lease};
 
 /// The binding is the upper half of a symbol's `st_info`.
 const WEAK_BINDING: u8 = 2 << 4;
@@ -53,7 +53,7 @@ pub fn separate(
     let hash = original.file_name().unwrap_or_default().to_string_lossy();
     let mut entry = cache.entry(&format!("{hash}-weak"))?;
     for (name, bytes) in copies {
-        if !entry.holds(name, &sha256(&bytes)) {
+        if !entry.holds_content(name, &bytes) {
             entry.stage(name, &mut &*bytes)?;
         }
     }
