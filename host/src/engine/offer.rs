@@ -89,17 +89,22 @@ impl Engine {
 
     fn offer_round(&mut self, go_on: impl Fn(&Self) -> bool) -> Result {
         self.queue.begin_round(&self.cluster, &self.policies);
-        let mut gained = Vec::new();
+        let mut nodes = Vec::new();
         while let Some(queued) =
             self.queue.next(&self.cluster, &mut self.constraints).filter(|_| go_on(self))
         {
-            if queued.needs_gained && gained.is_empty() {
-                gained.extend(self.queue.gained_nodes());
-            }
-            let candidates =
-                if queued.needs_gained { Candidates::Among(&gained) } else { Candidates::Feasible };
+            // A shadow can take a node on which the job's own policy has refused it.
+            let only = self.queue.nodes_for(&queued);
+            let only = only.filter(|_| !(queued.needs_changed() && self.has_shadows()));
+            let candidates = only.map_or(Candidates::Feasible, |only| {
+                only.clone_into(&mut nodes);
+                Candidates::Among(&nodes)
+            });
             match self.offer(&queued.job, candidates)? {
                 Choice::Node(_) => self.queue.placed(&queued, &self.cluster, &self.policies),
+                // A bar can be lifted from a node that does not change.
+                Choice::Barred if queued.needs_changed() => self.queue.refused(queued, None),
+                _ if queued.needs_changed() => self.queue.go_on_after(&queued),
                 Choice::NoFit => self.queue.unfit(queued),
                 Choice::Barred => {
                     let barred = self.constraints.across.barred(&self.cluster, &queued.job);

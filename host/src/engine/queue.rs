@@ -61,8 +61,15 @@ enum Source {
 pub struct QueuedJob {
     pub job: Rc<Job>,
     /// Whether only the nodes that gained room can take it.
-    pub needs_gained: bool,
+    needs_gained: bool,
     source: Source,
+}
+
+impl QueuedJob {
+    /// Whether its policy's refusal still stands on each node that has not changed.
+    pub fn needs_changed(&self) -> bool {
+        matches!(self.source, Source::RefusedAlone(..))
+    }
 }
 
 #[derive(Default)]
@@ -146,9 +153,12 @@ impl Queue {
             .or_else(|| groups.find_map(|group| group.remove(&turn)))
     }
 
-    /// The nodes that had gained room when this round began.
-    pub fn gained_nodes(&self) -> &[NodeId] {
-        &self.round_gained
+    /// The only nodes that can take the job, unless any might.
+    pub fn nodes_for(&self, queued: &QueuedJob) -> Option<&[NodeId]> {
+        match queued.needs_changed() {
+            true => self.round_changed.as_deref(),
+            false => queued.needs_gained.then_some(&self.round_gained),
+        }
     }
 
     pub fn begin_round(&mut self, cluster: &Cluster, policies: &Policies) {
@@ -187,6 +197,8 @@ impl Queue {
         let is_known = self.round_cursor.read(cluster, policies, &mut self.changed);
         let changed = self.round_changed.take().filter(|_| is_known).map(|mut changed| {
             changed.extend(&self.changed);
+            changed.sort_unstable();
+            changed.dedup();
             changed
         });
         let (changed, after) = (changed.filter(|it| it.len() <= FEW_CHANGED), self.woken_after);
@@ -231,7 +243,7 @@ impl Queue {
         }
     }
 
-    /// The next request that may fit. Answer with `placed`, `unfit`, `barred` or `refused`.
+    /// The next request that may fit. Answer with `placed`, `unfit`, `barred`, `refused` or `go_on_after`.
     pub fn next(&mut self, cluster: &Cluster, constraints: &mut Constraints) -> Option<QueuedJob> {
         loop {
             self.look_in_woken_classes(cluster, constraints);
@@ -312,8 +324,8 @@ impl Queue {
         }
     }
 
-    /// Has the next job of its class looked for.
-    fn go_on_after(&mut self, queued: &QueuedJob) {
+    /// Leaves a job that was parked where it is, and has the next of its class looked for.
+    pub fn go_on_after(&mut self, queued: &QueuedJob) {
         match queued.source {
             Source::Unfit(class, _) => self.woken[0].push(class),
             Source::RefusedAlone(class, _) => self.woken[1].push(class),
@@ -355,12 +367,7 @@ impl Queue {
         if group.map(Source::Refused) == Some(queued.source) {
             return;
         }
-        let was_alone = matches!(queued.source, Source::RefusedAlone(..));
-        let is_alone =
-            key.lasts && group.is_none() && !self.refused_keys.is_common(&key, !was_alone);
-        if is_alone && was_alone {
-            return self.go_on_after(&queued);
-        }
+        let is_alone = key.lasts && group.is_none() && !self.refused_keys.is_common(&key, true);
         self.take_out(&queued);
         if is_alone {
             return self.refused_alone.insert(turn, queued.job);
