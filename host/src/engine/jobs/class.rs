@@ -2,170 +2,16 @@
 //! start, so would each that asks for at least as much, and the class remembers that until an event
 //! can change it.
 
-use std::cell::Cell;
-use std::cmp::Reverse;
-use std::hash::Hash;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 use super::opening::Gap;
-use super::territory::{ByTerritory, Territory};
-use crate::cluster::{
-    CPU, GPU, Gang, Job, Layout, MEMORY, NEVER, NodeSet, Projection, Shape, ShapeKey, Tags, Time,
-};
-use crate::constraints::{AcrossNodes, Need};
-use crate::engine::line::{Line, Parts, Turn};
-use crate::engine::policy::to_rank;
-use crate::engine::refusals::RefusalKey;
-use crate::plugin::JobRank;
-
-/// The two orders in which jobs get their turn.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    Head,
-    Backfill,
-}
-
-/// All in which the jobs of one line differ, as far as starting goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Load {
-    /// The CPU, memory and GPU of each member.
-    pub amounts: [i64; 3],
-    /// `NEVER` if it is unknown.
-    pub estimate: Time,
-    pub guess: Time,
-    /// It counts up as jobs are filed. A later one is less known to fail, so the highest is the least.
-    pub serial: u64,
-}
-
-impl Load {
-    #[inline]
-    pub fn need(&self) -> Need {
-        Need::of_amounts(self.amounts)
-    }
-
-    #[inline]
-    fn asks_at_least(&self, [cpu, memory, gpu]: [i64; 3]) -> bool {
-        (self.amounts[CPU] >= cpu) & (self.amounts[MEMORY] >= memory) & (self.amounts[GPU] >= gpu)
-    }
-}
-
-impl Parts for Load {
-    fn least_of_each(self, other: &Self) -> Self {
-        Self {
-            amounts: self.amounts.least_of_each(&other.amounts),
-            estimate: self.estimate.min(other.estimate),
-            guess: self.guess.min(other.guess),
-            serial: self.serial.max(other.serial),
-        }
-    }
-}
-
-/// A job that waits.
-pub struct Queued {
-    pub gang: Rc<Gang>,
-    pub rank: JobRank,
-    pub load: Load,
-    pub class: ClassKey,
-    /// A policy that declares what it reads has refused it.
-    pub was_refused: Cell<bool>,
-}
-
-impl Queued {
-    pub fn new(gang: Rc<Gang>, rank: JobRank, class: ClassKey, serial: u64) -> Rc<Self> {
-        let demand = &gang.members[0].shape.demand;
-        let priority = if gang.is_remainder() { i32::MAX } else { rank.priority };
-        let rank = JobRank { priority, ..rank };
-        let estimate = if gang.estimate > 0 { gang.estimate } else { NEVER };
-        let amounts = [CPU, MEMORY, GPU].map(|resource| demand.of(resource));
-        let load = Load { amounts, estimate, guess: rank.guess, serial };
-        Rc::new(Self { gang, rank, load, class, was_refused: Cell::new(false) })
-    }
-
-    /// Its place in an order, where its group's rank is `more`.
-    pub fn turn(&self, order: Order, more: f64) -> Turn {
-        let rank = (self.rank.ranks[order as usize] + more).clamp(f64::MIN, f64::MAX);
-        let Gang { arrival, id, .. } = *self.gang;
-        Turn {
-            priority: Reverse(self.rank.priority),
-            rank: Reverse(to_rank(1, 0, rank)),
-            arrival,
-            id,
-        }
-    }
-}
-
-/// Compares a shape by its territory, and by the power of two of its CPU. A narrower class makes the
-/// least of a subtree a better stand-in for its jobs.
-struct Roughly;
-
-impl Projection for Roughly {
-    fn fields(shape: &Shape) -> impl Hash + Eq {
-        ((shape.demand.of(CPU) as u64).checked_ilog2(), ByTerritory::fields(shape))
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct ClassKey {
-    pub group: u64,
-    /// With preemption, it decides whom the jobs can evict.
-    pub priority: Option<i32>,
-    members: usize,
-    layout: Option<Layout>,
-    shape: ShapeKey<Roughly>,
-    /// The shape of each member, unless all have the same.
-    unequal: Vec<Rc<Shape>>,
-    /// Those of each member, if a rule about other requests can bar any.
-    tags: Vec<Rc<Tags>>,
-    /// Once a policy that declares what it reads has refused a head or a common job, that stands with its equals.
-    pub refusal: Option<Rc<RefusalKey>>,
-}
-
-impl ClassKey {
-    pub fn of(gang: &Gang, group: u64, preempts: bool, across: &AcrossNodes) -> Self {
-        let (members, shape) = (&gang.members, &gang.members[0].shape);
-        let is_unequal = members[1..].iter().any(|member| member.shape != *shape);
-        let is_ruled = members.iter().any(|member| across.can_bar(member));
-        Self {
-            group,
-            priority: preempts.then(|| gang.preempts_below()),
-            members: members.len(),
-            layout: gang.layout().cloned(),
-            shape: ShapeKey::of(shape),
-            unequal: members
-                .iter()
-                .filter(|_| is_unequal)
-                .map(|member| Rc::clone(&member.shape))
-                .collect(),
-            tags: members
-                .iter()
-                .filter(|_| is_ruled)
-                .map(|member| Rc::clone(&member.tags))
-                .collect(),
-            refusal: None,
-        }
-    }
-
-    pub fn is_ruled(&self) -> bool {
-        !self.tags.is_empty()
-    }
-
-    /// Whether room on a node can help its jobs though their first member does not fit there. An
-    /// eviction, of the priorities `below`, can lift a bar from another node.
-    pub fn gains_from_any_node(&self, below: Option<i32>) -> bool {
-        !self.has_equal_members() || (below.is_some() && self.is_ruled())
-    }
-
-    /// That of the first member of one of its jobs.
-    pub fn shape(&self) -> &Rc<Shape> {
-        self.shape.shape()
-    }
-
-    pub fn has_equal_members(&self) -> bool {
-        self.unequal.is_empty()
-    }
-}
+use super::queued::{Clock, Load, Order, Queued};
+use super::territory::Territory;
+use crate::cluster::{Job, NodeSet, Time};
+use crate::constraints::Need;
+use crate::engine::line::{Line, Turn};
 
 /// Why a job did not start, by how long that stays true.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -211,25 +57,6 @@ struct Bound {
     failure: Failure,
     amounts: [i64; 3],
     run_time: Time,
-}
-
-/// How long a job is taken to run.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Clock {
-    /// What the job's group adds to its guess, if guesses count.
-    pub group_guess: Option<Time>,
-}
-
-impl Clock {
-    pub fn run_time(self, load: &Load) -> Time {
-        Some(self.least_run_time(load)).filter(|time| *time > 0).unwrap_or(load.estimate)
-    }
-
-    /// The same, but 0 for want of a guess, so that it never falls as the load rises.
-    fn least_run_time(self, load: &Load) -> Time {
-        self.group_guess
-            .map_or(load.estimate, |more| load.guess.saturating_add(more).min(load.estimate))
-    }
 }
 
 #[derive(Default)]
@@ -314,9 +141,11 @@ impl Class {
         gaps: Option<&[Gap]>,
     ) -> Option<&Rc<Queued>> {
         let fails = |load: &Load| self.cannot_backfill(load, gaps);
-        let line = Some(&self.lines[Order::Backfill as usize])
-            .filter(|_| !self.least.is_none_or(|least| fails(&least)))?;
-        line.first(after, &fails).map(|(_, job)| job)
+        // Most classes end here, without a look at their line.
+        if fails(self.least.as_ref()?) {
+            return None;
+        }
+        self.lines[Order::Backfill as usize].first(after, &fails).map(|(_, job)| job)
     }
 
     /// `gaps` are the openings that its jobs can use, unless those are no guide to them.
@@ -349,7 +178,7 @@ impl Class {
     /// The failure holds for any job with this load's amounts that runs for at least `run_time`.
     pub fn learn(&mut self, failure: Failure, load: &Load, run_time: Time) {
         self.bounds.retain(|old| {
-            let is_higher = Load { amounts: old.amounts, ..*load }.asks_at_least(load.amounts);
+            let is_higher = old.amounts.iter().zip(load.amounts).all(|(old, new)| *old >= new);
             !(old.failure == failure && is_higher && old.run_time >= run_time)
         });
         self.bounds.push(Bound { failure, amounts: load.amounts, run_time });

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::class::{Order, Queued};
+use super::queued::{Order, Queued};
 use crate::cluster::Time;
 use crate::engine::policy::Result;
 use crate::engine::{Engine, Entry, RefusalCause, ReleaseReason};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::class::Queued;
+use super::queued::Queued;
 use super::running::Running;
 use crate::cluster::{Cluster, Gang, NEVER, NodeId, NodeSet, Placement, Time};
 use crate::constraints::{Room, Spare, Trial};

@@ -5,8 +5,9 @@ use std::collections::BinaryHeap;
 use std::rc::Rc;
 
 use super::JobQueue;
-use super::class::{Class, Clock, Order, Queued};
+use super::class::Class;
 use super::opening::Gap;
+use super::queued::{Clock, Order, Queued};
 use super::territory::{Contested, Territories, Territory};
 use crate::cluster::{Cluster, NodeSet};
 use crate::constraints::Constraints;
