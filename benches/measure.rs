@@ -28,7 +28,7 @@ pub fn once(sandbox: &Sandbox, arguments: &str, status: i32) -> Cost {
     let mut command = sandbox.command(crate::support::binary());
     command.args(arguments.split_whitespace()).stdout(Stdio::null()).stderr(Stdio::null());
     let start = Instant::now();
-    let ended = command.spawn().and_then(|mut child| child.wait4()).unwrap();
+    let ended = command.spawn().and_then(Wait4::wait4).unwrap();
     let seconds = start.elapsed().as_secs_f64();
     if ended.status.code() != Some(status) {
         panic!("`berth {arguments}`: {}\n{}", ended.status, sandbox.berth(arguments).stderr);

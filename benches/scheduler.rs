@@ -8,11 +8,9 @@ use serde_json::{Value, json};
 use crate::live::{NODES, create, node_name};
 use crate::measure::show;
 use crate::support::kube::{Berth, Kube, node, pod};
+use crate::support::objects::{HOST, ZONE};
 use crate::support::objects::{all, apart_from, label, spread_over};
 use crate::support::{Running, Sandbox};
-
-const HOST: &str = "kubernetes.io/hostname";
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// What the pod with this index has beyond a plain one.
 type MakePod = dyn Fn(usize) -> Value + Sync;
@@ -84,8 +82,7 @@ fn bind_all(kube: &Kube, pods: usize, is_berth: bool) -> [f64; 3] {
         pids.into_iter().map(usage).fold([0.0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
     // The next one need not wait for the Lease.
     if let Ok(berth) = berth {
-        berth.process.signal(rustix::process::Signal::TERM);
-        berth.process.wait().ok();
+        berth.stop();
     }
     assert_eq!(kube.kubectl("get pods --field-selector spec.nodeName= -o name"), "");
     [pods as f64 / seconds, cpu / pods as f64, mib]

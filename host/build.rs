@@ -61,9 +61,10 @@ fn embed_plugins(workspace: &Path, out_dir: &Path) {
 
 /// Runs cargo within cargo, and returns the directory of the libraries.
 fn build_plugins(workspace: &Path, out_dir: &Path, names: &[String]) -> PathBuf {
-    // OUT_DIR is PROFILE/build/PACKAGE/out. One directory beside the profiles serves all of them.
+    // OUT_DIR is somewhere in PROFILE/build. One directory beside the profiles serves all of them.
     // It must not be the outer cargo's own, whose lock is taken.
-    let directory = out_dir.ancestors().nth(4).expect("OUT_DIR is deep").join("bundled-plugins");
+    let profiles = out_dir.ancestors().skip_while(|path| !path.ends_with("build")).nth(2);
+    let directory = profiles.unwrap_or(out_dir).join("bundled-plugins");
     let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
         .current_dir(workspace)

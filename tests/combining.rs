@@ -23,7 +23,7 @@ fn a_mistake_in_a_combination_is_named_with_its_line() {
         ("[policies.p.blend]\na = 0", 6, "the weight of `a` must be a number above 0"),
         ("policies.p.blend = { a = -1 }", 5, "the weight of `a`"),
         ("policies.p.blend = { a = '3' }", 5, "the weight of `a`"),
-        ("policies.p.blend = { a = nan }", 5, "a"),
+        ("policies.p.blend = { a = nan }", 5, "must be a finite number"),
         ("policies.p.blend = {}", 5, "at least one policy"),
         ("policies.p.rank = []", 5, "at least one policy"),
         ("policies.p.rank = ['eye']", 5, "`eye` is an interceptor"),

@@ -110,7 +110,7 @@ fn the_report_says_what_is_stranded_and_why() {
         "name,cpu,memory,gpu,pinned_to\na,1,1Gi,0.8,sliver\nb,1,0,0,no-cpu\nc,0,1Gi,0,no-memory\n";
     let sandbox =
         Sandbox::with(nodes, requests, "workload.mode = 'fill'\npolicies.p.plugin = 'spread'");
-    assert!(sandbox.berth("run --json --report r.html").json().get("portrait").is_none());
+    assert!(sandbox.berth("run --json --report r.html").json().get("chart_data").is_none());
     for part in [
         "20.0% in use",
         "5.0% slivers",

@@ -123,8 +123,7 @@ fn a_moved_tag_changes_nothing_until_the_operator_asks() {
     sandbox.berth(&format!("plugin install {tag}")).exits(2).says(&["another file is installed"]);
     assert_eq!(sandbox.store_contents(), before);
 
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
     sandbox.berth(&format!("plugin remove {tag}")).ok();
     sandbox.berth("plugin prune").ok();
     assert_eq!(entries(&blobs), [""; 0]);

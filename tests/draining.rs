@@ -120,3 +120,13 @@ fn a_join_that_was_meant_to_end_a_drain_is_pointed_out() {
         .ok()
         .says(&["node `a` is absent until its `join`"]);
 }
+
+#[test]
+fn a_lost_node_changes_no_later_decision() {
+    // Against 2 TiB, memory would count for next to nothing, and `a` would be the tighter fit.
+    let nodes = "name,cpu,memory\na,14,64Gi\nb,16,16Gi\nhuge,16,2Ti\n";
+    let config = "cluster.events = 'events.csv'\npolicies.p.plugin = 'best-fit'";
+    let sandbox = Sandbox::with(nodes, "name,cpu,arrival\nr,1,9\n", config);
+    sandbox.write("events.csv", "time,node,event\n1,huge,join\n2,huge,lost\n");
+    assert_eq!(sandbox.nodes_chosen(""), "b");
+}

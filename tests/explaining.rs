@@ -78,3 +78,17 @@ fn a_refusal_is_given_in_the_policys_words_and_a_fallback_is_named() {
     ]);
     assert_eq!(ran.stdout.matches("At 0 s").count(), 1);
 }
+
+#[test]
+fn explain_tells_close_figures_apart() {
+    let nodes: String = (0..5).map(|index| format!("n{index},1,1Gi\n")).collect();
+    let sandbox = Sandbox::with(
+        &format!("name,cpu,memory\n{nodes}"),
+        "name,memory\nr,1Mi\nlarge,1048577Ki\n",
+        "policies.p.plugin = 'libp.so'",
+    );
+    sandbox.faulty("libp.so", &["-DSCORE=1e9 + node"]);
+    let scores: Vec<_> = (0..5).map(|index| format!("n{index} 100000000{index}")).collect();
+    sandbox.berth("explain r").ok().prints(&scores.iter().map(String::as_str).collect::<Vec<_>>());
+    sandbox.berth("explain large").ok().prints(&["which is 1.00 KiB too little"]);
+}

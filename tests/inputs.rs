@@ -1,6 +1,6 @@
 //! Input tables, as people save them and as they get them wrong.
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, gzip};
 
 const NODES: &str = "name,cpu,memory,gpu,gpu_model\na,4.5,16Gi,2,T4\nb,8,16Gi,0,\n";
 const REQUESTS: &str = "name,cpu,memory,gpu,gpu_model,arrival,duration\nr1,0.5,1Gi,0.46,T4,0,90\nr2,6,1.5Gi,0,,60,\nr3,4,1Gi,1,,75.5,30\n";
@@ -104,12 +104,6 @@ fn requests_that_no_node_can_ever_take_are_pointed_out() {
     Sandbox::with(NODES, requests, POLICY).berth("check").ok().says(&notes);
 }
 
-fn gzipped(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    std::io::Write::write_all(&mut encoder, text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
-
 #[test]
 fn a_file_as_people_save_it_gives_the_same_placements() {
     let expected = Sandbox::with(NODES, REQUESTS, POLICY).placements("");
@@ -150,7 +144,7 @@ fn a_file_as_people_save_it_gives_the_same_placements() {
     assert_eq!(
         sandbox
             .write("berth.toml", format!("\u{feff}{config}"))
-            .write("requests.csv.gz", gzipped(REQUESTS))
+            .write("requests.csv.gz", gzip(REQUESTS))
             .placements(""),
         expected
     );

@@ -19,7 +19,7 @@ fn fails_in(hook: &str) -> String {
 }
 
 /// `A` enters the application and `a` an iteration. `/` marks leaving, `!` a failure, `?` Ctrl-C.
-fn story(ran: &Ran) -> String {
+fn hook_order(ran: &Ran) -> String {
     let steps = ran.logged("hook").into_iter().map(|line| {
         let [name, hook, _, outcome] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")
@@ -37,7 +37,10 @@ fn story(ran: &Ran) -> String {
 
 #[test]
 fn pre_hooks_run_in_order_and_post_hooks_in_reverse() {
-    assert_eq!(story(&sandbox("", [""; 3]).berth("run").ok()), "A B C a b c /c /b /a /C /B /A");
+    assert_eq!(
+        hook_order(&sandbox("", [""; 3]).berth("run").ok()),
+        "A B C a b c /c /b /a /C /B /A"
+    );
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn after_a_failure_exactly_those_that_were_entered_are_left() {
             .berth("run")
             .exits(3)
             .says(&["error: interceptor `b`", &format!("failed in `{hook}`")]);
-        assert_eq!((&*story(&ran), &*ran.stdout), (expected, ""));
+        assert_eq!((&*hook_order(&ran), &*ran.stdout), (expected, ""));
     }
 }
 
@@ -89,7 +92,7 @@ fn the_first_error_is_reported_and_told_and_a_failing_post_hook_stops_no_other()
         "warn: interceptor `c`",
         "warn: interceptor `b`",
     ]);
-    assert_eq!(story(&ran), "A B C a b c /c! /b! /a! /C! /B! /A!");
+    assert_eq!(hook_order(&ran), "A B C a b c /c! /b! /a! /C! /B! /A!");
     assert!(ran.logged("sees").last().unwrap().contains("Failed(\"policy `p`"));
 }
 
@@ -102,7 +105,7 @@ fn a_disabled_interceptor_is_left_out_and_still_gets_what_it_is_owed() {
         .berth("run")
         .ok()
         .prints(&["fault: interceptor `b`"]);
-    assert_eq!(story(&ran), "A B C a b c /c /a a c /c /a /C /B /A");
+    assert_eq!(hook_order(&ran), "A B C a b c /c /a a c /c /a /C /B /A");
 }
 
 #[test]
@@ -124,7 +127,7 @@ fn ctrl_c_and_sigterm_run_the_post_hooks_and_leave_no_output() {
         });
         sandbox.open_gate();
         let ran = running.wait().exits(1).says(&["error: interrupted"]);
-        assert_eq!(story(&ran), "A B C a b c /c? /b? /a? /C? /B? /A?");
+        assert_eq!(hook_order(&ran), "A B C a b c /c? /b? /a? /C? /B? /A?");
         assert!(!sandbox.path("out.csv").exists());
     }
 }

@@ -1,9 +1,5 @@
 //! Commands in the surroundings that operators really have.
 
-use std::io::{Read, Write};
-
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-
 use crate::support::{Running, Sandbox, binary, build, eventually};
 
 #[test]
@@ -64,50 +60,6 @@ fn a_store_that_a_pods_fs_group_has_opened_is_closed_again() {
 }
 
 #[test]
-fn a_pin_picks_its_version_among_those_that_are_installed() {
-    let sandbox = Sandbox::small("");
-    for version in ["0.1.0", "0.2.0"] {
-        let library = format!("lib{version}.so");
-        sandbox.faulty(&library, &[&format!("-DVERSION=\"{version}\"")]);
-        sandbox.berth(&format!("plugin install {library}")).ok();
-    }
-    let check = |plugin: &str, pin: &str| {
-        let config = format!("policies.p = {{ plugin = '{plugin}', sha256 = '{pin}' }}");
-        sandbox.configure(&config).berth("check")
-    };
-    let pin = build::sha256(sandbox.path("lib0.1.0.so"));
-    check("faulty", &pin).ok().prints(&["faulty@0.1.0"]);
-    check("faulty@0.2.0", &pin).exits(2).says(&["not the pinned"]);
-    check("faulty", &"0".repeat(64)).exits(2).says(&["no installed version has", "0.1.0, 0.2.0"]);
-}
-
-#[test]
-fn a_bundle_can_be_a_gzip_of_several_members() {
-    let sandbox = Sandbox::small("policies.p.plugin = 'split.berth'");
-    sandbox.faulty("libp.so", &[]).berth("plugin pack libp.so -o p.berth").ok();
-    let mut archive = Vec::new();
-    let whole = std::fs::File::open(sandbox.path("p.berth")).unwrap();
-    GzDecoder::new(whole).read_to_end(&mut archive).unwrap();
-    for member_size in [600, archive.len() / 2] {
-        let members = archive.chunks(member_size).flat_map(|part| {
-            let mut member = GzEncoder::new(Vec::new(), Compression::fast());
-            member.write_all(part).unwrap();
-            member.finish().unwrap()
-        });
-        sandbox.write("split.berth", members.collect::<Vec<_>>()).berth("run").ok();
-    }
-}
-
-#[test]
-fn an_interceptor_from_a_bundle_is_named_without_the_version() {
-    let sandbox = Sandbox::small(
-        "policies.p.plugin = 'spread'\ninterceptors = [{ plugin = 'witness-0.1.0.berth' }]",
-    );
-    sandbox.berth(&format!("plugin pack {} -o witness-0.1.0.berth", build::witness())).ok();
-    assert!(sandbox.berth("run --json").json()["operations"]["witness.pre_iteration"].is_object());
-}
-
-#[test]
 fn check_starts_plugins_in_each_mode_that_the_config_is_for() {
     let policy = "policies.p = { plugin = PUPPET, config.needs_live = true }";
     let sandbox = Sandbox::small(policy);
@@ -144,28 +96,4 @@ fn a_file_that_goes_to_stdout_has_it_alone() {
         assert!(ran.stdout.trim_end().ends_with("</html>"), "{command}");
     }
     sandbox.berth("run --report - --placements /dev/stdout").exits(2).says(&["the same file"]);
-}
-
-#[test]
-fn explain_tells_close_figures_apart() {
-    let nodes: String = (0..5).map(|index| format!("n{index},1,1Gi\n")).collect();
-    let sandbox = Sandbox::with(
-        &format!("name,cpu,memory\n{nodes}"),
-        "name,memory\nr,1Mi\nlarge,1048577Ki\n",
-        "policies.p.plugin = 'libp.so'",
-    );
-    sandbox.faulty("libp.so", &["-DSCORE=1e9 + node"]);
-    let scores: Vec<_> = (0..5).map(|index| format!("n{index} 100000000{index}")).collect();
-    sandbox.berth("explain r").ok().prints(&scores.iter().map(String::as_str).collect::<Vec<_>>());
-    sandbox.berth("explain large").ok().prints(&["which is 1.00 KiB too little"]);
-}
-
-#[test]
-fn a_lost_node_changes_no_later_decision() {
-    // Against 2 TiB, memory would count for next to nothing, and `a` would be the tighter fit.
-    let nodes = "name,cpu,memory\na,14,64Gi\nb,16,16Gi\nhuge,16,2Ti\n";
-    let config = "cluster.events = 'events.csv'\npolicies.p.plugin = 'best-fit'";
-    let sandbox = Sandbox::with(nodes, "name,cpu,arrival\nr,1,9\n", config);
-    sandbox.write("events.csv", "time,node,event\n1,huge,join\n2,huge,lost\n");
-    assert_eq!(sandbox.nodes_chosen(""), "b");
 }

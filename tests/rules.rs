@@ -4,6 +4,7 @@
 use fastrand::Rng;
 
 use crate::support::Sandbox;
+use crate::support::scenario::pick;
 
 const NODES: &str = "name,cpu,gpu,labels,taints
 a,8,0,zone=x|disk=ssd,
@@ -34,10 +35,9 @@ fn nodes_for(column: &str, requests: &[&str], config: &str) -> String {
 fn each_rule_holds_and_each_preference_beats_the_policy() {
     let web = |rule| [rule; 4];
     for (column, requests, expected) in [
-        ("tolerations", &[";", ";gpu=false", ";*"][..], "a a a"),
         (
             "node_affinity",
-            &[";zone=y", ";gen>7|!zone", ";zone in (x,y),!disk,!gen", ";prefer 10: gen>4"],
+            &[";zone=y", ";gen>7|!zone", ";zone in (x,y),!disk,!gen", ";prefer 10: gen>4"][..],
             "c - b c",
         ),
         ("host_ports", &[";80", ";80", ";80/UDP", ";10.0.0.1:80", ";80"], "a c a b -"),
@@ -164,11 +164,17 @@ old,1,0,,b,0,,b,,\nagent,1,0,,b,0,,,b,daemon\nlate,1,1,20,b,3,,,,\nstarved,9,2,,
     );
 }
 
+#[test]
+fn only_a_request_that_tolerates_its_taint_goes_to_a_node() {
+    let nodes = "name,cpu,taints\nd,8,gpu=true:NoSchedule\n";
+    let requests = "name,cpu,tolerations\nnone,1,\nother,1,gpu=false\nown,1,gpu=true\nany,1,*\n";
+    let rows = Sandbox::with(nodes, requests, "policies.p.plugin = 'best-fit'").replay("");
+    let placed = rows.iter().filter(|row| row["event"] == "placed").map(|row| &*row["request"]);
+    assert_eq!(Vec::from_iter(placed), ["own", "any"]);
+}
+
 /// Pods with every kind of rule come and go on nodes that drain, are lost, and change.
 fn scenario(random: &mut Rng, policy: &str) -> Sandbox {
-    fn pick(random: &mut Rng, choices: &[&str]) -> String {
-        choices[random.usize(..choices.len())].to_owned()
-    }
     let spec = |random: &mut Rng, index: usize| {
         let taint = pick(random, &["", "", "", "hard:NoSchedule", "soft:PreferNoSchedule"]);
         format!(

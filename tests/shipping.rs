@@ -1,13 +1,14 @@
 //! Bundles, and the store of installed plugins.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 
+use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
-use crate::support::{Sandbox, build, entries};
+use crate::support::{Sandbox, build, entries, gzip};
 
 #[test]
 fn packing_the_same_files_gives_the_same_bytes() {
@@ -304,4 +305,44 @@ fn a_bad_bundle_is_refused_and_leaves_the_store_as_it_was() {
         .berth("plugin install bad.berth")
         .exits(2)
         .says(&["says other@1.0.0, but its library is faulty@1.0.0"]);
+}
+
+#[test]
+fn a_pin_picks_its_version_among_those_that_are_installed() {
+    let sandbox = Sandbox::small("");
+    for version in ["0.1.0", "0.2.0"] {
+        let library = format!("lib{version}.so");
+        sandbox.faulty(&library, &[&format!("-DVERSION=\"{version}\"")]);
+        sandbox.berth(&format!("plugin install {library}")).ok();
+    }
+    let check = |plugin: &str, pin: &str| {
+        let config = format!("policies.p = {{ plugin = '{plugin}', sha256 = '{pin}' }}");
+        sandbox.configure(&config).berth("check")
+    };
+    let pin = build::sha256(sandbox.path("lib0.1.0.so"));
+    check("faulty", &pin).ok().prints(&["faulty@0.1.0"]);
+    check("faulty@0.2.0", &pin).exits(2).says(&["not the pinned"]);
+    check("faulty", &"0".repeat(64)).exits(2).says(&["no installed version has", "0.1.0, 0.2.0"]);
+}
+
+#[test]
+fn a_bundle_can_be_a_gzip_of_several_members() {
+    let sandbox = Sandbox::small("policies.p.plugin = 'split.berth'");
+    sandbox.faulty("libp.so", &[]).berth("plugin pack libp.so -o p.berth").ok();
+    let mut archive = Vec::new();
+    let whole = std::fs::File::open(sandbox.path("p.berth")).unwrap();
+    GzDecoder::new(whole).read_to_end(&mut archive).unwrap();
+    for member_size in [600, archive.len() / 2] {
+        let members = archive.chunks(member_size).flat_map(gzip);
+        sandbox.write("split.berth", members.collect::<Vec<_>>()).berth("run").ok();
+    }
+}
+
+#[test]
+fn an_interceptor_from_a_bundle_is_named_without_the_version() {
+    let sandbox = Sandbox::small(
+        "policies.p.plugin = 'spread'\ninterceptors = [{ plugin = 'witness-0.1.0.berth' }]",
+    );
+    sandbox.berth(&format!("plugin pack {} -o witness-0.1.0.berth", build::witness())).ok();
+    assert!(sandbox.berth("run --json").json()["operations"]["witness.pre_iteration"].is_object());
 }

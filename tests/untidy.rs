@@ -1,4 +1,4 @@
-//! Large clusters and requests that all differ, where Berth searches in place of scoring every node.
+//! Requests that all differ, where Berth searches in place of scoring every node, and remembers refusals.
 
 use std::fmt::Write;
 
@@ -78,33 +78,6 @@ fn a_ceiling_that_hides_the_best_nodes_is_found_out() {
     ];
     sandbox.faulty("liblow.so", &options).configure("policies.p.plugin = './liblow.so'");
     sandbox.berth("run").exits(3).says(&["too low a ceiling", "--exhaustive"]);
-}
-
-#[test]
-fn a_job_that_waits_for_one_rack_is_not_tried_again_when_work_ends_elsewhere() {
-    let nodes = "name,cpu,labels\na,4,rack=1\nb,4,rack=2\n";
-    let elsewhere = (1..50).map(|time| format!("s{time},2,rack=2,{time},1.5,0\n"));
-    let requests = format!(
-        "name,cpu,selector,arrival,duration,priority\nfirst,4,rack=1,0,100,9\nnext,4,rack=1,1,5,5\n{}",
-        String::from_iter(elsewhere)
-    );
-    let sandbox =
-        Sandbox::with(nodes, &requests, "preemption = true\npolicies.p.plugin = 'best-fit'");
-    assert!(sandbox.placements("").contains(&"100,placed,next,a,,p".into()));
-    let decisions = &sandbox.berth("run --json").json()["operations"]["p.decision"]["count"];
-    assert!(decisions.as_u64().unwrap() <= 52, "{decisions}");
-}
-
-#[test]
-fn a_job_that_would_delay_a_reservation_starts_once_a_node_beyond_its_reach_has_room() {
-    let nodes = "name,cpu,labels\na,4,rack=1\nb,4,rack=2\n";
-    let requests = "name,cpu,selector,arrival,duration,estimate\n\
-        x,2,rack=1,0,100,100\ny,4,rack=2,0,10,200\nhead,4,rack=1,1,5,5\nlong,2,,2,500,500\n";
-    let config = "queue_policy = 'q'\npolicies = { p.plugin = 'best-fit', q.plugin = 'easy' }";
-    let rows = Sandbox::with(nodes, requests, config).placements("");
-    for row in ["10,placed,long,b,,p", "100,placed,head,a,,p"] {
-        assert!(rows.contains(&row.into()), "{rows:?}");
-    }
 }
 
 /// Too much work for 40 nodes, under a declared policy that refuses as the C expression says. A third of

@@ -1,5 +1,5 @@
 # From the root of the checkout: docker build -f examples/kubernetes/Dockerfile -t berth:0.2.0 .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path host --root /out

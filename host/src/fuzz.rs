@@ -60,7 +60,7 @@ fn fuzz(files: &[(&str, &[u8])], parse: impl Fn(&Path) -> bool) {
 /// What is wrong with the directory's config, or else with its tables.
 fn problems_in(directory: &Path) -> Vec<String> {
     let path = directory.join("berth.toml");
-    let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).into_owned();
+    let text = String::from_utf8_lossy_owned(fs::read(&path).unwrap());
     let problems = match Config::parse(ConfigFile::new(path, text)) {
         Ok((config, problems)) if problems.is_empty() => {
             let mut reader = Reader::new(&config);

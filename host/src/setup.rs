@@ -241,7 +241,7 @@ fn policy_table(config: &Config, files: &[Option<Extracted>], lineup: &Lineup) -
             compositions[*id].scoring.members().first().copied()
         });
         let file = first_members.last().and_then(|id| files[id].as_ref());
-        file.map(|file| file.sha256.clone()).unwrap_or_default()
+        file.map_or_default(|file| file.sha256.clone())
     };
     PolicyTable {
         names: config.policies.iter().map(|policy| policy.name().to_owned()).collect(),

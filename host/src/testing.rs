@@ -140,7 +140,7 @@ pub fn journal(engine: &Engine) -> String {
     let name = |node| format!(" {}", engine.cluster().name(node));
     let entries = engine.journal().iter().filter_map(|entry| match entry {
         Entry::Decided(it) => {
-            Some(format!("{:?} {}{}", it.kind, it.job.name, it.node.map(name).unwrap_or_default()))
+            Some(format!("{:?} {}{}", it.kind, it.job.name, it.node.map_or_default(name)))
         }
         Entry::Released(it, reason) => Some(format!("{reason:?} {}{}", it.job.name, name(it.node))),
         _ => None,

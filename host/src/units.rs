@@ -1,5 +1,7 @@
 //! Amounts and durations as people write them.
 
+use core::fmt::NumBuffer;
+
 use jiff::{Span, SpanRelativeTo};
 
 use crate::cluster::{SECOND, Time, WHOLE_DEVICE};
@@ -61,7 +63,7 @@ fn byte_scale(unit: &str) -> Option<f64> {
     if matches!(unit, "b" | "bytes") {
         return Some(1.0);
     }
-    let prefix = unit.strip_suffix('b').unwrap_or(unit);
+    let prefix = unit.trim_suffix('b');
     let (letter, base) =
         prefix.strip_suffix('i').map_or((prefix, 1000f64), |letter| (letter, 1024.0));
     let power = ["k", "m", "g", "t", "p"].iter().position(|known| *known == letter)?;
@@ -215,11 +217,11 @@ fn span_micros(text: &str) -> Option<i128> {
 
 /// Seconds, with as many decimals as they need.
 pub fn seconds_text(time: Time, out: &mut String) {
-    out.push_str(itoa::Buffer::new().format(time / SECOND));
+    let mut buffer = NumBuffer::new();
+    out.push_str((time / SECOND).format_into(&mut buffer));
     if time % SECOND != 0 {
-        let mut buffer = itoa::Buffer::new();
         out.push('.');
-        out.push_str(buffer.format(SECOND + time % SECOND)[1..].trim_end_matches('0'));
+        out.push_str((SECOND + time % SECOND).format_into(&mut buffer)[1..].trim_end_matches('0'));
     }
 }
 

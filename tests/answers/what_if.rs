@@ -17,6 +17,7 @@ fn nodes_can_be_added_and_removed() {
         ("--set cluster.add.like=c --set cluster.add.count=10", 13, 0),
         ("--set cluster.remove=zone=1", 1, 3),
         ("--set cluster.remove.selector=zone=1 --set cluster.remove.count=1", 2, 2),
+        ("--set cluster.remove=[{selector='zone=1',count=1},{selector='zone=1',count=1}]", 1, 3),
     ] {
         let summary = sandbox.berth(&format!("run --json {options}")).json();
         assert_eq!([&summary["nodes"], &summary["unplaced"]], [nodes, unplaced], "{options}");
@@ -32,6 +33,7 @@ fn a_bad_override_is_named() {
         ("size --set seed=x", "--set"),
         ("explain w --set cluster.add=q", "there is no node `q`"),
         ("compare --set cluster.remove=zone=9", "matches 0 nodes"),
+        ("run --set cluster.remove=['a',{selector='zone=1',count=2}]", "earlier entries leave 1"),
         ("compare --sweep seed=1,2 --sweep seed=3", "two sweeps"),
     ] {
         sandbox.berth(command).exits(2).says(&[complaint]);

@@ -1,8 +1,8 @@
 //! `berth import swf` and `berth import slurm`.
 
-use super::files::{gzip, utf16};
+use super::files::utf16;
 use crate::support::tables::{CANDIDATES, Row};
-use crate::support::{Ran, Sandbox, entries};
+use crate::support::{Ran, Sandbox, entries, gzip};
 
 const QUEUE_POLICIES: [&str; 4] = ["fifo", "easy", "fair-share", "forecast"];
 
@@ -302,7 +302,7 @@ fn the_nodes_of_today_need_not_be_those_of_the_log() {
         2|cpu|@00:00|@00:01|00:01:00|cpu=2|ill,gone\n\
         3|cpu|@00:00|@00:01|00:01:00|cpu=3|gone[1-3]\n\
         4|old|@00:00|@00:01|00:01:00|cpu=1|gone\n\
-        5|old|@00:00|@00:01|00:01:00|cpu=1,gres/gpu:t4=1|mix\n";
+        5|old|@00:00|@00:01|00:01:00|cpu=1,gres/gpu:T4=1|mix\n";
     let (sandbox, ran) = import_slurm(jobs, nodes);
     ran.ok().prints(&[
         "wrote 2 nodes and 3 jobs",

@@ -1,7 +1,6 @@
 //! Which files an import reads, and what it writes.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
 use serde_json::{Value, json};
 
@@ -9,7 +8,7 @@ use super::{imported, list};
 use crate::support::kube::{node, pod};
 use crate::support::objects::*;
 use crate::support::tables::CANDIDATES;
-use crate::support::{Sandbox, entries};
+use crate::support::{Sandbox, entries, gzip};
 
 fn objects() -> Vec<Value> {
     let note = json!({ "metadata": { "annotations": { "note": "größer: \"日本\" 🚀" } } });
@@ -45,12 +44,6 @@ fn yaml(value: &Value) -> String {
         Value::String(text) if is_plain(text) => text.clone(),
         _ => value.to_string(),
     }
-}
-
-pub fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
 }
 
 pub fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::Running;
@@ -132,8 +131,7 @@ fn record(kube: &Kube) -> Vec<Value> {
     for pod in run_jobs(kube) {
         kube.sandbox.await_recorded(&pod, "duration");
     }
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
     let mut dump: Value = serde_json::from_str(&kube.kubectl("get nodes,pods -A -o json")).unwrap();
     serde_json::from_value(dump["items"].take()).unwrap()
 }

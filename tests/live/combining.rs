@@ -1,15 +1,10 @@
 //! No pod gets past a filter: not by an annotation, and not while the filter is broken.
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::apiserver::FakeCluster;
+use crate::support::build;
 use crate::support::kube::{Berth, Kube, merged, node, pod};
-use crate::support::{build, eventually};
-
-fn two_nodes() -> FakeCluster {
-    FakeCluster::with(["a", "b"].map(|name| node(name, 1000, json!({}))))
-}
 
 fn annotated(name: &str, annotations: Value) -> Value {
     pod(name, "1", json!({ "metadata": { "annotations": annotations } }))
@@ -68,7 +63,7 @@ fn no_annotation_gets_a_pod_past_a_top_level_filter_and_nor_does_its_crash() {
 
 #[test]
 fn annotations_choose_only_what_is_selectable() {
-    let berth = two_nodes().serve(
+    let berth = FakeCluster::two_nodes().serve(
         "default_policy = 'usual'\nqueues.vip.policy = 'private'\nqueues.ads = { policy = 'private', namespaces = ['ads'] }
         policies.usual = { plugin = PUPPET, config.favourite = 'a' }
         policies.private = { plugin = PUPPET, config.favourite = 'b' }
@@ -101,7 +96,7 @@ fn a_failed_member_is_left_out_unless_it_is_required() {
         ("rank = ['right'], filters = ['broken']", "required = false,", true),
         ("rank = ['right'], filters = ['broken']", "fallback = 'right',", true),
     ] {
-        let berth = two_nodes().serve(&format!(
+        let berth = FakeCluster::two_nodes().serve(&format!(
             "default_policy = 'p'\npolicies.p = {{ {policy} }}\npolicies.broken = {{ {required} {broken} }}
             policies.right = {{ plugin = PUPPET, config.favourite = 'b' }}"
         ));
@@ -117,7 +112,7 @@ fn a_failed_member_is_left_out_unless_it_is_required() {
 
 #[test]
 fn filters_hold_for_soft_preferences_for_unknown_nodes_and_in_degraded_mode() {
-    let cluster = two_nodes();
+    let cluster = FakeCluster::two_nodes();
     let berth = cluster.serve(
         "filters = ['few']\npolicies.few = { plugin = PUPPET, config.most_residents = 1 }\npolicies.p.plugin = 'best-fit'",
     );
@@ -130,9 +125,7 @@ fn filters_hold_for_soft_preferences_for_unknown_nodes_and_in_degraded_mode() {
 
     cluster.apply(pod("resident", "1", json!({ "spec": { "nodeName": "a" } })));
     for restarts in 1..=6 {
-        let worker = berth.worker();
-        rustix::process::kill_process(worker, Signal::KILL).unwrap();
-        eventually("another worker serves", || (berth.worker() != worker).then_some(()));
+        berth.kill_worker();
         berth.await_metric("worker_restarts_total", restarts.into());
     }
     berth.await_metric("degraded", 1.0);
@@ -142,7 +135,7 @@ fn filters_hold_for_soft_preferences_for_unknown_nodes_and_in_degraded_mode() {
 
 #[test]
 fn a_combined_shadow_is_ejected_whole_and_shows_no_series_twice() {
-    let cluster = two_nodes();
+    let cluster = FakeCluster::two_nodes();
     let berth = cluster.serve(
         "default_policy = 'main'\npolicies.main = { plugin = PUPPET, config = { favourite = 'b', chatty = true } }
         policies.new = { plugin = PUPPET, config = { favourite = 'a', mischief = { hook = 'score', does = 'abort', once_there_is = 'now' } } }

@@ -10,10 +10,6 @@ use crate::support::kube::{Berth, Kube, node, pod};
 const RELOADS: &str = r#"reloads_total{result="ok"}"#;
 const MAIN: &str = "policies.main = { plugin = PUPPET, config.favourite = 'b' }";
 
-fn two_nodes() -> FakeCluster {
-    FakeCluster::with(["a", "b"].map(|name| node(name, 1000, json!({}))))
-}
-
 fn shadow(name: &str, mischief: &str) -> String {
     format!(
         "policies.{name} = {{ plugin = PUPPET, shadow = true, config.mischief = {{ {mischief} }} }}\n"
@@ -36,7 +32,8 @@ fn no_accident_of_a_shadow_reaches_the_policy_that_decides() {
         ("create", "error", ""),
         ("score", "segfault", ", on_a_thread = true"),
     ] {
-        let (cluster, mischief) = (two_nodes(), format!("hook = '{hook}', does = '{does}'{more}"));
+        let (cluster, mischief) =
+            (FakeCluster::two_nodes(), format!("hook = '{hook}', does = '{does}'{more}"));
         let berth = cluster
             .serve(&format!("host.call_timeout = '1s'\n{}{MAIN}", shadow("trial", &mischief)));
         assert_main_decides(&berth, "first");
@@ -49,7 +46,7 @@ fn no_accident_of_a_shadow_reaches_the_policy_that_decides() {
 
 #[test]
 fn a_shadow_that_falls_behind_skips_offers_and_interceptors_hear_of_the_rest() {
-    let cluster = two_nodes();
+    let cluster = FakeCluster::two_nodes();
     let config = format!(
         "host.call_timeout = '1h'\ninterceptors = [{{ plugin = WITNESS, config.chatty = true }}]\n{}{MAIN}",
         shadow("trial", "hook = 'score', does.wait-for = 'gate'")
@@ -71,8 +68,7 @@ fn a_shadow_that_falls_behind_skips_offers_and_interceptors_hear_of_the_rest() {
             .contains("hears Placed default/p4 a [] by trial as shadow")
             .then_some(())
     });
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
 }
 
 #[test]
@@ -92,7 +88,8 @@ fn a_plugin_whose_thread_crashes_is_ejected_alone_and_sighup_lifts_that() {
             "other",
         ),
     ] {
-        let (cluster, ejected) = (two_nodes(), format!("plugin_ejected{{name=\"{name}\""));
+        let (cluster, ejected) =
+            (FakeCluster::two_nodes(), format!("plugin_ejected{{name=\"{name}\""));
         let config = format!("default_policy = 'main'\n{MAIN}\n{guilty}");
         let berth = cluster.serve(&config);
         let first = berth.worker();
@@ -156,6 +153,5 @@ fn shadows_that_hang_or_crash_hold_up_none_of_500_pods() {
         let skipped = berth.metric(r#"shadow_skipped_offers_total{policy="sound"}"#)?;
         (placed("sound", "shadow") + skipped == 500.0).then_some(())
     });
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
 }

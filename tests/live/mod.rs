@@ -1,4 +1,4 @@
-//! `berth serve`, against a real etcd, kube-apiserver and kube-scheduler on loopback.
+//! `berth serve`, against a fake apiserver, or a real etcd, kube-apiserver and kube-scheduler, on loopback.
 
 mod accounting;
 mod auditing;

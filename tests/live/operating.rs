@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::kube::{Berth, Kube, node, pod};
@@ -51,8 +50,7 @@ fn before_its_first_list_it_is_healthy_but_not_ready() {
             .start("serve --kubeconfig kubeconfig"),
     );
     assert_eq!([berth.get("/healthz").0, berth.get("/readyz").0], [200, 503]);
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
 }
 
 #[test]
@@ -141,8 +139,7 @@ fn metrics_parse_limits_hold_and_sigterm_runs_the_post_hooks() {
     assert_eq!(berth.post("/filter", &"[".repeat(100_000)).0, 400);
 
     eventually("it still serves", || (berth.get("/readyz").0 == 200).then_some(()));
-    berth.process.signal(Signal::TERM);
-    let ran = berth.process.wait().ok().says(&["hook post_application"]);
+    let ran = berth.stop().says(&["hook post_application"]);
     assert!(
         ran.stderr
             .lines()

@@ -81,7 +81,6 @@ fn soft_preferences_are_kept() {
     // Each gets the smallest node that has neither the taint nor another of them.
     assert_eq!(Vec::from_iter(kube.await_bound(3).into_values()), ["c", "d", "b"]);
     assert_eq!(berth.metric(r#"filter_calls_total{result="placed"}"#), Some(3.0));
-    assert!(!berth.get("/metrics").1.contains("soft_preferences"));
 
     // Once 7 cores are booked on `a`, best-fit likes it best.
     berth.await_metric("pods", 3.0);

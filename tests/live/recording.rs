@@ -89,8 +89,7 @@ fn an_extender_recording_replays_to_the_same_placements_across_a_reload() {
     kube.create(some(30..60));
     live.extend(kube.await_bound(55));
     berth.await_metric("open_bookings", 0.0);
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
 
     let rows = kube.sandbox.placements("rec");
     let placed = rows.iter().filter_map(|row| {
@@ -135,8 +134,7 @@ fn a_recorded_policy_keeps_its_sha256() {
     let config = format!("policies.p = {{ plugin = 'libp.so', sha256 = '{hash}' }}");
     let berth = cluster.serve_with(&config, "--record rec");
     sandbox.await_recorded("p", "arrival");
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
 
     sandbox.berth("run rec").ok();
     sandbox.faulty("libp.so", &["-DVERSION=\"9.9.9\""]);
@@ -173,8 +171,7 @@ fn the_limit_is_the_size_on_disk_and_results_say_that_it_was_reached() {
     let config = "kubernetes.mode = 'observe'\nkubernetes.record_limit = '1Mi'";
     let (berth, sandbox) = (cluster.serve_with(config, "--record rec"), &cluster.sandbox);
     churn(&cluster, &berth, 0..2);
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok().says(&[CUT]);
+    berth.stop().says(&[CUT]);
 
     let bytes = bytes_on_disk(sandbox);
     assert!((800 << 10..=1 << 20).contains(&bytes), "{bytes} bytes");
@@ -211,8 +208,7 @@ fn memory_does_not_grow_with_the_recording() {
     println!("resident: from {} KiB to {} KiB", before >> 10, after >> 10);
     assert!(after < before + (4 << 20));
 
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
     let summary = cluster.sandbox.berth("run rec --json").json();
     assert_eq!(summary["requests"], 3_400);
     assert_eq!(summary["coverage"]["is_cut"], false);

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::apiserver::FakeCluster;
@@ -15,11 +14,6 @@ fn observe(objects: impl IntoIterator<Item = Value>) -> (FakeCluster, Berth) {
     let cluster = FakeCluster::with(objects);
     let berth = cluster.serve_with("kubernetes.mode = 'observe'", "--record rec");
     (cluster, berth)
-}
-
-fn stop(berth: Berth) {
-    berth.process.signal(Signal::TERM);
-    berth.process.wait().ok();
 }
 
 fn await_column(cluster: &FakeCluster, pods: &[Value], column: &str) {
@@ -77,7 +71,7 @@ fn taints_affinity_and_spread_hold_under_every_policy() {
     objects.extend(start(&cluster, pods));
     objects.push(pod("needs-h100", "1", gpu("H100")));
     leave_pending(&cluster, objects.last().unwrap());
-    stop(berth);
+    berth.stop();
 
     for policy in cluster.sandbox.add_bundled_policies("rec") {
         let rows = cluster.sandbox.replay(&format!("rec --policy {policy}"));
@@ -97,7 +91,7 @@ fn a_node_is_as_it_was_at_the_time() {
         cluster.apply(changed);
         cluster.sandbox.await_row("rec/events.csv", |row| row["event"] == "change");
         leave_pending(&cluster, &pod("late", "1", wants));
-        stop(berth);
+        berth.stop();
 
         let rows = cluster.sandbox.replay("rec");
         assert_eq!(pods_with(&rows, "finished"), ["early-0", "early-1", "early-2", "early-3"]);
@@ -113,7 +107,7 @@ fn a_resized_pod_holds_its_new_size_from_then() {
     cluster.apply(pod("grows", "6", on("a")));
     cluster.sandbox.await_row("rec/changes.csv", |row| row["name"] == "default/grows");
     leave_pending(&cluster, &pod("after", "4", json!({})));
-    stop(berth);
+    berth.stop();
 
     let rows = cluster.sandbox.replay("rec");
     assert!(time_of(&rows, "resized", "grows") > time_of(&rows, "finished", "before"));
@@ -125,7 +119,7 @@ fn a_resized_pod_holds_its_new_size_from_then() {
 fn a_resource_that_no_node_has_is_still_asked_for() {
     let (cluster, berth) = observe([node("a", 8, json!({}))]);
     leave_pending(&cluster, &pod("p", "1", asks_for("example.com/fpga", 1)));
-    stop(berth);
+    berth.stop();
     assert_eq!(pods_with(&cluster.sandbox.replay("rec"), "unplaced"), ["p"]);
     cluster.sandbox.berth("explain default/p rec").ok().prints(&["example.com/fpga"]);
 }
@@ -139,7 +133,7 @@ fn a_pod_is_not_offered_while_it_is_gated() {
     cluster.sandbox.await_recorded("held", "never_offered");
     end(&cluster, &start(&cluster, group("ran", 5, json!({})).zip(["a"; 5])));
     start(&cluster, [(pod("released", "1", json!({})), "a")]);
-    stop(berth);
+    berth.stop();
 
     let rows = cluster.sandbox.replay("rec");
     assert_eq!(pods_with(&rows, "finished").len(), 5);
@@ -159,7 +153,7 @@ fn a_pod_that_is_preempted_or_loses_its_node_is_counted_as_cut_short() {
     cluster.delete(node("b", 8, json!({})));
     let sandbox = &cluster.sandbox;
     sandbox.await_recorded("stranded", "cut_short");
-    stop(berth);
+    berth.stop();
 
     assert_eq!(
         sandbox.await_recorded("preempted", "duration")["cut_short"],
@@ -181,7 +175,7 @@ fn a_pod_that_starved_gives_up_when_it_was_deleted() {
     cluster.delete(merged(starved, unschedulable()));
     let row = cluster.sandbox.await_recorded("starved", "leaves_after");
     end(&cluster, &hog);
-    stop(berth);
+    berth.stop();
 
     let arrival = |pod| {
         let row = cluster.sandbox.await_recorded(pod, "arrival");
@@ -208,7 +202,7 @@ fn a_drained_zone_sends_its_replicas_elsewhere_and_takes_its_daemons_with_it() {
     let sandbox = &cluster.sandbox;
     let began: jiff::Timestamp =
         sandbox.await_recorded("web-a", "running_on")["arrival"].parse().unwrap();
-    stop(berth);
+    berth.stop();
 
     let padding =
         ",".repeat(sandbox.read("rec/events.csv").lines().next().unwrap().split(',').count() - 4);
@@ -234,7 +228,7 @@ fn gpus_that_come_through_dra_are_counted() {
     let claimant = |index| pod(&format!("p{index}"), "1", claims(&format!("c{index}")));
     start(&cluster, (0..4).map(claimant).zip(["a", "a", "b", "b"]));
     (4..6).for_each(|index| leave_pending(&cluster, &claimant(index)));
-    stop(berth);
+    berth.stop();
 
     for policy in CANDIDATES {
         let summary = cluster.sandbox.berth(&format!("run rec --json --policy {policy}")).json();
@@ -256,7 +250,7 @@ fn a_name_that_a_spreadsheet_would_misread_is_kept() {
         ]
     }));
     cluster.sandbox.await_recorded("total", "running_on");
-    stop(berth);
+    berth.stop();
 
     for policy in ["as-recorded", "best-fit"] {
         let rows = cluster.sandbox.replay(&format!("rec --policy {policy}"));

@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::kube::{Berth, Kube, node, pod};
@@ -158,12 +158,7 @@ fn a_crash_after_a_bad_reload_restarts_from_the_last_good_config_and_libraries()
 #[test]
 #[ignore = "needs Kubernetes"]
 fn a_killed_worker_is_replaced_and_past_a_cap_the_last_resort_serves_alone() {
-    let kill = |berth: &Berth| {
-        let worker = berth.worker();
-        kill_process(worker, Signal::KILL).unwrap();
-        eventually("another worker serves", || (berth.worker() != worker).then_some(()));
-    };
-    let (berth, kube) = survives("policies.p.plugin = 'best-fit'", |_, berth| kill(berth));
+    let (berth, kube) = survives("policies.p.plugin = 'best-fit'", |_, berth| berth.kill_worker());
     assert_eq!(
         [
             berth.metric("worker_restarts_total"),
@@ -172,7 +167,7 @@ fn a_killed_worker_is_replaced_and_past_a_cap_the_last_resort_serves_alone() {
         ],
         [Some(1.0), Some(0.0), None]
     );
-    (0..5).for_each(|_| kill(&berth));
+    (0..5).for_each(|_| berth.kill_worker());
     berth.await_metric("degraded", 1.0);
     assert_eq!(berth.metric(r#"decisions_total{policy="p""#), Some(0.0));
     // Packing has left a node empty, and `kube-default` prefers it to one in use.

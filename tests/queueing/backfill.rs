@@ -1,6 +1,7 @@
 //! Reservations, and who may start ahead of one.
 
 use super::sandbox;
+use crate::support::Sandbox;
 
 const TWO: &str = "name,cpu; a,4; b,4";
 const HEADER: &str = "name,arrival,cpu,count,duration,estimate";
@@ -168,4 +169,31 @@ fn explain_says_what_keeps_a_gang_from_ever_fitting() {
         .prints(&["it would not fit within one `rack` even after all work that can end"]);
     sandbox.berth("explain y").ok().prints(&["At 0 s: its gang has 1 of its 3 members"]);
     assert!(!sandbox.berth("run").ok().stdout.contains("No request waited"));
+}
+
+#[test]
+fn a_job_that_waits_for_one_rack_is_not_tried_again_when_work_ends_elsewhere() {
+    let nodes = "name,cpu,labels\na,4,rack=1\nb,4,rack=2\n";
+    let elsewhere = (1..50).map(|time| format!("s{time},2,rack=2,{time},1.5,0\n"));
+    let requests = format!(
+        "name,cpu,selector,arrival,duration,priority\nfirst,4,rack=1,0,100,9\nnext,4,rack=1,1,5,5\n{}",
+        String::from_iter(elsewhere)
+    );
+    let sandbox =
+        Sandbox::with(nodes, &requests, "preemption = true\npolicies.p.plugin = 'best-fit'");
+    assert!(sandbox.placements("").contains(&"100,placed,next,a,,p".into()));
+    let decisions = &sandbox.berth("run --json").json()["operations"]["p.decision"]["count"];
+    assert!(decisions.as_u64().unwrap() <= 52, "{decisions}");
+}
+
+#[test]
+fn a_job_that_would_delay_a_reservation_starts_once_a_node_beyond_its_reach_has_room() {
+    let nodes = "name,cpu,labels\na,4,rack=1\nb,4,rack=2\n";
+    let requests = "name,cpu,selector,arrival,duration,estimate\n\
+        x,2,rack=1,0,100,100\ny,4,rack=2,0,10,200\nhead,4,rack=1,1,5,5\nlong,2,,2,500,500\n";
+    let config = "queue_policy = 'q'\npolicies = { p.plugin = 'best-fit', q.plugin = 'easy' }";
+    let rows = Sandbox::with(nodes, requests, config).placements("");
+    for row in ["10,placed,long,b,,p", "100,placed,head,a,,p"] {
+        assert!(rows.contains(&row.into()), "{rows:?}");
+    }
 }

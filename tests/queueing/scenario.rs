@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use crate::support::Sandbox;
+use crate::support::scenario::pick;
 
 pub struct Node {
     pub cores: i64,
@@ -41,10 +42,6 @@ pub struct Scenario {
     pub events: Vec<(i64, usize, &'static str)>,
 }
 
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())]
-}
-
 impl Scenario {
     /// A calm one has true estimates, one priority, and no node event.
     pub fn random(seed: u64, is_calm: bool) -> Self {
@@ -59,7 +56,7 @@ impl Scenario {
             cores: pick(random, &[1, 1, 2, 3, 4, 6]),
             halves: pick(random, &[0, 0, 0, 1, 2, 4]),
             zone: pick(random, &[None, None, None, None, Some(0)]),
-            duration: Some(random.i64(1..30)).filter(|_| random.u8(..60) > 0),
+            duration: (random.u8(..60) > 0).then(|| random.i64(1..30)),
         };
         let horizon = pick(random, &[20, 150]);
         let jobs = (0..random.usize(20..70)).map(|index| {
@@ -78,7 +75,7 @@ impl Scenario {
                 is_within_a_zone: random.u8(..5) == 0,
                 has_distinct_nodes: random.u8(..4) == 0,
                 app: random.u8(..4),
-                repels: Some(random.u8(..4)).filter(|_| has_rules && random.u8(..5) == 0),
+                repels: (has_rules && random.u8(..5) == 0).then(|| random.u8(..4)),
                 has_port: has_rules && random.u8(..6) == 0,
                 pinned_to: None,
             };

@@ -76,6 +76,6 @@ impl Api {
 }
 
 pub fn collection(kind: &str, namespace: Option<&str>) -> String {
-    let within = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    let within = namespace.map_or_default(|name| format!("/namespaces/{name}"));
     format!("/api/v1{within}/{}s", kind.to_lowercase())
 }

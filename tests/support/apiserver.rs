@@ -7,11 +7,10 @@ use std::sync::{Arc, Condvar, Mutex};
 
 use serde_json::{Value, json};
 
-use super::kube::Berth;
-use super::sandbox::with_fixtures;
-use super::{Sandbox, eventually};
+use super::Sandbox;
+use super::kube::{Berth, node, on_any_port};
 
-/// The path and the kind of all that Berth reads.
+/// The path and the kind of all that it serves. To Berth, the cluster lacks any other.
 const KINDS: [(&str, &str); 8] = [
     ("/api/v1/nodes", "Node"),
     ("/api/v1/pods", "Pod"),
@@ -82,10 +81,14 @@ impl FakeCluster {
         self.shared.1.notify_all();
     }
 
+    /// With the roomy nodes `a` and `b`.
+    pub fn two_nodes() -> Self {
+        Self::with(["a", "b"].map(|name| node(name, 1000, json!({}))))
+    }
+
     /// Writes `berth.toml`, on any free port.
     pub fn configure(&self, config: &str) {
-        let config = format!("kubernetes.listen = '127.0.0.1:0'\n{}", with_fixtures(config));
-        self.sandbox.write("berth.toml", config);
+        self.sandbox.write("berth.toml", on_any_port(config));
     }
 
     /// Starts `berth serve`, and waits until it is ready.
@@ -95,10 +98,7 @@ impl FakeCluster {
 
     pub fn serve_with(&self, config: &str, options: &str) -> Berth {
         self.configure(config);
-        let arguments = format!("serve --kubeconfig kubeconfig {options}");
-        let berth = Berth::of(self.sandbox.start(&arguments));
-        eventually("Berth is ready", || (berth.get("/readyz").0 == 200).then_some(()));
-        berth
+        Berth::ready(&self.sandbox, &format!("--kubeconfig kubeconfig {options}"))
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use rustix::process::Pid;
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::sandbox::with_fixtures;
-use super::{Running, Sandbox, build, checkout, eventually};
+use super::{Ran, Running, Sandbox, build, checkout, eventually};
 
 pub struct Kube {
     pub sandbox: Sandbox,
@@ -162,10 +163,7 @@ impl Kube {
 
     /// Writes `berth.toml`, on any free port.
     pub fn configure(&self, config: &str) {
-        self.sandbox.write(
-            "berth.toml",
-            format!("kubernetes.listen = '127.0.0.1:0'\n{}", with_fixtures(config)),
-        );
+        self.sandbox.write("berth.toml", on_any_port(config));
     }
 
     /// Starts `berth serve` with only the observer's rights, and waits until it is ready.
@@ -179,16 +177,13 @@ impl Kube {
     }
 
     fn serve_as(&self, account: &str, config: &str, options: &str) -> Berth {
-        let text = format!("kubernetes.listen = '127.0.0.1:0'\n{}", with_fixtures(config));
         // Writing it again would have another replica reload.
-        if std::fs::read_to_string(self.sandbox.path("berth.toml")).ok() != Some(text) {
+        if std::fs::read_to_string(self.sandbox.path("berth.toml")).ok()
+            != Some(on_any_port(config))
+        {
             self.configure(config);
         }
-        let berth = Berth::of(
-            self.sandbox.start(&format!("serve --kubeconfig {account}.kubeconfig {options}")),
-        );
-        eventually("Berth is ready", || (berth.get("/readyz").0 == 200).then_some(()));
-        berth
+        Berth::ready(&self.sandbox, &format!("--kubeconfig {account}.kubeconfig {options}"))
     }
 }
 
@@ -196,6 +191,10 @@ impl Drop for Kube {
     fn drop(&mut self) {
         drop(self.script("down").status());
     }
+}
+
+pub fn on_any_port(config: &str) -> String {
+    format!("kubernetes.listen = '127.0.0.1:0'\n{}", with_fixtures(config))
 }
 
 pub struct Berth {
@@ -219,6 +218,27 @@ impl Berth {
                 .build()
                 .into(),
         }
+    }
+
+    /// Starts `berth serve`, and waits until it is ready.
+    pub fn ready(sandbox: &Sandbox, options: &str) -> Self {
+        let berth = Self::of(sandbox.start(&format!("serve {options}")));
+        eventually("Berth is ready", || (berth.get("/readyz").0 == 200).then_some(()));
+        berth
+    }
+
+    /// Ends it as Kubernetes would, which must succeed.
+    #[track_caller]
+    pub fn stop(self) -> Ran {
+        self.process.signal(Signal::TERM);
+        self.process.wait().ok()
+    }
+
+    /// Returns once another serves.
+    pub fn kill_worker(&self) {
+        let worker = self.worker();
+        kill_process(worker, Signal::KILL).unwrap();
+        eventually("another worker serves", || (self.worker() != worker).then_some(()));
     }
 
     fn read(response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> (u16, String) {

@@ -62,3 +62,9 @@ pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
     names.sort();
     names
 }
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}

@@ -201,7 +201,7 @@ impl Running {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(&self.stderr).unwrap())
     }
 
     pub fn wait(mut self) -> Ran {

@@ -106,7 +106,7 @@ impl Compare {
             RowKind::AsRecorded => row.figures.as_ref().is_some_and(|it| it.overfull().is_none()),
             _ => Some(&*row.name) == default,
         });
-        let baseline = baseline.map(|row| row.name.clone()).unwrap_or_default();
+        let baseline = baseline.map_or_default(|row| row.name.clone());
         let mut comparison = Comparison::of(config.workload.mode, seeds, policies, &baseline);
         comparison.verdict.sentences = verdict::sentences(&comparison);
 
@@ -188,13 +188,13 @@ impl Compare {
             let (Roles { places, orders }, name) =
                 (config.policies[id].roles, config.policies[id].name());
             let queue_policy =
-                Some(id).filter(|_| orders && config.workload.mode == Mode::Timed).or(queue_policy);
+                (orders && config.workload.mode == Mode::Timed).then_some(id).or(queue_policy);
             let (name, kind) = match places {
                 _ if !case.is_empty() => (format!("{name} {}", sweep::label(case)), RowKind::Case),
                 true => (name.to_owned(), RowKind::Policy),
                 false => (name.to_owned(), RowKind::QueuePolicy),
             };
-            let policy = Some(Some(id).filter(|_| places).or(default)?);
+            let policy = Some(places.then_some(id).or(default)?);
             Some(Row {
                 name,
                 kind,

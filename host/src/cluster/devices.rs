@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Cluster, NodeId, Shape, WHOLE_DEVICE};
 
 /// Device indices, ascending.
-pub type Devices = SmallVec<[u32; 4]>;
+pub type Devices = SmallVec<u32, 4>;
 
 /// The largest GPU demand that these devices can take.
 pub(super) fn room(free: &[i64]) -> i64 {

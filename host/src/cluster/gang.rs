@@ -66,9 +66,9 @@ impl GangSpec {
 /// Users and plugins call either a job.
 pub struct Gang {
     view: Cell<abi::Job>,
-    member_views: SmallVec<[abi::Ptr<abi::Request>; 1]>,
+    member_views: SmallVec<abi::Ptr<abi::Request>, 1>,
     /// In the order in which they are placed, where equal ones stand together.
-    pub members: SmallVec<[Rc<Job>; 1]>,
+    pub members: SmallVec<Rc<Job>, 1>,
     demand: Amounts,
     pub id: u64,
     pub priority: i32,
@@ -79,7 +79,7 @@ pub struct Gang {
 
 impl Gang {
     /// There must be a member.
-    pub fn new(mut members: SmallVec<[Rc<Job>; 1]>, since: Time) -> Rc<Self> {
+    pub fn new(mut members: SmallVec<Rc<Job>, 1>, since: Time) -> Rc<Self> {
         // The large are the hardest to fit, and one that needs another near it must come after it.
         members.sort_by_key(|member| {
             let is_attracted =

@@ -1,7 +1,7 @@
 //! What describes a node.
 
 use berth_plugin_api::abi;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::rules::{NODE_NAME, Selector, Taint};
 use super::{Labels, Time};
@@ -15,11 +15,11 @@ pub const MAX_DEVICES: i64 = 1024;
 /// An amount of each resource, by id. It always holds CPU, memory and GPU, and never ends in a
 /// further zero, so that equal amounts compare equal.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Amounts(SmallVec<[i64; 4]>);
+pub struct Amounts(SmallVec<i64, 4>);
 
 impl Amounts {
     pub fn new(cpu: i64, memory: i64, gpu: i64) -> Self {
-        Self(smallvec![cpu, memory, gpu])
+        Self(SmallVec::from([cpu, memory, gpu]))
     }
 
     #[inline]

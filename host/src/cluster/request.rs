@@ -20,7 +20,7 @@ pub type PolicyId = usize;
 pub struct Shape {
     pub demand: Amounts,
     /// Ascending. Empty accepts any.
-    pub models: SmallVec<[u32; 2]>,
+    pub models: SmallVec<u32, 2>,
     pub selector: Labels,
     pub partition: u32,
     /// Absent for a request that has none.
@@ -186,7 +186,7 @@ pub enum Mobility {
     /// It is evicted, and from then on placed like any other.
     Movable,
     /// An eviction ends it for good, as it does a real pod.
-    Mortal,
+    EndsOnEviction,
     /// It goes with its node, and returns with it, as a DaemonSet's pod does.
     Daemon,
 }

@@ -164,7 +164,7 @@ impl Document {
         let slot = slot.ok_or(
             "the config has a plain value, or a list without that position, on the way to that key",
         )?;
-        *slot = values.pointer_mut(&at.0).map(Value::take).unwrap_or_default();
+        *slot = values.pointer_mut(&at.0).map_or_default(Value::take);
         self.spans.retain(|known, _| *known != at && !known.0.starts_with(&format!("{}/", at.0)));
         for (pointer, spans) in own.spans {
             self.spans.entry(pointer).or_insert(Spans { line: Some(line.clone()), ..spans });

@@ -124,9 +124,9 @@ fn name_after(source: &str) -> String {
     let ending = [".so", ".dylib"].into_iter().find_map(|ending| {
         file.strip_suffix(ending).or_else(|| Some(file.split_once(&format!("{ending}."))?.0))
     });
-    let stem = ending.map_or(file, |stem| stem.strip_prefix("lib").unwrap_or(stem));
+    let stem = ending.map_or(file, |stem| stem.trim_prefix("lib"));
     let is_version = |text: &str| {
-        let text = text.strip_prefix('v').unwrap_or(text);
+        let text = text.trim_prefix('v');
         let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
         rest.len() < text.len()
             && rest.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric))

@@ -20,9 +20,9 @@ const MOST_VALUES: usize = 32;
 const MOST_REQUESTS: usize = 5000;
 const USUAL_REQUESTS: usize = 50;
 const MOST_NODES: usize = 64;
-/// So many requests are placed between the two looks.
+/// So many requests are placed between the check on an idle cluster and that on a loaded one.
 const LOAD: usize = 60;
-/// Added to the clock, so that it is far from zero on every dial.
+/// Added to the clock, so that its day, hour, minute and second are all above zero.
 const LATER: Time = (17 * 86_400 + 45_296) * SECOND;
 
 /// Each with its name, and the bit that declares it. A shape's own need none.

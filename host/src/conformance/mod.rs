@@ -22,7 +22,7 @@ use crate::problem::Problem;
 use crate::process::{Setup, Supervisor};
 use crate::report::format::{count, nanos};
 use scenario::Scenario;
-use trial::{Course, Record};
+use trial::{Record, RunMode};
 
 const NOT_REPEATABLE: &str = "two runs with one seed differ, so it reads a clock, an unseeded generator or a hash map's order";
 
@@ -91,7 +91,7 @@ impl<'a> PluginUnderTest<'a> {
             own,
         };
         match subject.run(Trial {
-            course: Course::NeverStarted,
+            mode: RunMode::NeverStarted,
             own: None,
             ..subject.trial(Scenario::Empty, &[&subject.config])?
         }) {
@@ -115,7 +115,7 @@ impl<'a> PluginUnderTest<'a> {
             // A mistake in the author's tables is told once, and not as a failure of each check.
             Ok(_) if subject.own.is_some() => {
                 subject.run(Trial {
-                    course: Course::NeverStarted,
+                    mode: RunMode::NeverStarted,
                     ..subject.usual(Scenario::Empty)?
                 })?;
                 Ok(subject)
@@ -179,7 +179,7 @@ impl<'a> PluginUnderTest<'a> {
             own: self.own.clone(),
             seed: self.seed,
             caching: Caching::AsDeclared,
-            course: Course::Finished,
+            mode: RunMode::Finished,
         })
     }
 
@@ -212,8 +212,8 @@ fn huge(subject: &PluginUnderTest) -> Result<String> {
 }
 
 fn hook_order(subject: &PluginUnderTest) -> Result<String> {
-    for course in [Course::NoIteration, Course::Failed, Course::Interrupted, Course::Finished] {
-        subject.run(Trial { course, ..subject.usual(Scenario::Busy)? })?;
+    for mode in [RunMode::NoIteration, RunMode::Failed, RunMode::Interrupted, RunMode::Finished] {
+        subject.run(Trial { mode, ..subject.usual(Scenario::Busy)? })?;
     }
     Ok("work already there, nodes that change, and every way to end".into())
 }
@@ -227,7 +227,7 @@ fn workload(subject: &PluginUnderTest) -> Result<String> {
 }
 
 fn live(subject: &PluginUnderTest) -> Result<String> {
-    let live = subject.run(Trial { course: Course::Live, ..subject.usual(Scenario::Busy)? })?;
+    let live = subject.run(Trial { mode: RunMode::Live, ..subject.usual(Scenario::Busy)? })?;
     if live.placed() == 0 && subject.run(subject.usual(Scenario::Busy)?)?.placed() > 0 {
         return Err(Failure::Other(
             "live, it lets nothing start, though it does in a replay".into(),
@@ -269,7 +269,7 @@ fn declaration(subject: &PluginUnderTest) -> Result<String> {
     if kept.dependence == Dependence::Anything || subject.description.kind != Kind::Policy {
         return Ok("it has no score kept".into());
     }
-    subject.run(Trial { course: Course::Audited, ..subject.usual(Scenario::Whole)? })?;
+    subject.run(Trial { mode: RunMode::Audited, ..subject.usual(Scenario::Whole)? })?;
     let afresh =
         subject.run(Trial { caching: Caching::Undeclared, ..subject.usual(Scenario::Busy)? })?;
     compare(
@@ -304,9 +304,14 @@ fn instances(subject: &PluginUnderTest) -> Result<String> {
     let beside =
         |twin: &Table| subject.run(subject.trial(Scenario::Busy, &[&subject.config, twin])?);
     // Another config also shows a config that is kept in a global. The plugin may refuse our guess.
-    let together =
-        beside(&variations::another(&subject.description.config_schema, &subject.config))
-            .or_else(|_| beside(&subject.config))?;
+    let another = variations::another(&subject.description.config_schema, &subject.config);
+    let together = match beside(&another) {
+        // A config that it cannot even take alone is for the check `bad-config`.
+        Err(_) if subject.run(subject.trial(Scenario::Busy, &[&another])?).is_err() => {
+            beside(&subject.config)?
+        }
+        together => together?,
+    };
     compare(&alone, &together, "a second instance changes its decisions, so they share state")
 }
 
@@ -314,7 +319,7 @@ fn bad_config(subject: &PluginUnderTest) -> Result<String> {
     let configs = variations::awkward(&subject.description.config_schema, &subject.config);
     let trials = configs.iter().map(|(_, config)| {
         Ok(Trial {
-            course: Course::NeverStarted,
+            mode: RunMode::NeverStarted,
             own: None,
             ..subject.trial(Scenario::Empty, &[config])?
         })

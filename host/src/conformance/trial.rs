@@ -23,12 +23,12 @@ pub struct Trial {
     pub own: Option<Rc<Config>>,
     pub seed: u64,
     pub caching: Caching,
-    pub course: Course,
+    pub mode: RunMode,
 }
 
 /// How the application goes.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Course {
+pub enum RunMode {
     /// Made and destroyed, as by `berth check`.
     NeverStarted,
     NoIteration,
@@ -71,7 +71,7 @@ impl Task for Trial {
     fn perform(self, worker: &mut Worker) -> Result<Record> {
         let (Setup { config, extracted, .. }, mut problems) = (&self.setup, Vec::new());
         let (environment, parts) = (
-            worker.environment(config, self.seed, self.course == Course::Live),
+            worker.environment(config, self.seed, self.mode == RunMode::Live),
             (&Lineup::All, self.caching),
         );
         let plugins =
@@ -94,8 +94,8 @@ impl Task for Trial {
         };
 
         let first_arrival = inputs.requests.first().map_or(0, |request| request.arrival);
-        let (mut cluster, start) = match self.course {
-            Course::Live => (live::cluster(catalog, &mut inputs.nodes), live::START),
+        let (mut cluster, start) = match self.mode {
+            RunMode::Live => (live::cluster(catalog, &mut inputs.nodes), live::START),
             _ => {
                 let nodes = std::mem::take(&mut inputs.nodes);
                 let start = inputs
@@ -122,22 +122,24 @@ impl Task for Trial {
                 cluster.place(&Placement::new(job, node, devices, None, start));
             }
         }
-        if self.course == Course::NeverStarted {
+        if self.mode == RunMode::NeverStarted {
             return Ok(record);
         }
         let sample: Vec<_> =
             inputs.requests.iter().take(EXPLAINED_REQUESTS).cloned().map(Job::new).collect();
 
         let mut engine = Engine::new(cluster, plugins, format!("conformance-{}", self.seed));
-        let outcome = engine.run(start, |engine| match self.course {
-            Course::NeverStarted | Course::NoIteration => Ok(()),
-            Course::Failed => engine.iterate(start, |_| Err(Failure::Other(STAGED_FAILURE.into()))),
-            Course::Interrupted => engine.iterate(start, |_| Err(Failure::Interrupted)),
-            Course::Live => {
+        let outcome = engine.run(start, |engine| match self.mode {
+            RunMode::NeverStarted | RunMode::NoIteration => Ok(()),
+            RunMode::Failed => {
+                engine.iterate(start, |_| Err(Failure::Other(STAGED_FAILURE.into())))
+            }
+            RunMode::Interrupted => engine.iterate(start, |_| Err(Failure::Interrupted)),
+            RunMode::Live => {
                 live::drive(engine, inputs.nodes, inputs.requests, |it| record.add_iteration(it))
             }
-            Course::Audited => fields::audit(engine, inputs.requests),
-            Course::Finished => {
+            RunMode::Audited => fields::audit(engine, inputs.requests),
+            RunMode::Finished => {
                 timed(
                     engine,
                     inputs.requests,
@@ -156,7 +158,7 @@ impl Task for Trial {
                 Ok(())
             }
         });
-        let is_staged = matches!(self.course, Course::Failed | Course::Interrupted)
+        let is_staged = matches!(self.mode, RunMode::Failed | RunMode::Interrupted)
             && !matches!(outcome, Err(Failure::Plugin(_)));
         if !is_staged {
             outcome?;

@@ -1,5 +1,7 @@
 //! A node's free amounts as they would be, and what a reservation leaves of them.
 
+use std::iter::repeat_n;
+
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -9,12 +11,12 @@ use crate::cluster::{
 };
 
 /// By resource.
-type Free = SmallVec<[i64; 4]>;
+type Free = SmallVec<i64, 4>;
 
 #[derive(Clone)]
 pub struct Room {
     free: Free,
-    devices: SmallVec<[i64; 8]>,
+    devices: SmallVec<i64, 8>,
     /// What reservations leave, if any has this node.
     spare: Option<Free>,
 }
@@ -25,9 +27,9 @@ impl Room {
             free: (0..cluster.largest().len())
                 .map(|resource| cluster.free(node, resource))
                 .collect(),
-            devices: SmallVec::from_slice(cluster.device_free(node)),
+            devices: cluster.device_free(node).into(),
             spare: match spare.closed.contains(node) {
-                true => Some(SmallVec::from_elem(0, cluster.largest().len())),
+                true => Some(repeat_n(0, cluster.largest().len()).collect()),
                 false => spare.left.get(&node).cloned(),
             },
         }
@@ -140,7 +142,7 @@ impl Spare {
             let idle =
                 devices.iter().filter(|free| **free == WHOLE_DEVICE).count() as i64 * WHOLE_DEVICE;
             let left =
-                spare.left.entry(node).or_insert_with(|| SmallVec::from_elem(PLENTY, free.len()));
+                spare.left.entry(node).or_insert_with(|| repeat_n(PLENTY, free.len()).collect());
             for resource in (0..shape.demand.len()).filter(|resource| shape.demand[*resource] > 0) {
                 left[resource] = if resource == GPU { idle.min(free[GPU]) } else { free[resource] };
             }

@@ -111,7 +111,7 @@ fn every_mask_agrees_with_the_rules_as_the_cluster_changes() {
                     pick(random, &[0, 1]),
                 ]),
                 models: pick(random, &[&[][..], &[1], &[1, 2]]).into(),
-                selector: pick(random, &[None, Some("x"), Some("y")]).map(zone).unwrap_or_default(),
+                selector: pick(random, &[None, Some("x"), Some("y")]).map_or_default(zone),
                 partition: pick(random, &[0, 0, 1]),
                 rules: pick(random, &[None, Some("a"), Some("*")]).map(|toleration| {
                     let tolerations = vec![toleration.parse().unwrap()];

@@ -1,9 +1,10 @@
 //! Tries a gang on the cluster as it would be if some work came or left. It works on the host's own
 //! numbers with every rule, so no plugin hears of it.
 
+use std::iter::repeat_n;
 use std::rc::Rc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::room::{Room, Spare};
 use super::{AcrossNodes, Constraints, Feasibility, Topology};
@@ -22,12 +23,12 @@ pub struct Trial<'a> {
     topology: Option<Rc<Topology>>,
     has_distinct_nodes: bool,
     is_ruled: bool,
-    kinds: SmallVec<[Kind<'a>; 1]>,
+    kinds: SmallVec<Kind<'a>, 1>,
     /// By node: where `rooms` has it, counted from 1.
-    slots: SmallVec<[u32; 4]>,
+    slots: SmallVec<u32, 4>,
     /// The nodes that differ from the cluster's, and whether `kinds` has yet to learn of that.
-    rooms: SmallVec<[(Room, bool); 1]>,
-    changed: SmallVec<[NodeId; 4]>,
+    rooms: SmallVec<(Room, bool), 1>,
+    changed: SmallVec<NodeId, 4>,
     /// What the rules about other requests have been told, and must forget.
     pretended: Vec<(Rc<Job>, NodeId, bool)>,
 }
@@ -38,8 +39,8 @@ struct Kind<'a> {
     feasibility: Feasibility<'a>,
     members: std::ops::Range<usize>,
     /// How many fit on each node, and in each domain.
-    by_node: SmallVec<[u32; 4]>,
-    by_domain: SmallVec<[usize; 1]>,
+    by_node: SmallVec<u32, 4>,
+    by_domain: SmallVec<usize, 1>,
 }
 
 impl<'a> Trial<'a> {
@@ -60,15 +61,15 @@ impl<'a> Trial<'a> {
             Kind {
                 feasibility: constraints.of(cluster, &run[0].shape),
                 members: end - run.len()..end,
-                by_node: smallvec![0; cluster.len()],
-                by_domain: smallvec![0; domains],
+                by_node: repeat_n(0, cluster.len()).collect(),
+                by_domain: repeat_n(0, domains).collect(),
             }
         });
         let mut trial = Self {
             kinds: kinds.collect(),
             is_ruled: gang.members.iter().any(|member| constraints.across.can_bar(member)),
             has_distinct_nodes: gang.layout().is_some_and(|layout| layout.has_distinct_nodes),
-            slots: smallvec![0; cluster.len()],
+            slots: repeat_n(0, cluster.len()).collect(),
             rooms: SmallVec::new(),
             changed: SmallVec::new(),
             pretended: Vec::new(),
@@ -79,7 +80,7 @@ impl<'a> Trial<'a> {
             avoided,
             topology,
         };
-        let mut mask: SmallVec<[u8; 16]> = smallvec![0; cluster.len()];
+        let mut mask: SmallVec<u8, 16> = repeat_n(0, cluster.len()).collect();
         for kind in 0..trial.kinds.len() {
             trial.kinds[kind].feasibility.mask(cluster, cluster.all_nodes(), &mut mask);
             (0..)
@@ -236,7 +237,7 @@ impl<'a> Trial<'a> {
         {
             return Some(nodes);
         }
-        let mut domains: SmallVec<[_; 4]> =
+        let mut domains: SmallVec<_, 4> =
             (0..self.kinds[0].by_domain.len()).filter(|domain| self.has_room_in(*domain)).collect();
         domains.sort_by_key(|domain| self.kinds[0].by_domain[*domain]);
         domains.into_iter().find_map(|domain| {
@@ -253,7 +254,7 @@ impl<'a> Trial<'a> {
                 });
                 open
             });
-            let candidates: SmallVec<[_; 1]> = candidates.collect();
+            let candidates: SmallVec<_, 1> = candidates.collect();
             self.search(|_, kind| &candidates[kind], !self.is_ruled)
         })
     }

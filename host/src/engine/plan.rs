@@ -13,7 +13,7 @@ use crate::cluster::{Devices, GPU, Job, Mobility, NodeId, Placement, Request, Re
 
 #[derive(Default)]
 pub struct Plan {
-    steps: SmallVec<[Step; 1]>,
+    steps: SmallVec<Step, 1>,
 }
 
 /// How far a plan had got, with the journal and the explanation.
@@ -115,7 +115,7 @@ impl Engine {
                         self.jobs.released(&placement, reason);
                     }
                     if reason == ReleaseReason::Evicted
-                        && placement.job.mobility != Mobility::Mortal
+                        && placement.job.mobility != Mobility::EndsOnEviction
                     {
                         self.enqueue(Rc::clone(&placement.job));
                     }

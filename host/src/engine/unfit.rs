@@ -105,7 +105,7 @@ impl Unfit {
         let (rooms, classes) =
             (gained.iter().map(|node| Need::room_on(cluster, *node)), 0..self.needs.len());
         if gained.len() <= FEW_GAINED {
-            let rooms: SmallVec<[Need; FEW_GAINED]> = rooms.collect();
+            let rooms: SmallVec<Need, FEW_GAINED> = rooms.collect();
             woken.extend(
                 classes
                     .filter(|class| rooms.iter().any(|room| self.needs[*class].is_met_by(*room))),
@@ -134,7 +134,7 @@ impl Unfit {
                     .allows_with_room(cluster, node);
             is_open.then_some(room)
         });
-        let rooms: SmallVec<[Load; FEW_GAINED]> = rooms.collect();
+        let rooms: SmallVec<Load, FEW_GAINED> = rooms.collect();
         line.first(after, &|load| !rooms.iter().any(|room| is_within(load, room)))
     }
 

@@ -18,8 +18,7 @@ pub fn read(path: &Path) -> Result<String, Problem> {
         let help = "if it is gzipped, end its name in .gz; otherwise save it as UTF-8";
         return Err(Problem::new("the file is not text").in_file(path).help(help));
     }
-    let text = String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    let text = String::from_utf8_lossy_owned(bytes);
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 

@@ -6,9 +6,10 @@ use foldhash::HashSet;
 
 use super::config::{self, ShareBy};
 use super::log::{self, Problems, quoted};
-use super::table::{self, Uses, numbered, seconds};
+use super::table::{self, Uses, numbered};
 use super::{Imported, Remarks, files};
 use crate::cluster::{SECOND, Time};
+use crate::csv_row::seconds;
 use crate::failure::Result;
 use crate::problem::Problem;
 use crate::report::format::counted;

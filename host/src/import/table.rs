@@ -5,9 +5,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use crate::cluster::Time;
 use crate::csv_row::line;
-use crate::units::seconds_text;
 
 /// A header, and how a row gives its cell.
 pub type Column<'a, T> = (&'static str, &'a dyn Fn(&T) -> String);
@@ -18,12 +16,6 @@ pub fn text<T>(rows: &[T], columns: &[Column<T>]) -> String {
     let columns: Vec<_> = columns.iter().filter(is_used).collect();
     let mut text = line(columns.iter().map(|(header, _)| (*header).to_owned()));
     text.extend(rows.iter().map(|row| line(columns.iter().map(|(_, cell)| cell(row)))));
-    text
-}
-
-pub fn seconds(time: Option<Time>) -> String {
-    let mut text = String::new();
-    time.into_iter().for_each(|time| seconds_text(time, &mut text));
     text
 }
 

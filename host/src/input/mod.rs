@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
             None => {}
         }
         let (nodes, listings) =
-            config.nodes.as_ref().map(|file| nodes::read(self, file)).unwrap_or_default();
+            config.nodes.as_ref().map_or_default(|file| nodes::read(self, file));
         // After a bad node file, every name would seem unknown.
         let index = NodeIndex::of(&nodes, self.problems.is_empty() && !nodes.is_empty());
         let mut clock = Clock::default();
@@ -139,8 +139,7 @@ impl<'a> Reader<'a> {
     /// By policy: the mix of its `expected_workload`, for those that `is_wanted` marks.
     pub fn expected_mixes(&mut self, is_wanted: &[bool]) -> Vec<Option<Mix>> {
         let config = self.config;
-        let columns =
-            config.workload.requests.as_ref().map(|file| file.columns.clone()).unwrap_or_default();
+        let columns = config.workload.requests.as_ref().map_or_default(|file| file.columns.clone());
         let mixes = config.policies.iter().enumerate().map(|(id, policy)| {
             let path = policy.expected_workload.clone().filter(|_| is_wanted[id])?;
             let file = TableFile {

@@ -13,7 +13,7 @@ use crate::problem::{Problem, suggest};
 impl Inputs {
     /// Only listed nodes can be removed, and an added one can be like a removed one.
     pub(super) fn change_cluster(&mut self, config: &Config) -> Result<(), Problem> {
-        let (listed, mut removed) = (self.nodes.len(), Vec::new());
+        let (listed, mut removed) = (self.nodes.len(), HashSet::default());
         for removal in &config.what_if.remove {
             let is_meant = |node: &NodeSpec| {
                 *node.name == *removal.text.trim() || node.is_selected_by(&removal.selector)
@@ -29,7 +29,16 @@ impl Inputs {
                     problem.help("write a selector such as `zone=a`, or a node's name"),
                 ));
             }
-            removed.extend(meant.into_iter().take(removal.count.unwrap_or(listed)));
+            let left = Vec::from_iter(meant.into_iter().filter(|node| !removed.contains(node)));
+            if removal.count > Some(left.len()) {
+                let message = format!(
+                    "earlier entries leave {} of the nodes that `{}` matches",
+                    left.len(),
+                    removal.text
+                );
+                return Err(config.document.at_value(&removal.at, Problem::new(message)));
+            }
+            removed.extend(left.into_iter().take(removal.count.unwrap_or(listed)));
         }
         let mut copies: HashMap<&str, usize> = HashMap::default();
         for addition in &config.what_if.add {

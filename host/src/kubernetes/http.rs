@@ -1,7 +1,6 @@
 //! The HTTP server of a live worker. It holds no cluster state, and forwards queries to the engine.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -118,9 +117,7 @@ impl HttpServer {
             if self.is_retiring() {
                 response = response.header(CONNECTION, "close");
             }
-            Ok::<_, Infallible>(
-                response.body(Full::new(Bytes::from(body))).expect("the headers are valid"),
-            )
+            Ok::<_, !>(response.body(Full::new(Bytes::from(body))).expect("the headers are valid"))
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())

@@ -51,7 +51,7 @@ pub struct CallbackRequests {
     pub drop_all: bool,
     pub rerank: Vec<u64>,
     pub rerank_all: bool,
-    pub group_ranks: SmallVec<[(u64, GroupRank); 2]>,
+    pub group_ranks: SmallVec<(u64, GroupRank), 2>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,10 +3,11 @@
 //! Each `unsafe` call here is sound for the same reason: the instance is the plugin's own, every
 //! pointer comes from a borrow that outlasts the call, and each output has an entry for each job.
 
+use std::iter::repeat_n;
 use std::rc::Rc;
 
 use berth_plugin_api::abi::{self, Out, Ptr, Slice};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::library::copy_text;
 use super::unwinding::MayUnwind;
@@ -16,7 +17,7 @@ use crate::failure::Fault;
 
 type Result<T = ()> = std::result::Result<T, Box<Fault>>;
 /// Most batches hold the one job that has just arrived.
-type Column<T> = SmallVec<[T; 2]>;
+type Column<T> = SmallVec<T, 2>;
 
 /// The bits of a NaN that no arithmetic gives.
 const UNWRITTEN: u64 = u64::MAX;
@@ -83,11 +84,11 @@ impl PolicyInstance {
         jobs: &[Rc<Gang>],
         out: &mut Vec<JobRank>,
     ) -> Result {
-        let mut rank: Column<f64> = smallvec![f64::from_bits(UNWRITTEN); jobs.len()];
+        let mut rank: Column<f64> = repeat_n(f64::from_bits(UNWRITTEN), jobs.len()).collect();
         let mut backfill_rank = rank.clone();
         let mut priority: Column<i32> = jobs.iter().map(|job| job.priority).collect();
         let (mut group, mut guess): (Column<u64>, Column<Time>) =
-            (smallvec![0; jobs.len()], smallvec![0; jobs.len()]);
+            (repeat_n(0, jobs.len()).collect(), repeat_n(0, jobs.len()).collect());
         let mut ranks = abi::Ranks {
             struct_size: size_of::<abi::Ranks>(),
             rank: rank.as_mut_ptr(),

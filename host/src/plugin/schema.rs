@@ -103,7 +103,7 @@ fn explain(
                 .as_str()
                 .rsplit_once('/')
                 .and_then(|(owner, _)| schema.pointer(owner));
-            let valid = owner.map(listed_keys).unwrap_or_default();
+            let valid = owner.map_or_default(listed_keys);
             return unexpected.iter().map(|key| unknown_key(document, &at, key, &valid)).collect();
         }
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {

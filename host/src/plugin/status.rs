@@ -50,7 +50,7 @@ impl<const MAX: usize> Text<MAX> {
     fn get(&self) -> String {
         let bytes: Vec<u8> =
             self.bytes.iter().take(self.len.load(Relaxed)).map(|cell| cell.load(Relaxed)).collect();
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy_owned(bytes)
     }
 }
 

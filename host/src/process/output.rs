@@ -102,5 +102,5 @@ fn replace(path: &Path, content: &mut File) -> io::Result<()> {
 }
 
 fn directory_of(file: &Path) -> &Path {
-    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    file.parent().filter(|parent| !parent.is_empty()).unwrap_or(Path::new("."))
 }

@@ -245,7 +245,7 @@ impl Comparison {
     /// `baseline` names the row that the others are set against. If that has failed, the first that has not is.
     pub fn of(mode: Mode, seeds: Vec<u64>, policies: Vec<PolicyResult>, baseline: &str) -> Self {
         let first = policies.iter().find_map(|policy| policy.figures.as_ref());
-        let coverage = first.map(|figures| figures.first.coverage.clone()).unwrap_or_default();
+        let coverage = first.map_or_default(|figures| figures.first.coverage.clone());
         let mut comparison = Self { mode, seeds, coverage, policies, verdict: Verdict::default() };
         comparison.verdict = Verdict::of(&comparison, baseline);
         comparison

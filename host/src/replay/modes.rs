@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use std::rc::Rc;
 use std::vec::IntoIter;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::arrange::recorded_start;
 use super::finishes::Finishes;
@@ -59,7 +59,7 @@ pub fn fill(
     while let Some(request) = requests.next() {
         check_interrupt()?;
         engine.iterate(request.arrival, |engine| {
-            let mut members: SmallVec<[_; 1]> = smallvec![engine.arrive(request)];
+            let mut members: SmallVec<_, 1> = SmallVec::from([engine.arrive(request)]);
             while let Some(member) = requests.next_if(|next| next.is_in_the_gang_of(&members[0])) {
                 members.push(engine.arrive(member));
             }

@@ -1,5 +1,6 @@
 //! The `--placements` file.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::fs::File;
 
@@ -84,7 +85,7 @@ impl PlacementLog {
         self.devices.clear();
         for (position, device) in devices.iter().enumerate() {
             self.devices.push_str(if position == 0 { "" } else { "|" });
-            self.devices.push_str(itoa::Buffer::new().format(*device));
+            self.devices.push_str(device.format_into(&mut NumBuffer::new()));
         }
         let node = node.map_or("", |node| engine.cluster().name(node));
         let policy = policy.map_or("", |policy| engine.policy_name(policy));

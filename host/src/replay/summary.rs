@@ -269,7 +269,7 @@ impl SummaryBuilder {
         };
         let mean_capacity =
             Vec::from_iter(self.capacity.iter().map(|(level, _)| level.mean(window)));
-        let end = Some(self.last_time).filter(|_| self.mode == Mode::Timed && span > 0);
+        let end = (self.mode == Mode::Timed && span > 0).then_some(self.last_time);
         Summary {
             policy,
             mode: self.mode,
@@ -298,8 +298,7 @@ impl SummaryBuilder {
             cost: self.cost.map(|cost| cost.sum_up(end)),
             by_group: self
                 .groups
-                .map(|groups| groups.sum_up(&cluster.catalog, &mean_capacity))
-                .unwrap_or_default(),
+                .map_or_default(|groups| groups.sum_up(&cluster.catalog, &mean_capacity)),
             plugins: Vec::new(),
             wait_seconds: all.wait_seconds,
             by_size,

@@ -283,7 +283,7 @@ impl Task for Replay {
             let file = files
                 .find(|(plugin, _)| plugin.name == instance.name())
                 .and_then(|(_, file)| file.as_ref());
-            let sha256 = file.map(|file| file.sha256.clone()).unwrap_or_default();
+            let sha256 = file.map_or_default(|file| file.sha256.clone());
             PluginUsed {
                 instance: instance.name().into(),
                 plugin: name.clone(),

@@ -180,7 +180,7 @@ impl Comparison {
             }
             let leaders = self.leaders(measure, &rows);
             if leaders.len() < rows.len() {
-                then_by = Some(measure).filter(|_| *by.get_or_insert(measure) != measure);
+                then_by = (*by.get_or_insert(measure) != measure).then_some(measure);
             }
             rows.retain(|(name, _)| leaders.iter().any(|(leader, _)| leader == name));
         }

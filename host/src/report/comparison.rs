@@ -224,7 +224,7 @@ pub fn plugin_metrics(comparison: &Comparison) -> Option<Table> {
             ),
         );
     }
-    Some(table).filter(|_| !names.is_empty())
+    (!names.is_empty()).then_some(table)
 }
 
 /// The groups with the largest shares, each under every policy.

@@ -78,7 +78,6 @@ pub fn remarks(comparison: &Comparison) -> Vec<String> {
     }
     let seed = if comparison.seeds.len() > 1 { " in the first seed" } else { "" };
     let unplaced = format!("the requests that `{best}` leaves unplaced{seed}");
-    let causes =
-        comparison.figures_of(best).map(|it| causes(&it.first, &unplaced)).unwrap_or_default();
+    let causes = comparison.figures_of(best).map_or_default(|it| causes(&it.first, &unplaced));
     displaced.into_iter().chain(causes).chain(caveats(&comparison.coverage)).collect()
 }

@@ -29,8 +29,7 @@ pub struct Shown {
 impl Display for Shown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let summary = &self.summary;
-        let under =
-            summary.queue_policy.as_ref().map(|name| format!(" under {name}")).unwrap_or_default();
+        let under = summary.queue_policy.as_ref().map_or_default(|name| format!(" under {name}"));
         writeln!(f, "{}: {}\n", printable(&(deciders(summary) + &under)), scenario(summary))?;
         write!(f, "{}\n{}", outcomes(summary), allocation(summary))?;
         waits_by_size(summary)

@@ -212,12 +212,12 @@ fn of_choice(comparison: &Comparison, choice: &Choice, baseline: &Figures) -> St
         .iter()
         .filter(|row| row.kind == choice.kind && row.figures.is_some())
         .count();
-    let then = choice.then_by.map(|it| format!(" and then {}", it.name(own))).unwrap_or_default();
+    let then = choice.then_by.map_or_default(|it| format!(" and then {}", it.name(own)));
     let mut text = match (&choice.best[..], choice.by) {
         ([_], None) if rivals == 1 => String::new(),
         ([_], by) => format!(
             "The best {one} is `{name}`{}. ",
-            by.map(|by| format!(", by its {}{then}", by.name(own))).unwrap_or_default()
+            by.map_or_default(|by| format!(", by its {}{then}", by.name(own)))
         ),
         (best, None) => {
             format!("The {many} {} tie{}. ", named(best), noise(comparison, comparison.measures()))

@@ -166,7 +166,7 @@ impl QueuePolicy for FairShare {
     }
 
     fn hold(&self, job: &Job) -> Option<Hold> {
-        let name = Some(self.team_name(job)).filter(|_| !self.limits.is_empty())?;
+        let name = (!self.limits.is_empty()).then(|| self.team_name(job))?;
         let team = &self.state.teams[name];
         team.limits.as_ref()?.hold(name, &team.used, job)
     }

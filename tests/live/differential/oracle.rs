@@ -125,8 +125,7 @@ impl Oracle {
             case.bound_to = judged["spec"]["nodeName"].as_str().map(str::to_owned);
             self.api.delete(&path, 0);
         }
-        berth.process.signal(rustix::process::Signal::TERM);
-        berth.process.wait().ok();
+        berth.stop();
     }
 
     fn clear(&self) {

@@ -8,8 +8,8 @@ use super::cluster::{
 use super::dice::{Dice, pruned};
 use super::selectors::{self, APPS, RACKS, ZONE, ZONES};
 use crate::support::kube::{self, container, merged};
+pub use crate::support::objects::REQUIRED;
 
-pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 /// A bound pod. It may break rules, as one does whose node or neighbours changed after it started.

@@ -4,9 +4,8 @@ use serde_json::{Value, json};
 
 use super::cluster::NAMESPACES;
 use super::dice::Dice;
+pub use crate::support::objects::{HOST, ZONE};
 
-pub const HOST: &str = "kubernetes.io/hostname";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const ZONES: [&str; 3] = ["a", "b", "c"];
 pub const RACKS: [&str; 4] = ["r1", "r2", "r3", "r4"];
 /// As text these sort differently than as numbers, and one is no number.

@@ -187,7 +187,6 @@ fn calls_keep_to_their_rate_and_need_the_lease() {
     cluster.api.patch(lease, json!({ "spec": { "holderIdentity": null } }));
     cluster.await_node("late");
 
-    berth.process.signal(rustix::process::Signal::TERM);
-    berth.process.wait().ok();
+    berth.stop();
     assert!(cluster.api.get(lease)["spec"]["holderIdentity"].is_null());
 }

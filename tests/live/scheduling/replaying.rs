@@ -1,7 +1,6 @@
 //! A recording of the scheduler replays what it did.
 
 use fastrand::Rng;
-use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Cluster, in_gang, limited_to};
@@ -44,8 +43,7 @@ fn a_recording_replays_to_the_same_nodes_in_the_same_order() {
         cluster.api.get(super::PODS)["items"].as_array()?.is_empty().then_some(())
     });
     berth.await_metric("pods", 0.0);
-    berth.process.signal(Signal::TERM);
-    let ran = berth.process.wait().ok();
+    let ran = berth.stop();
 
     let recorded = cluster.kube.sandbox.read("recording/berth.toml");
     assert!(

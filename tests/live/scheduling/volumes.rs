@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Cluster, PACK};
 use crate::support::eventually;
+use crate::support::objects::HOST;
 use crate::support::objects::{namespaced, node_terms};
 
 const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
 const SELECTED: &str = "volume.kubernetes.io/selected-node";
-const HOST: &str = "kubernetes.io/hostname";
 
 fn uses(claim: &str) -> Value {
     json!({ "spec": { "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }] } })

@@ -77,8 +77,7 @@ impl Inspect {
             Some(manifest) => {
                 let mut about = manifest.about;
                 if self.load {
-                    let (vendor, license) =
-                        about.map(|it| (it.vendor, it.license)).unwrap_or_default();
+                    let (vendor, license) = about.map_or_default(|it| (it.vendor, it.license));
                     about = Some(About {
                         vendor,
                         license,

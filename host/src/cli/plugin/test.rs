@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use toml::Table;
+use toml::{Table, Value};
 
 use super::{CommandContext, Loaded};
 use crate::cli::print;
@@ -79,10 +79,11 @@ impl Test {
 
     /// The instances of the config that the command names.
     fn subjects(&self, config: &Config, context: &CommandContext) -> Result<Vec<Subject>> {
-        let mut finder = Finder::new(&context.host, config.document.file.directory());
-        let mut find = |instance: &PluginConfig| -> Result<Package> {
-            let found = finder
-                .find(instance.source.as_deref().unwrap_or_default(), instance.sha256.as_deref());
+        let find = |instance: &PluginConfig| -> Result<Package> {
+            let source = instance.source.as_deref().unwrap_or_default();
+            let host = context.host_for(source, &[])?;
+            let mut finder = Finder::new(&host, config.document.file.directory());
+            let found = finder.find(source, instance.sha256.as_deref());
             Ok(found.map_err(|problem| instance.locate(&config.document, problem))?)
         };
         let subject = |name: &str, package: &Package, instance: Option<&PluginConfig>| {
@@ -150,7 +151,7 @@ impl Test {
             Problem::new(format!("--set is not TOML: {}", error.message()))
                 .help("write --set 'reserve = 2', or --set 'name = \"text\"'")
         })?;
-        config.extend(settings);
+        merge(&mut config, settings);
         let observed_policy = match loaded.description.kind {
             Kind::Policy => None,
             Kind::Interceptor | Kind::QueuePolicy => {
@@ -221,6 +222,30 @@ impl Test {
         words.extend(self.settings.iter().flat_map(|setting| ["--set", setting]));
         words.extend(config.iter().flat_map(|path| ["--config", path]));
         words.extend(plugin_dir.iter().flat_map(|path| ["--plugin-dir", path]));
+        words.extend(context.plain_http.then_some("--plain-http"));
         shlex::try_join(words).expect("an argument holds no NUL")
+    }
+}
+
+/// A setting replaces one value, and leaves its neighbours in the same table.
+fn merge(config: &mut Table, settings: Table) {
+    for (key, value) in settings {
+        match (config.get_mut(&key), value) {
+            (Some(Value::Table(inner)), Value::Table(settings)) => merge(inner, settings),
+            (_, value) => drop(config.insert(key, value)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_keeps_the_other_keys_of_its_table() {
+        let table = |text: &str| text.parse::<Table>().unwrap();
+        let mut config = table("weights = { cpu = 1, gpu = 3 }\nlimit = 5");
+        merge(&mut config, table("weights.cpu = 2\nlimit = 6"));
+        assert_eq!(config, table("weights = { cpu = 2, gpu = 3 }\nlimit = 6"));
     }
 }

@@ -169,12 +169,10 @@ impl FromStr for PodTerm {
         if let Some(stray) = parts.next().filter(|stray| !stray.is_empty()) {
             return Err(format!("`{stray}` is not `from NAMESPACES`"));
         }
-        let namespaces = parts.map(|part| {
-            match part.strip_prefix('[').and_then(|part| part.strip_suffix(']')) {
-                Some(selector) => selector.parse(),
-                None if part == "*" => Ok(Selector::default()),
-                None => format!("{NAMESPACE_NAME} in ({part})").parse(),
-            }
+        let namespaces = parts.map(|part| match part.strip_circumfix('[', ']') {
+            Some(selector) => selector.parse(),
+            None if part == "*" => Ok(Selector::default()),
+            None => format!("{NAMESPACE_NAME} in ({part})").parse(),
         });
         let topology_key = topology_key.trim_matches('\'').to_owned();
         Ok(Self { selector, namespaces: namespaces.collect::<Result<_, _>>()?, topology_key })

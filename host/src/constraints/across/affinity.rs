@@ -18,7 +18,7 @@ pub(super) fn add_bars(context: &mut Context, bars: &mut Vec<Bar>) {
                     index: usize|
      -> Box<dyn Fn() -> String> {
         let owner = owner.clone();
-        Box::new(move || owner.as_deref().map(|rules| words(rules, index)).unwrap_or_default())
+        Box::new(move || owner.as_deref().map_or_default(|rules| words(rules, index)))
     };
 
     if let Some(first) = attracting.clone().next() {

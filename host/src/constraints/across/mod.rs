@@ -122,7 +122,7 @@ impl AcrossNodes {
     pub fn barred(&mut self, cluster: &Cluster, job: &Job) -> NodeSet {
         let narrowing =
             self.can_bar(job).then(|| self.work_out(cluster, job, true, SoftPreferences::Ignore));
-        narrowing.flatten().map(|narrowing| narrowing.barred).unwrap_or_default()
+        narrowing.flatten().map_or_default(|narrowing| narrowing.barred)
     }
 
     pub fn topology(&mut self, cluster: &Cluster, key: &str) -> Rc<Topology> {

@@ -26,7 +26,7 @@ pub struct Budgets {
     /// Then nothing may be preempted.
     pub are_unknown: bool,
     /// The ids of the requests that would not go if they were preempted.
-    pub holdouts: HashSet<u64>,
+    pub unevictable: HashSet<u64>,
 }
 
 /// How much of each budget has been taken: in all, or on one node.
@@ -53,11 +53,11 @@ impl Budgets {
         )
     }
 
-    pub fn first_holdout<'a>(
+    pub fn first_unevictable<'a>(
         &self,
         mut victims: impl Iterator<Item = &'a Rc<Placement>>,
     ) -> Option<&'a Rc<Placement>> {
-        victims.find(|victim| self.holdouts.contains(&victim.job.id))
+        victims.find(|victim| self.unevictable.contains(&victim.job.id))
     }
 
     /// The first of these victims that is one too many.

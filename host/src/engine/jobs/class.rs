@@ -67,7 +67,7 @@ pub struct Class {
     first: Option<(Turn, Rc<Queued>)>,
     /// The least of each part among its jobs.
     pub least: Option<Load>,
-    bounds: SmallVec<[Bound; 2]>,
+    bounds: SmallVec<Bound, 2>,
     /// Each job up to this serial has failed, and can start only in an opening.
     tried_up_to: u64,
     clock: Clock,

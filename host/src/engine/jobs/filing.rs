@@ -26,10 +26,10 @@ impl Engine {
         }
 
         let (mut arrived, mut unranked) =
-            (std::mem::take(&mut self.jobs.arrived), SmallVec::<[_; 2]>::new());
+            (std::mem::take(&mut self.jobs.arrived), SmallVec::<_, 2>::new());
         arrived.sort_by_key(|job| job.job_id());
         for members in arrived.chunk_by(|a, b| a.is_in_the_gang_of(b)) {
-            let mut members: SmallVec<[_; 1]> = members.iter().cloned().collect();
+            let mut members: SmallVec<_, 1> = members.iter().cloned().collect();
             // Some members of its gang can have begun to wait before, if the others were pinned.
             if let Some(earlier) =
                 members[0].gang.as_ref().and_then(|gang| self.jobs.unfile(gang.id()))

@@ -284,9 +284,10 @@ impl Engine {
     }
 
     /// Says whether the request with this id would stay though it were preempted.
-    pub fn set_holdout(&mut self, id: u64, is_holdout: bool) {
-        let holdouts = &mut self.jobs.budgets.holdouts;
-        let has_changed = if is_holdout { holdouts.insert(id) } else { holdouts.remove(&id) };
+    pub fn set_unevictable(&mut self, id: u64, is_unevictable: bool) {
+        let unevictable = &mut self.jobs.budgets.unevictable;
+        let has_changed =
+            if is_unevictable { unevictable.insert(id) } else { unevictable.remove(&id) };
         if has_changed {
             self.jobs.retry_all();
         }

@@ -18,7 +18,7 @@ const MOST_STRUCK_OFF: usize = 32;
 #[derive(Clone)]
 pub enum Shield {
     Budget(String),
-    Holdout(String),
+    Unevictable(String),
     UnknownBudgets,
 }
 
@@ -64,8 +64,8 @@ impl Candidates {
 impl Engine {
     /// For the waiting job with this id.
     pub fn shield_against(&mut self, id: u64) -> Option<Shield> {
-        let Budgets { by_namespace, are_unknown, holdouts } = &self.jobs.budgets;
-        let has_shields = *are_unknown || !by_namespace.is_empty() || !holdouts.is_empty();
+        let Budgets { by_namespace, are_unknown, unevictable } = &self.jobs.budgets;
+        let has_shields = *are_unknown || !by_namespace.is_empty() || !unevictable.is_empty();
         let job = self.jobs.waiting.get(&id).filter(|_| self.jobs.preempts && has_shields)?;
         let (no_budgets, no_limits, nowhere) = Default::default();
         let trial =
@@ -76,7 +76,9 @@ impl Engine {
         let unknown =
             (budgets.are_unknown && !victims.is_empty()).then_some(Shield::UnknownBudgets);
         unknown
-            .or_else(|| budgets.first_holdout(victims.iter()).map(name).map(Shield::Holdout))
+            .or_else(|| {
+                budgets.first_unevictable(victims.iter()).map(name).map(Shield::Unevictable)
+            })
             .or_else(|| budgets.first_beyond(victims.iter()).map(name).map(Shield::Budget))
     }
 

@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, Gang, Mobility, NEVER, NodeId, NodeSet, Placement,
 /// For one node in so many, sorting their work is quicker than passing over that of all others.
 const FEW_NODES_IN: usize = 16;
 
-pub type Placements = SmallVec<[Rc<Placement>; 1]>;
+pub type Placements = SmallVec<Rc<Placement>, 1>;
 
 pub struct RunningJob {
     pub gang: Rc<Gang>,
@@ -43,7 +43,7 @@ impl RunningJob {
     fn is_shielded_by(&self, budgets: &Budgets) -> bool {
         budgets.are_unknown
             || budgets.first_beyond(self.residents()).is_some()
-            || budgets.first_holdout(self.residents()).is_some()
+            || budgets.first_unevictable(self.residents()).is_some()
     }
 
     pub fn standing(&self) -> Standing {

@@ -32,7 +32,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Territories(IndexMap<SmallVec<[ShapeKey<ByTerritory>; 1]>, Entry, RandomState>);
+pub struct Territories(IndexMap<SmallVec<ShapeKey<ByTerritory>, 1>, Entry, RandomState>);
 
 /// The territories of some jobs, taken together.
 #[derive(Default)]

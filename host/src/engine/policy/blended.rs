@@ -70,7 +70,7 @@ impl BlendedScores {
         )?;
         let Some(table) = table else { return Ok(None) };
         let columns = table.rows.half_keys.iter().zip(&self.weights);
-        let addends: SmallVec<[_; 4]> =
+        let addends: SmallVec<_, 4> =
             columns.map(|(keys, weight)| Addend::new(keys, *weight)).collect();
         Ok(blend::first_best(&addends).map(|node| node as NodeId))
     }

@@ -17,7 +17,7 @@ use crate::constraints::Narrowing;
 
 /// It borrows the rows, which are often a member's kept scores. A position is one in the list of nodes.
 pub struct Evaluation<'a> {
-    members: SmallVec<[MemberRows<'a>; 4]>,
+    members: SmallVec<MemberRows<'a>, 4>,
     /// By position: 1 for a node that fits and that no member refuses.
     pub left: Vec<u8>,
 }
@@ -56,7 +56,7 @@ impl<'a> Evaluation<'a> {
         from_kept: bool,
     ) -> Result<Self> {
         let mut evaluation = Self { members: SmallVec::new(), left: vec![1; nodes.len()] };
-        let mut unasked: SmallVec<[_; 16]> = members.0.iter_mut().map(Option::as_mut).collect();
+        let mut unasked: SmallVec<_, 16> = members.0.iter_mut().map(Option::as_mut).collect();
         for id in combination.members() {
             let member = unasked[id].take().expect("a member is listed once");
             let width = member.width();

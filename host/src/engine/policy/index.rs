@@ -169,7 +169,7 @@ pub struct Kind {
 }
 
 /// A kind's capacities, GPU model and open partition.
-type KindKey = (SmallVec<[i64; 4]>, u32, u32);
+type KindKey = (SmallVec<i64, 4>, u32, u32);
 
 #[derive(Default)]
 pub struct RoomIndex {
@@ -266,7 +266,7 @@ impl RoomIndex {
     }
 
     fn kind_of(&mut self, cluster: &Cluster, node: NodeId) -> u32 {
-        let capacity: SmallVec<[i64; 4]> =
+        let capacity: SmallVec<i64, 4> =
             (0..cluster.largest().len()).map(|it| cluster.capacity(node, it)).collect();
         let scale = [CPU, MEMORY, GPU]
             .map(|it| f64::from((1 << AMOUNT_BITS) - 1) / capacity[it].max(1) as f64);
@@ -320,7 +320,7 @@ impl RoomIndex {
 
     fn split(&mut self, at: u32, entry: Entry) {
         let page = &mut self.pages[at as usize];
-        let mut entries: SmallVec<[Entry; FAN_OUT + 1]> = page.entries().chain([entry]).collect();
+        let mut entries: SmallVec<Entry, { FAN_OUT + 1 }> = page.entries().chain([entry]).collect();
         entries.sort_unstable_by_key(|entry| entry.key);
         (page.len, page.children) = (0, [NONE; FAN_OUT]);
         let (kind, is_leaf, parent) = (page.kind, page.is_leaf, page.parent);
@@ -359,7 +359,7 @@ impl RoomIndex {
         if usize::from(leaf.len) >= FEWEST || leaf.parent == NONE {
             return self.shrink(at);
         }
-        let (kind, rest): (_, SmallVec<[Entry; FEWEST]>) = (leaf.kind, leaf.entries().collect());
+        let (kind, rest): (_, SmallVec<Entry, FEWEST>) = (leaf.kind, leaf.entries().collect());
         (leaf.len, leaf.children) = (0, [NONE; FAN_OUT]);
         self.shrink(at);
         rest.into_iter().for_each(|entry| self.insert(kind, entry));

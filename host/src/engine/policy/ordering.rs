@@ -134,6 +134,6 @@ impl Policies {
     /// The ids of the jobs to rank again. `None` stands for all.
     pub fn take_reranking(&mut self) -> Option<Vec<u64>> {
         let Ordering { rerank, rerank_all, .. } = &mut self.members[self.queue_policy?].ordering;
-        Some(std::mem::take(rerank)).filter(|_| !std::mem::take(rerank_all))
+        (!std::mem::take(rerank_all)).then_some(std::mem::take(rerank))
     }
 }

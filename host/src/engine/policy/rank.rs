@@ -71,8 +71,10 @@ pub fn to_rows(fits: &[u8], refused: &[u8], keys: &[f64], rows: &mut [Rank], wid
 pub fn first_position(ranks: &[Rank], wanted: Rank) -> usize {
     const STEP: usize = 32;
     // A loop that can stop at any element is not vectorised, so look at a step at a time.
-    let has_it = |step: &[Rank]| step.iter().fold(false, |found, rank| found | (*rank == wanted));
-    let start = STEP * ranks.chunks_exact(STEP).position(has_it).unwrap_or(ranks.len() / STEP);
+    let has_it =
+        |step: &[Rank; STEP]| step.iter().fold(false, |found, rank| found | (*rank == wanted));
+    let (steps, _) = ranks.as_chunks();
+    let start = STEP * steps.iter().position(has_it).unwrap_or(steps.len());
     start + ranks[start..].iter().position(|rank| *rank == wanted).expect("it is there")
 }
 

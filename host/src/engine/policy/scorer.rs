@@ -1,5 +1,7 @@
 //! Scores nodes through one instance of a policy, and checks what comes back.
 
+use std::iter::repeat_n;
+
 use smallvec::SmallVec;
 
 use super::rank::{
@@ -214,7 +216,7 @@ impl Scorer<'_> {
 
     fn best_using(&mut self, nodes: Nodes, fit: Fit, buffer: &mut [Rank]) -> Result<Choice> {
         let (width, cluster) = (self.width, self.cluster);
-        let mut best_row: SmallVec<[Rank; 4]> = SmallVec::from_elem(NO_FIT, width);
+        let mut best_row: SmallVec<Rank, 4> = repeat_n(NO_FIT, width).collect();
         let mut best_node = 0;
         for (index, batch) in nodes.chunks(BATCH).enumerate() {
             let rows = &mut buffer[..batch.len() * width];

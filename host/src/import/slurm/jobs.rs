@@ -39,7 +39,12 @@ impl Allowed<'_> {
     }
 
     fn has_model_of(&self, node: &Node) -> bool {
-        self.gpu_models.is_empty() || !self.gpu_models.is_disjoint(&node.gpu_models)
+        self.gpu_models.is_empty() || self.names_any_of(&node.gpu_models)
+    }
+
+    /// The accounting and the nodes' own config can spell a model in different cases.
+    pub fn names_any_of(&self, models: &BTreeSet<&str>) -> bool {
+        models.iter().any(|model| self.gpu_models.iter().any(|it| it.eq_ignore_ascii_case(model)))
     }
 }
 

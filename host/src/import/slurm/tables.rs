@@ -10,6 +10,7 @@ use super::jobs::{Component, Job};
 use super::members::Resources;
 use super::scontrol::Node;
 use super::values::{MIB, Seconds};
+use crate::csv_row::joined;
 use crate::import::table::{self, numbered};
 
 pub fn nodes(nodes: &[Node]) -> String {
@@ -79,9 +80,7 @@ impl<'a> Row<'a> {
 
     fn recorded_on(&self, nodes: &[Node]) -> String {
         let own = self.component.run.nodes().filter(|_| self.is_recorded);
-        joined(
-            own.iter().flat_map(|own| &own[self.members.clone()]).map(|at| nodes[*at].name.into()),
-        )
+        joined(own.iter().flat_map(|own| &own[self.members.clone()]).map(|at| nodes[*at].name))
     }
 
     fn recorded_wait(&self) -> String {
@@ -94,8 +93,8 @@ pub fn requests(jobs: &[Job], nodes: &[Node]) -> String {
     let rows: Vec<_> = jobs.iter().flat_map(Row::all_of).collect();
     let node_models: BTreeSet<_> = nodes.iter().map(|node| &node.gpu_models).collect();
     let gpu_model = |row: &Row| {
-        let wanted = &row.component.allowed.gpu_models;
-        let suitable = node_models.iter().filter(|models| !models.is_disjoint(wanted));
+        let allowed = &row.component.allowed;
+        let suitable = node_models.iter().filter(|models| allowed.names_any_of(models));
         joined(suitable.map(|models| model_name(models)))
     };
     let affinity = |row: &Row| {
@@ -154,9 +153,5 @@ fn unless_zero(count: u64) -> String {
 }
 
 fn optional(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-fn joined(parts: impl Iterator<Item = String>) -> String {
-    parts.collect::<Vec<_>>().join("|")
+    value.map_or_default(|value| value.to_string())
 }

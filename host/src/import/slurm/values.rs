@@ -1,8 +1,5 @@
 //! Times, durations and amounts as Slurm prints them.
 
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
-
 use crate::input::Timestamps;
 use crate::units::MAX_AMOUNT;
 
@@ -18,7 +15,7 @@ fn is_any(text: &str, words: &[&str]) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-/// Seconds since 1970. A time names no zone, so it is taken as UTC.
+/// Seconds since 1970. A time that names no zone is taken as UTC.
 pub fn time(text: &str) -> Parsed<Option<Seconds>> {
     if is_any(text, &["", "Unknown", "None"]) {
         return Ok(None);
@@ -26,12 +23,7 @@ pub fn time(text: &str) -> Parsed<Option<Seconds>> {
     let seconds = match text.len() {
         // This is what `SLURM_TIME_FORMAT=%s` prints.
         10 => text.parse().ok(),
-        11.. => text
-            .parse::<DateTime>()
-            .and_then(|time| Offset::UTC.to_timestamp(time))
-            .ok()
-            .or_else(|| Timestamps::default().read(text))
-            .map(|time| time.as_second()),
+        11.. => Timestamps::default().read(text).map(|time| time.as_second()),
         _ => None,
     };
     seconds
@@ -166,6 +158,7 @@ mod tests {
         for (text, expected) in [
             ("2024-01-31T13:00:00", Some(Some(1_706_706_000))),
             ("2024-01-31 13:00:00", Some(Some(1_706_706_000))),
+            ("2024-01-31T14:00:00+01:00", Some(Some(1_706_706_000))),
             ("1706706000", Some(Some(1_706_706_000))),
             ("Unknown", Some(None)),
             ("None", Some(None)),

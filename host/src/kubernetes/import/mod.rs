@@ -5,7 +5,7 @@ mod dump;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
-use super::tables::{Fate, RecordedConfig, Rows, Table};
+use super::tables::{PodHistory, RecordedConfig, Rows, Table};
 use super::translation::facts::{Change, DEFAULT_SCHEDULER};
 use super::translation::{Translated, Translator};
 use crate::cluster::Catalog;
@@ -93,13 +93,13 @@ pub fn import(paths: &[PathBuf], config: Config, keeps_placed: bool) -> Result<I
                 request_table += &rows.request(
                     &request,
                     "",
-                    &Fate {
+                    &PodHistory {
                         ran_on,
                         was_there,
                         is_daemon,
                         not_modelled,
                         gang: gang.as_ref(),
-                        ..Fate::default()
+                        ..PodHistory::default()
                     },
                 );
                 *if ran_on.is_some() { &mut running } else { &mut pending } += 1;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::gang::GangRecord;
 use crate::cluster::{Catalog, Request, Time};
 use crate::config::{KubernetesConfig, LiveMode};
-use crate::kubernetes::tables::Fate;
+use crate::kubernetes::tables::PodHistory;
 use crate::kubernetes::translation::facts::{PREEMPTED, PodFacts};
 use crate::kubernetes::translation::{Translated, Translator};
 
@@ -122,22 +122,22 @@ impl PodRecord {
         cause: Option<&'a str>,
         translator: &mut Translator,
         catalog: &Catalog,
-    ) -> Option<(Request, Fate<'a>)> {
+    ) -> Option<(Request, PodHistory<'a>)> {
         let (queued_at, order) = self.queued.unzip();
         let (ready_at, gang) =
             (queued_at.or(self.ready_at).unwrap_or(self.seen_at), self.gang.as_deref());
         let (Some((at_binding, _)), Some(started)) = (&self.run, self.started) else {
             let Translated { request, not_modelled, .. } = self.translate(translator, catalog);
-            let fate = Fate {
+            let history = PodHistory {
                 arrival: Some(ready_at),
                 leaves_after: ended.map(|ended| ended - ready_at),
                 not_modelled,
                 gang: gang.map(|gang| &gang.facts),
                 order,
-                ..Fate::default()
+                ..PodHistory::default()
             };
             return (self.bypass.is_none() && (self.ready_at.is_some() || ended.is_none()))
-                .then_some((request, fate));
+                .then_some((request, history));
         };
         let (is_daemon, not_modelled) =
             (self.facts.is_daemon(), self.bypass.or(at_binding.not_modelled));
@@ -156,7 +156,7 @@ impl PodRecord {
             .filter(|_| not_modelled.is_none() && !self.was_there)
             .and_then(|gang| gang.last_start.get());
         let started = last_start.map_or(started, |last| last.max(started));
-        let fate = Fate {
+        let history = PodHistory {
             gang: gang.map(|gang| &gang.facts),
             arrival: Some(arrival),
             duration: ended.map(|ended| ended - started),
@@ -179,6 +179,6 @@ impl PodRecord {
                 .filter(|_| ended.is_some() && !is_daemon),
             not_modelled: not_modelled.filter(|_| !is_daemon),
         };
-        Some((at_binding.request.clone(), fate))
+        Some((at_binding.request.clone(), history))
     }
 }

@@ -207,7 +207,7 @@ impl Timeline {
         ];
         for event in events.into_iter().flatten() {
             self.add_row(Table::Events, |rows| {
-                rows.event(time, name, event, Some(&spec).filter(|_| event == "change"))
+                rows.event(time, name, event, (event == "change").then_some(&spec))
             });
         }
         self.nodes.insert(
@@ -317,13 +317,13 @@ impl Timeline {
         ended: Option<Time>,
         cause: Option<&str>,
     ) -> Option<String> {
-        let (request, fate) = pod.outcome(ended, cause, &mut self.translator, &self.catalog)?;
-        let is_on_a_known_node = fate.ran_on.is_none_or(|node| self.nodes.contains_key(node));
+        let (request, history) = pod.outcome(ended, cause, &mut self.translator, &self.catalog)?;
+        let is_on_a_known_node = history.ran_on.is_none_or(|node| self.nodes.contains_key(node));
         is_on_a_known_node.then(|| {
             Rows { catalog: &self.catalog }.request(
                 &request,
                 self.own_policy(&pod.facts, &request),
-                &fate,
+                &history,
             )
         })
     }

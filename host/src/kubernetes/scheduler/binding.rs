@@ -106,7 +106,7 @@ impl Scheduler {
         }
         self.tend_victims(cx)?;
         self.budgets.pass_time(cx);
-        self.holdouts.pass_time(cx);
+        self.unevictable.pass_time(cx);
         Ok(())
     }
 
@@ -125,8 +125,9 @@ impl Scheduler {
     ) -> Option<Call> {
         // Autoscalers act on statuses, so a flood of bindings must leave them some room.
         let status = (sequence % 8 == 7).then(|| self.reports.next_call()).flatten();
-        let next =
-            status.or_else(|| self.errands.pop_front()).or_else(|| self.next_binding(engine, now));
+        let next = status
+            .or_else(|| self.urgent_calls.pop_front())
+            .or_else(|| self.next_binding(engine, now));
         next.or_else(|| self.reports.next_call())
             .or_else(|| is_idle.then(|| self.reports.next_news())?)
     }
@@ -173,8 +174,8 @@ impl Scheduler {
             }
             Call::Verify(pod) => self.hear_of_verification(&pod.uid, outcome, now),
             Call::TryDelete(pod) => self.victims.hear(&pod, true, outcome, now),
-            Call::Condemn(pod, _) if !self.victims.is_condemned(&pod.uid) => {}
-            Call::Condemn(pod, _) => self.errands.push_back(Call::Delete(pod)),
+            Call::MarkDisrupted(pod, _) if !self.victims.is_being_deleted(&pod.uid) => {}
+            Call::MarkDisrupted(pod, _) => self.urgent_calls.push_back(Call::Delete(pod)),
             Call::Delete(pod) => self.victims.hear(&pod, false, outcome, now),
             Call::SelectNode { namespace, claim, .. } => {
                 self.hear_of_selection(&namespace, &claim, outcome, now)
@@ -194,7 +195,7 @@ impl Scheduler {
                 return self.begin_launch_of(uid);
             }
             // It is bound or gone, which the watch is about to show. If not, we look for ourselves.
-            Outcome::Overtaken => {
+            Outcome::Conflict => {
                 booked.doubt.get_or_insert(now + SECOND);
                 return self.give_up(uid, now);
             }

@@ -53,7 +53,7 @@ pub enum Call {
     /// A dry run of a deletion.
     TryDelete(PodName),
     /// Tells a victim why it is about to be deleted, which its Job's failure policy can read.
-    Condemn(PodName, String),
+    MarkDisrupted(PodName, String),
     /// With the pod's own grace period.
     Delete(PodName),
     SelectNode {
@@ -81,7 +81,7 @@ pub enum Call {
 pub enum Outcome {
     Done,
     /// The object is gone, or no longer as the call took it to be.
-    Overtaken,
+    Conflict,
     /// The apiserver asks for a pause.
     Throttled(Duration),
     Refused(String),
@@ -93,7 +93,7 @@ impl Outcome {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Done => "done",
-            Self::Overtaken => "overtaken",
+            Self::Conflict => "conflict",
             Self::Throttled(_) => "throttled",
             Self::Refused(_) => "refused",
             Self::Unknown(_) => "unknown",
@@ -116,7 +116,7 @@ impl Call {
             Self::Bind(..) => "bind",
             Self::Verify(_) => "verify",
             Self::TryDelete(_) => "try_delete",
-            Self::Condemn(..) => "condemn",
+            Self::MarkDisrupted(..) => "mark_disrupted",
             Self::Delete(_) => "delete",
             Self::SelectNode { .. } => "select_node",
             Self::Status { .. } => "status",
@@ -135,7 +135,7 @@ impl Call {
                 (Method::POST, path(pod, "/binding"), body)
             }
             Self::Verify(pod) => (Method::GET, path(pod, ""), Value::Null),
-            Self::Condemn(pod, why) => {
+            Self::MarkDisrupted(pod, why) => {
                 let message = format!("{scheduler}: {why}");
                 let condition = json!({ "type": "DisruptionTarget", "status": "True", "reason": PREEMPTED, "message": message, "lastTransitionTime": now() });
                 (
@@ -232,10 +232,10 @@ impl Call {
                 let found = object();
                 let is_pending =
                     found["metadata"]["uid"] == *pod.uid && found["spec"]["nodeName"].is_null();
-                if is_pending { Outcome::Done } else { Outcome::Overtaken }
+                if is_pending { Outcome::Done } else { Outcome::Conflict }
             }
             (200..300, _) => Outcome::Done,
-            (404 | 409, _) => Outcome::Overtaken,
+            (404 | 409, _) => Outcome::Conflict,
             (429, _) => {
                 let seconds = head
                     .headers

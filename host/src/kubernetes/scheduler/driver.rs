@@ -169,7 +169,7 @@ impl Driver {
                     self.next_call_at = self.next_call_at.max(Instant::now() + *pause)
                 }
                 (
-                    Call::Status { .. } | Call::Event { .. } | Call::Condemn(..),
+                    Call::Status { .. } | Call::Event { .. } | Call::MarkDisrupted(..),
                     Outcome::Refused(why),
                 ) if count.is_power_of_two() => {
                     tracing::warn!("the apiserver refuses a pod's {}: {why}", call.name())

@@ -77,8 +77,10 @@ fn new_spec(cx: &mut Context, gang: &GangFacts, size: usize, demand: Amounts) ->
 impl Scheduler {
     /// Call it before the model sees the pod.
     pub(super) fn follow_gang(&mut self, cx: &mut Context, facts: &PodFacts, is_to_bind: bool) {
-        let (uid, is_leaving) =
-            (&facts.uid, facts.pod_rules.is_terminating || self.victims.is_condemned(&facts.uid));
+        let (uid, is_leaving) = (
+            &facts.uid,
+            facts.pod_rules.is_terminating || self.victims.is_being_deleted(&facts.uid),
+        );
         let role = match facts.node {
             _ if is_to_bind => Some(Role::Pending(self.pods[uid].turn)),
             _ if facts.has_succeeded => Some(Role::Succeeded),
@@ -229,7 +231,7 @@ impl Scheduler {
         })?;
         let spec = self.pods[&first].job.as_ref().and_then(|job| job.gang.as_ref());
         self.gangs.by_name.get_mut(name).expect("it has members").spec =
-            spec.map(Rc::downgrade).unwrap_or_default();
+            spec.map_or_default(Rc::downgrade);
         Ok(())
     }
 }

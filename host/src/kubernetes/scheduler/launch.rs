@@ -131,7 +131,7 @@ impl Scheduler {
         }
         let members = self.booked_in(launch);
         if members.clone().any(|(_, booked)| !cx.engine.is_still_allowed(&booked.placement))
-            || launch.victims.iter().any(|uid| self.holdouts.has(uid))
+            || launch.victims.iter().any(|uid| self.unevictable.has(uid))
         {
             return Readiness::RollBack;
         }
@@ -139,7 +139,7 @@ impl Scheduler {
             members.clone().filter(|(_, booked)| !cx.engine.still_fits(&booked.placement)),
         );
         let waits_for_others = unfit.iter().any(|(_, booked)| {
-            self.victims.on(booked.placement.node).any(|uid| !self.holdouts.has(uid))
+            self.victims.on(booked.placement.node).any(|uid| !self.unevictable.has(uid))
         });
         if waits_for_others || launch.victims.iter().any(|uid| self.victims.has(uid)) {
             let jobs = || {
@@ -214,9 +214,9 @@ impl Scheduler {
         let mut unsent = Vec::from_iter(unsent.map(|(uid, pod)| (pod.turn, uid.clone())));
         unsent.sort_unstable();
         unsent.iter().try_for_each(|(_, uid)| self.roll_back(cx, uid))?;
-        self.errands.clear();
+        self.urgent_calls.clear();
         self.reports.drop_unsent();
         self.claims.forget_selections();
-        self.pardon_all(cx)
+        self.spare_all(cx)
     }
 }

@@ -11,12 +11,12 @@ mod budgets;
 mod call;
 mod driver;
 mod gangs;
-mod holdouts;
 mod launch;
 mod lease;
 mod report;
 #[cfg(test)]
 mod tests;
+mod unevictable;
 mod victims;
 mod volumes;
 
@@ -43,9 +43,9 @@ use binding::{BindingTurn, Booked};
 use budgets::Budgets;
 use call::Call;
 use gangs::Gangs;
-use holdouts::Holdouts;
 use launch::Launch;
 use report::{Reports, Why};
+use unevictable::Unevictable;
 use victims::Victims;
 use volumes::Claims;
 
@@ -70,7 +70,7 @@ pub struct Scheduler {
     claims: Claims,
     victims: Victims,
     budgets: Budgets,
-    holdouts: Holdouts,
+    unevictable: Unevictable,
     /// The nodes that other schedulers have nominated for their pods.
     nominations: HashMap<Uid, String>,
     /// How many resources, GPU models and partitions had a name when pods were last translated.
@@ -83,7 +83,7 @@ pub struct Scheduler {
     abandoned: Vec<Uid>,
     timers: BTreeSet<(Time, Uid)>,
     /// The calls that launches wait for.
-    errands: VecDeque<Call>,
+    urgent_calls: VecDeque<Call>,
     reports: Reports,
     /// The last iteration stopped before it had tried every job.
     is_cut_short: bool,
@@ -154,7 +154,7 @@ impl Scheduler {
                     .chain(self.gangs.uids())
                     .chain(self.claims.uids())
                     .chain(self.victims.uids())
-                    .chain(self.holdouts.uids());
+                    .chain(self.unevictable.uids());
                 let gone =
                     BTreeSet::from_iter(known.filter(|uid| !listed.contains(&***uid)).cloned());
                 gone.iter().try_for_each(|uid| self.forget(cx, uid))?;
@@ -212,7 +212,7 @@ impl Scheduler {
         }
         self.follow_nomination(cx, facts, !is_ours && !is_leaving)?;
         self.follow_claims(facts);
-        self.holdouts.follow(cx, facts);
+        self.unevictable.follow(cx, facts);
         self.follow_gang(cx, facts, is_to_bind);
         Ok(())
     }
@@ -279,7 +279,7 @@ impl Scheduler {
         self.nominations.remove(uid);
         self.leave_claims(uid);
         self.leave_gang(uid);
-        self.holdouts.remove(cx, uid);
+        self.unevictable.remove(cx, uid);
         self.forget_victim(cx, uid)
     }
 
@@ -382,7 +382,7 @@ impl Scheduler {
         self.timers.first().is_some_and(|(time, _)| *time <= now)
             || self.victims.is_due(now)
             || self.budgets.is_due(now)
-            || self.holdouts.is_due(now)
+            || self.unevictable.is_due(now)
             || (may_act
                 && (self.reports.is_due(now) || self.held.iter().any(|launch| launch.is_due(now))))
     }

@@ -298,7 +298,7 @@ impl Scheduler {
             Some(Shield::Budget(pod)) => {
                 format!(" A disruption budget keeps it from preempting {pod}.")
             }
-            Some(Shield::Holdout(pod)) => {
+            Some(Shield::Unevictable(pod)) => {
                 format!(" {pod} is in its way, and is stuck terminating or cannot be deleted.")
             }
             Some(Shield::UnknownBudgets) => {

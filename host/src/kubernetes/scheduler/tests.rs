@@ -155,7 +155,7 @@ impl World {
 
     fn bind(&mut self, name: &str, node: &str) -> Outcome {
         let Some(pod) = self.pods.get(name).filter(|pod| pod.node.is_none()).cloned() else {
-            return Outcome::Overtaken;
+            return Outcome::Conflict;
         };
         self.change(name, Stored { node: Some(node.into()), ..pod }, false);
         let load: i64 = self
@@ -172,7 +172,7 @@ impl World {
         match call {
             Call::Bind(pod, node) => self.bind(&pod.name, node),
             Call::Verify(pod) if self.pods.get(&pod.name).is_none_or(|pod| pod.node.is_some()) => {
-                Outcome::Overtaken
+                Outcome::Conflict
             }
             Call::TryDelete(name) | Call::Delete(name)
                 if self.pods.get(&name.name).is_some_and(|pod| pod.is_protected) =>
@@ -185,7 +185,7 @@ impl World {
             }
             Call::Delete(name) => {
                 let Some(pod) = self.pods.get(&name.name).cloned() else {
-                    return Outcome::Overtaken;
+                    return Outcome::Conflict;
                 };
                 assert!(pod.priority < 2, "nothing may preempt {name}");
                 let is_gone = pod.node.is_none();
@@ -439,7 +439,7 @@ fn whatever_fails_no_node_is_overfilled_and_no_room_leaks() {
         }
         world.remove_where(|_| true);
         world.settle(|_, _| None);
-        let Scheduler { pods, uids, held, ready, timers, gangs, victims, holdouts, .. } =
+        let Scheduler { pods, uids, held, ready, timers, gangs, victims, unevictable, .. } =
             &world.scheduler;
         let left = [
             pods.len(),
@@ -449,7 +449,7 @@ fn whatever_fails_no_node_is_overfilled_and_no_room_leaks() {
             timers.len(),
             gangs.uids().count(),
             victims.uids().count(),
-            holdouts.uids().count(),
+            unevictable.uids().count(),
         ];
         assert_eq!((left, world.engine.cluster().total_used()[CPU]), ([0; 8], 0), "seed {seed}");
     }

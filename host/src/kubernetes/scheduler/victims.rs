@@ -27,17 +27,17 @@ struct Victim {
     tags: Rc<Tags>,
     /// What it is told.
     why: String,
-    fate: Fate,
+    eviction: Eviction,
     failures: u32,
 }
 
 #[derive(PartialEq)]
-enum Fate {
+enum Eviction {
     /// Its dry run is under way.
     Asked,
     Deletable,
     Refused(String),
-    Condemned,
+    Deleting,
     Deleted,
 }
 
@@ -46,8 +46,10 @@ impl Victims {
         self.pods.contains_key(uid)
     }
 
-    pub fn is_condemned(&self, uid: &str) -> bool {
-        self.pods.get(uid).is_some_and(|it| matches!(it.fate, Fate::Condemned | Fate::Deleted))
+    pub fn is_being_deleted(&self, uid: &str) -> bool {
+        self.pods
+            .get(uid)
+            .is_some_and(|it| matches!(it.eviction, Eviction::Deleting | Eviction::Deleted))
     }
 
     pub fn name_of(&self, uid: &str) -> Option<&PodName> {
@@ -68,14 +70,14 @@ impl Victims {
 
     /// Takes in the outcome of a deletion, or of its dry run.
     pub fn hear(&mut self, pod: &PodName, is_dry_run: bool, outcome: Outcome, now: Time) {
-        let awaited = if is_dry_run { Fate::Asked } else { Fate::Condemned };
-        let Some(victim) = self.pods.get_mut(&pod.uid).filter(|it| it.fate == awaited) else {
+        let awaited = if is_dry_run { Eviction::Asked } else { Eviction::Deleting };
+        let Some(victim) = self.pods.get_mut(&pod.uid).filter(|it| it.eviction == awaited) else {
             return;
         };
-        victim.fate = match outcome {
-            Outcome::Done | Outcome::Overtaken if is_dry_run => Fate::Deletable,
-            Outcome::Done | Outcome::Overtaken => Fate::Deleted,
-            Outcome::Refused(why) => Fate::Refused(why),
+        victim.eviction = match outcome {
+            Outcome::Done | Outcome::Conflict if is_dry_run => Eviction::Deletable,
+            Outcome::Done | Outcome::Conflict => Eviction::Deleted,
+            Outcome::Refused(why) => Eviction::Refused(why),
             failure => {
                 tracing::warn!(
                     "cannot delete the preempted pod {pod}, and will try again: {failure}"
@@ -85,7 +87,7 @@ impl Victims {
                 return;
             }
         };
-        self.has_answers |= victim.fate != Fate::Deleted;
+        self.has_answers |= victim.eviction != Eviction::Deleted;
     }
 }
 
@@ -103,14 +105,14 @@ impl Scheduler {
             let placement = cx.model.placement_of(uid).expect("it has just been evicted");
             let (name, node) = (PodName::of_job(&placement.job, uid), placement.node);
             let tags = Rc::clone(&placement.job.tags);
-            let fate = if tags.is_terminating() { Fate::Deleted } else { Fate::Asked };
-            if fate == Fate::Asked {
-                self.errands.push_back(Call::TryDelete(name.clone()));
+            let eviction = if tags.is_terminating() { Eviction::Deleted } else { Eviction::Asked };
+            if eviction == Eviction::Asked {
+                self.urgent_calls.push_back(Call::TryDelete(name.clone()));
                 self.budgets.spend(cx, &tags);
             }
             let why =
                 format!("Preempted by {preemptor} on node {}", cx.engine.cluster().name(node));
-            let victim = Victim { name, node, tags, why, fate, failures: 0 };
+            let victim = Victim { name, node, tags, why, eviction, failures: 0 };
             self.victims.pods.entry(uid.clone()).or_insert(victim);
             cx.model.set_terminating(cx.engine, uid, true)?;
         }
@@ -131,16 +133,16 @@ impl Scheduler {
 
     pub(super) fn forget_victim(&mut self, cx: &mut Context, uid: &str) -> Result {
         let Some(victim) = self.victims.pods.remove(uid) else { return Ok(()) };
-        self.victims.has_answers |= victim.fate != Fate::Deleted;
+        self.victims.has_answers |= victim.eviction != Eviction::Deleted;
         cx.model.withdraw(cx.engine, uid)
     }
 
     /// Spares the victims that have not been deleted yet.
-    pub(super) fn pardon_all(&mut self, cx: &mut Context) -> Result {
-        self.pardon_where(cx, |_, victim| victim.fate != Fate::Deleted)
+    pub(super) fn spare_all(&mut self, cx: &mut Context) -> Result {
+        self.spare_where(cx, |_, victim| victim.eviction != Eviction::Deleted)
     }
 
-    fn pardon_where(
+    fn spare_where(
         &mut self,
         cx: &mut Context,
         is_spared: impl Fn(&Uid, &Victim) -> bool,
@@ -148,12 +150,12 @@ impl Scheduler {
         let mut spared = Vec::from_iter(self.victims.pods.extract_if(|uid, it| is_spared(uid, it)));
         spared.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         for (uid, victim) in spared {
-            // The deletion of one that is condemned may yet land.
-            if victim.fate != Fate::Condemned {
+            // The deletion of one that is being deleted may yet land.
+            if victim.eviction != Eviction::Deleting {
                 self.budgets.refund(cx, &victim.tags);
             }
-            if let Fate::Refused(_) = victim.fate {
-                self.holdouts.reprieve(cx, &uid);
+            if let Eviction::Refused(_) = victim.eviction {
+                self.unevictable.pass_over(cx, &uid);
             }
             cx.model.set_terminating(cx.engine, &uid, false)?;
         }
@@ -175,31 +177,31 @@ impl Scheduler {
         let mut given_up = HashSet::default();
         while self.victims.is_due(now) {
             let (_, uid) = self.victims.retries.pop_first().expect("one is due");
-            let call = match self.victims.pods.get(&uid).map(|it| (&it.fate, it.name.clone())) {
-                Some((Fate::Asked, name)) => Call::TryDelete(name),
-                Some((Fate::Condemned, name)) => Call::Delete(name),
+            let call = match self.victims.pods.get(&uid).map(|it| (&it.eviction, it.name.clone())) {
+                Some((Eviction::Asked, name)) => Call::TryDelete(name),
+                Some((Eviction::Deleting, name)) => Call::Delete(name),
                 _ => continue,
             };
             if wanted.contains(&uid) {
-                self.errands.push_back(call);
+                self.urgent_calls.push_back(call);
             } else {
                 given_up.insert(uid);
             }
         }
-        self.pardon_where(cx, |uid, victim| match victim.fate {
-            Fate::Asked | Fate::Deletable | Fate::Refused(_) => !wanted.contains(uid),
-            Fate::Condemned | Fate::Deleted => given_up.contains(uid),
+        self.spare_where(cx, |uid, victim| match victim.eviction {
+            Eviction::Asked | Eviction::Deletable | Eviction::Refused(_) => !wanted.contains(uid),
+            Eviction::Deleting | Eviction::Deleted => given_up.contains(uid),
         })
     }
 
-    /// Condemns its victims once all can be deleted. False if it no longer wants them.
+    /// Deletes its victims once all can be deleted. False if it no longer wants them.
     fn pursue_victims_of(&mut self, cx: &mut Context, launch: &Rc<Launch>) -> Result<bool> {
         let members = Vec::from_iter(self.booked_in(launch).map(|(uid, _)| uid.clone()));
         let Some(first) = members.first() else { return Ok(false) };
         let victims = || launch.victims.iter().filter_map(|uid| self.victims.pods.get(uid));
-        let is_asking = victims().any(|victim| victim.fate == Fate::Asked);
-        let refusal = victims().find_map(|victim| match &victim.fate {
-            Fate::Refused(why) => Some(format!("It cannot preempt {}: {why}", victim.name)),
+        let is_asking = victims().any(|victim| victim.eviction == Eviction::Asked);
+        let refusal = victims().find_map(|victim| match &victim.eviction {
+            Eviction::Refused(why) => Some(format!("It cannot preempt {}: {why}", victim.name)),
             _ => None,
         });
         if let Some(why) = refusal {
@@ -208,10 +210,13 @@ impl Scheduler {
         }
         for uid in launch.victims.iter().filter(|_| !is_asking) {
             let victim = self.victims.pods.get_mut(uid);
-            let Some(victim) = victim.filter(|it| it.fate == Fate::Deletable) else { continue };
-            victim.fate = Fate::Condemned;
+            let Some(victim) = victim.filter(|it| it.eviction == Eviction::Deletable) else {
+                continue;
+            };
+            victim.eviction = Eviction::Deleting;
             tracing::info!("pod {}: {}", victim.name, victim.why);
-            self.errands.push_back(Call::Condemn(victim.name.clone(), victim.why.clone()));
+            self.urgent_calls
+                .push_back(Call::MarkDisrupted(victim.name.clone(), victim.why.clone()));
             self.reports.note_preemption(victim.name.clone(), victim.why.clone());
             self.preempted += 1;
             if !self.pods.contains_key(uid) {

@@ -206,7 +206,7 @@ impl Scheduler {
             let key = (namespace.clone(), name.clone());
             if claim.selected_node.is_none() && !self.claims.selections.contains_key(&key) {
                 let (version, node) = (claim.version.to_owned(), booked.node.clone());
-                self.errands.push_back(Call::SelectNode {
+                self.urgent_calls.push_back(Call::SelectNode {
                     namespace: namespace.clone(),
                     claim: name.clone(),
                     version,
@@ -231,7 +231,7 @@ impl Scheduler {
         let claim = (namespace.to_owned(), name.to_owned());
         match outcome {
             Outcome::Done => {}
-            Outcome::Overtaken | Outcome::Throttled(_) => _ = self.claims.selections.remove(&claim),
+            Outcome::Conflict | Outcome::Throttled(_) => _ = self.claims.selections.remove(&claim),
             failure => self.fail_selection(
                 &claim,
                 now,

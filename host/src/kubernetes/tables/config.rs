@@ -1,6 +1,7 @@
 //! The config of a recording or an import. It is built from names alone: a plugin's config may hold secrets.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use indexmap::IndexMap;
 use toml::{Table, Value};
@@ -168,6 +169,11 @@ impl RecordedConfig {
     }
 }
 
+/// A recording is in another directory than the config that named the file.
+fn absolute(path: &Path) -> Option<Value> {
+    std::path::absolute(path).ok().map(|path| path.display().to_string().into())
+}
+
 /// All that says how a policy places, but its `config`.
 fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
     let name_of = |id: &usize| config.policies[*id].name().to_owned();
@@ -176,8 +182,7 @@ fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
     let source = policy.plugin.source.as_deref().unwrap_or_default();
     let value = match scoring {
         Scoring::Plugin => match Source::parse(source, config.document.file.directory()) {
-            Ok(Source::File(path)) => std::path::absolute(path)
-                .map_or(source.into(), |path| path.display().to_string().into()),
+            Ok(Source::File(path)) => absolute(&path).unwrap_or(source.into()),
             _ => source.into(),
         },
         Scoring::Rank(members) => names(members),
@@ -190,6 +195,8 @@ fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
     let mut table = Table::from_iter([(scoring.key().to_owned(), value)]);
     table.extend((!filters.is_empty()).then(|| ("filters".to_owned(), names(filters))));
     table.extend(policy.plugin.sha256.clone().map(|hash| ("sha256".to_owned(), hash.into())));
+    let expected = policy.expected_workload.as_deref().and_then(absolute);
+    table.extend(expected.map(|path| ("expected_workload".to_owned(), path)));
     table.extend(fallback.as_ref().map(|id| ("fallback".to_owned(), name_of(id).into())));
     table.extend(required.map(|is_required| ("required".to_owned(), is_required.into())));
     let Sorting { interval, prefer_ratio, ignore_ratio } = policy.sorting;
@@ -204,4 +211,19 @@ fn table_of(config: &Config, policy: &PolicyConfig) -> Table {
             .map(|(key, value)| (key.to_owned(), value.into())),
     );
     table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::config;
+
+    #[test]
+    fn a_policy_keeps_the_workload_that_it_expects() {
+        let mut recorded = RecordedConfig::default();
+        recorded.add(&config("policies.p = { plugin = 'fgd', expected_workload = 'mix.csv' }"));
+        let written: Table = recorded.text(false).parse().unwrap();
+        let path = written["policies"]["p"]["expected_workload"].as_str().unwrap();
+        assert_eq!(Path::new(path), std::env::current_dir().unwrap().join("mix.csv"));
+    }
 }

@@ -2,17 +2,14 @@
 
 mod config;
 
-use std::fmt::Display;
-
 pub use config::RecordedConfig;
 
 use crate::cluster::rules::{NodeRules, PodRules, Preference};
 use crate::cluster::{
     Amounts, CPU, Catalog, GPU, Labels, MEMORY, NEVER, NodeSpec, Request, Time, WHOLE_DEVICE,
 };
-use crate::csv_row::line;
+use crate::csv_row::{self, joined, line};
 use crate::kubernetes::translation::gangs::GangFacts;
-use crate::units::seconds_text;
 
 const NODE_SPEC: &str = "gpu_model,partition,labels,taints,annotations";
 const DESCRIPTION: &str = "queue,policy,namespace,owner,gpu_model,partition,selector,labels,pod_kind,tolerations,node_affinity,\
@@ -48,7 +45,7 @@ impl Table {
 
 /// What became of a pod. Its times are in microseconds.
 #[derive(Default)]
-pub struct Fate<'a> {
+pub struct PodHistory<'a> {
     /// Absent in a snapshot.
     pub arrival: Option<Time>,
     pub duration: Option<Time>,
@@ -89,31 +86,31 @@ impl Rows<'_> {
     }
 
     /// `policy` is the one that it names for itself.
-    pub fn request(&self, request: &Request, policy: &str, fate: &Fate) -> String {
-        let is_pinned = fate.is_daemon || fate.not_modelled.is_some();
+    pub fn request(&self, request: &Request, policy: &str, history: &PodHistory) -> String {
+        let is_pinned = history.is_daemon || history.not_modelled.is_some();
         let node_if =
-            |is_shown: bool| fate.ran_on.filter(|_| is_shown).unwrap_or_default().to_owned();
+            |is_shown: bool| history.ran_on.filter(|_| is_shown).unwrap_or_default().to_owned();
         let own = [
             request.name.to_string(),
-            fate.arrival.map_or("0".into(), timestamp),
-            seconds(fate.duration),
+            history.arrival.map_or("0".into(), timestamp),
+            seconds(history.duration),
             node_if(is_pinned),
             request.priority.to_string(),
-            node_if(fate.was_there && !is_pinned),
+            node_if(history.was_there && !is_pinned),
             node_if(true),
-            seconds(fate.ran_on.map(|_| fate.waited)),
-            seconds(fate.leaves_after),
-            fate.cut_short.unwrap_or_default().into(),
-            fate.not_modelled.unwrap_or_default().into(),
+            seconds(history.ran_on.map(|_| history.waited)),
+            seconds(history.leaves_after),
+            history.cut_short.unwrap_or_default().into(),
+            history.not_modelled.unwrap_or_default().into(),
             // That a service never ends follows from its owner.
             seconds(Some(request.estimate).filter(|estimate| (1..NEVER).contains(estimate))),
-            fate.gang.map(|gang| gang.name.clone()).unwrap_or_default(),
-            fate.gang.and_then(|gang| gang.size).map(|size| size.to_string()).unwrap_or_default(),
-            fate.gang.map(|gang| gang.within.clone()).unwrap_or_default(),
+            history.gang.map_or_default(|gang| gang.name.clone()),
+            history.gang.and_then(|gang| gang.size).map_or_default(|size| size.to_string()),
+            history.gang.map_or_default(|gang| gang.within.clone()),
             if request.never_preempts { "Never" } else { "" }.into(),
-            fate.order.map(|order| order.to_string()).unwrap_or_default(),
+            history.order.map_or_default(|order| order.to_string()),
         ];
-        line(own.into_iter().chain(self.description(request, policy, fate.is_daemon)))
+        line(own.into_iter().chain(self.description(request, policy, history.is_daemon)))
     }
 
     pub fn change(&self, request: &Request, policy: &str, after: Time) -> String {
@@ -203,14 +200,7 @@ fn timestamp(time: Time) -> String {
 }
 
 fn seconds(time: Option<Time>) -> String {
-    let mut text = String::new();
-    time.into_iter().for_each(|time| seconds_text(time.max(0), &mut text));
-    text
-}
-
-/// Kubernetes allows no `|` in a label, a taint or a port.
-fn joined(parts: impl IntoIterator<Item = impl Display>) -> String {
-    parts.into_iter().map(|part| part.to_string()).collect::<Vec<_>>().join("|")
+    csv_row::seconds(time.map(|time| time.max(0)))
 }
 
 fn pairs(labels: &Labels) -> String {

@@ -213,7 +213,7 @@ impl From<Pod> for PodFacts {
             |kind: &str| status.conditions.iter().find(|condition| condition.r#type == kind);
         let unscheduled = condition("PodScheduled").filter(|condition| condition.status != "True");
         let (reason, message) =
-            unscheduled.map(|it| (it.reason.clone(), it.message.clone())).unwrap_or_default();
+            unscheduled.map_or_default(|it| (it.reason.clone(), it.message.clone()));
         let pending =
             PendingStatus { reason, message, nominated: status.nominated_node_name.clone() };
         let pending =

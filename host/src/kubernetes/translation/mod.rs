@@ -182,7 +182,7 @@ impl Translator {
             tags: self.tags.share(tags),
             priority: facts.priority,
             never_preempts: facts.never_preempts,
-            mobility: if is_mortal { Mobility::Mortal } else { Mobility::Fixed },
+            mobility: if is_mortal { Mobility::EndsOnEviction } else { Mobility::Fixed },
             arrival: now,
             ..Request::default()
         };

@@ -70,7 +70,7 @@ impl Credentials {
         let Some(bearer) = bearer else { return Ok(basic) };
         let parameter = |name: &str| {
             let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-            found.map(|(_, value)| value.to_unescaped()).unwrap_or_default()
+            found.map_or_default(|(_, value)| value.to_unescaped())
         };
         let (realm, service) = (parameter("realm"), parameter("service"));
         let wanted = [("service", &*service), ("scope", scope)];

@@ -12,22 +12,22 @@ use crate::kubernetes::translation::facts::PodFacts;
 /// A pod that is still there so long after its grace period has a finalizer, or a dead node.
 const OVERDUE: Time = 30 * SECOND;
 /// A pod that the apiserver refuses to delete is left alone for so long.
-const REPRIEVE: Time = 300 * SECOND;
+const PASSED_OVER_FOR: Time = 300 * SECOND;
 
 #[derive(Default)]
-pub struct Holdouts {
-    pods: HashMap<Uid, Holdout>,
+pub struct Unevictable {
+    pods: HashMap<Uid, Entry>,
     /// When each pod's span next begins or ends.
     edges: BTreeSet<(Time, Uid)>,
 }
 
-struct Holdout {
+struct Entry {
     span: Range<Time>,
-    /// The id of its request, while the engine knows it as a holdout.
+    /// The id of its request, while the engine knows it as unevictable.
     id: Option<u64>,
 }
 
-impl Holdouts {
+impl Unevictable {
     pub fn has(&self, uid: &str) -> bool {
         self.pods.get(uid).is_some_and(|pod| pod.id.is_some())
     }
@@ -46,20 +46,20 @@ impl Holdouts {
         }
     }
 
-    pub fn reprieve(&mut self, cx: &mut Context, uid: &Uid) {
-        self.add(cx, uid, cx.engine.now()..cx.engine.now() + REPRIEVE);
+    pub fn pass_over(&mut self, cx: &mut Context, uid: &Uid) {
+        self.add(cx, uid, cx.engine.now()..cx.engine.now() + PASSED_OVER_FOR);
     }
 
     fn add(&mut self, cx: &mut Context, uid: &Uid, span: Range<Time>) {
         self.remove(cx, uid);
         self.edges.insert((span.start, uid.clone()));
-        self.pods.insert(uid.clone(), Holdout { span, id: None });
+        self.pods.insert(uid.clone(), Entry { span, id: None });
     }
 
     pub fn remove(&mut self, cx: &mut Context, uid: &str) {
-        let Some((uid, Holdout { span, id })) = self.pods.remove_entry(uid) else { return };
+        let Some((uid, Entry { span, id })) = self.pods.remove_entry(uid) else { return };
         self.edges.remove(&(if id.is_some() { span.end } else { span.start }, uid));
-        id.into_iter().for_each(|id| cx.engine.set_holdout(id, false));
+        id.into_iter().for_each(|id| cx.engine.set_unevictable(id, false));
     }
 
     pub fn pass_time(&mut self, cx: &mut Context) {
@@ -68,7 +68,7 @@ impl Holdouts {
             let pod = self.pods.get_mut(&uid).expect("a pod that leaves takes its edge along");
             match cx.model.job_of(&uid).filter(|_| pod.id.is_none()) {
                 Some(job) => {
-                    cx.engine.set_holdout(*pod.id.insert(job.id), true);
+                    cx.engine.set_unevictable(*pod.id.insert(job.id), true);
                     self.edges.insert((pod.span.end, uid));
                 }
                 None => self.remove(cx, &uid),
