@@ -139,7 +139,10 @@ impl Coverage {
     /// The shares by level of one device's room, and by level of idle devices.
     #[inline(always)]
     pub fn with_cpu(&self, free: i64) -> (&[f64], &[f64]) {
-        let level = self.cpus.partition_point(|cpu| *cpu <= free);
+        let level = match self.cpus.last() {
+            Some(most) if free >= *most => self.cpus.len(),
+            _ => self.cpus.partition_point(|cpu| *cpu <= free),
+        };
         self.table[level * self.width()..][..self.width()].split_at(self.share_columns)
     }
 

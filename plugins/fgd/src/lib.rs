@@ -1,7 +1,9 @@
 mod coverage;
+mod scores;
 
 use berth_plugin_api::prelude::*;
 use coverage::{Coverage, Typical};
+use scores::Scores;
 
 /// Fragmentation gradient descent (Weng et al., USENIX ATC 2023): prefers the node where a request
 /// adds the least GPU that the usual requests could not use.
@@ -9,6 +11,8 @@ use coverage::{Coverage, Typical};
 struct Fgd {
     #[serde(skip)]
     typical: Typical,
+    #[serde(skip)]
+    scores: Scores,
 }
 
 /// A node's fragmentation is its free GPU, less the part that a typical request could use. This is
@@ -53,10 +57,13 @@ impl Fgd {
         let (coverage, cpu) = (self.typical.for_model(node.model_id()), node.free().cpu);
         let (before, after) =
             (Usable::with(coverage, cpu), Usable::with(coverage, cpu - request.demand().cpu));
-        let (mut idle, mut lost) = (0, 0.0);
-        for &free in node.device_free() {
-            idle += usize::from(free == WHOLE_DEVICE);
-            lost += before.of_device(free) - after.of_device(free);
+        let idle = node.device_free().iter().filter(|free| **free == WHOLE_DEVICE).count();
+        let mut lost = 0.0;
+        // Most requests leave enough CPU for the same typical ones, so that no device loses any.
+        if !std::ptr::eq(before.single, after.single) {
+            for &free in node.device_free() {
+                lost += before.of_device(free) - after.of_device(free);
+            }
         }
         Descent {
             before_devices: request.demand().gpu as f64 - lost - before.of_idle(idle),
@@ -82,14 +89,6 @@ const UNCHANGED: f64 = 50.0;
 /// More than the error of floats in a fall, which a ceiling must allow for.
 const ROUNDING: f64 = 1e-6;
 
-/// The paper's score. Its rounding is part of the method: the resulting ties go to the earliest
-/// node, which packs the cluster.
-#[inline(always)]
-fn rounded(fall: f64) -> f64 {
-    // The 1e-9 keeps a fall of zero at a score of 50, which float error could truncate to 49.
-    (100.0 / (1.0 + (-fall / 1000.0).exp()) + 1e-9) as u32 as f64
-}
-
 impl Policy for Fgd {
     fn depends_on(&self) -> DependsOn {
         DependsOn::ShapeAndNode
@@ -98,10 +97,16 @@ impl Policy for Fgd {
     #[inline(always)]
     fn score(&self, request: &Request, node: Node) -> Option<f64> {
         let (descent, each) = (self.descent(request, node), request.per_device());
-        Some(rounded(match each {
+        Some(self.scores.of(match each {
             1..WHOLE_DEVICE => {
-                let fitting = node.device_free().iter().filter(|free| **free >= each);
-                fitting.map(|free| descent.taking(each, 1, *free)).fold(f64::MIN, f64::max)
+                let (mut best, mut last) = (f64::MIN, -1);
+                for &free in node.device_free() {
+                    // Idle devices are often neighbours, and all give one answer.
+                    if free >= each && std::mem::replace(&mut last, free) != free {
+                        best = best.max(descent.taking(each, 1, free));
+                    }
+                }
+                best
             }
             _ => descent.taking(each, request.device_count(), WHOLE_DEVICE),
         }))
@@ -121,14 +126,14 @@ impl Policy for Fgd {
             Usable::with(self.typical.for_model(node.model_id()), nodes.least_free(request).cpu);
         let (each, count) = (request.per_device(), request.device_count());
         let of_idle = if each == WHOLE_DEVICE { before.of_idle(count) } else { 0.0 };
-        Ok(rounded(gpu as f64 - count as f64 * before.of_device(each) - of_idle + ROUNDING))
+        Ok(self.scores.of(gpu as f64 - count as f64 * before.of_device(each) - of_idle + ROUNDING))
     }
 
     fn choose_devices(&self, request: &Request, node: Node, devices: &mut [u32]) -> Result {
         let (descent, each) = (self.descent(request, node), request.per_device());
         if each < WHOLE_DEVICE {
             let score = |device: &u32| {
-                rounded(descent.taking(each, 1, node.device_free()[*device as usize])) as i64
+                self.scores.of(descent.taking(each, 1, node.device_free()[*device as usize])) as i64
             };
             devices[0] = request
                 .devices_that_fit(node)
