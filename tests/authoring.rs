@@ -144,6 +144,10 @@ fn every_bundled_plugin_conforms() {
 fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
     let (sandbox, puppet) = (Sandbox::new(), build::puppet());
     sandbox.faulty("libshared.so", &["-DSCORE=sign * node"]);
+    sandbox.faulty(
+        "libjealous.so",
+        &["-DCREATE=static double last; if (last && last != sign) abort(); last = sign"],
+    );
     sandbox.faulty("libratio.so", &["-DSCORE=1.0 / batch->cluster->capacity[BERTH_GPU][node]"]);
     sandbox.faulty(
         "libblind.so",
@@ -197,6 +201,7 @@ fn a_flawed_plugin_fails_its_check_and_the_printed_command_repeats_that() {
         ("libepoch.so".into(), "live", "lets nothing start"),
         ("libfixed.so".into(), "live", "the score inf"),
         ("libshared.so".into(), "instances", "they share state"),
+        ("libjealous.so".into(), "instances", "SIGABRT"),
         ("libratio.so".into(), "zero-capacity", "the score inf"),
         ("libtouchy.so".into(), "bad-config", "with sign = 0, policy `faulty`"),
     ] {
