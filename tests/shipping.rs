@@ -28,6 +28,17 @@ fn packing_the_same_files_gives_the_same_bytes() {
 }
 
 #[test]
+fn a_broken_link_among_the_data_is_named_with_its_cause() {
+    let sandbox = Sandbox::new();
+    sandbox.faulty("libp.so", &[]).write("data/sound.txt", "");
+    std::os::unix::fs::symlink("nowhere", sandbox.path("data/dangling")).unwrap();
+    sandbox
+        .berth("plugin pack libp.so --data data")
+        .exits(2)
+        .says(&["data/dangling", "No such file"]);
+}
+
+#[test]
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn a_bundle_holds_a_library_for_each_target_and_its_companions() {
     let sandbox = Sandbox::small("policies.p.plugin = 'one.berth'");

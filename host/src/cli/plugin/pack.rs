@@ -235,7 +235,10 @@ impl Contents {
     fn add_data(&mut self, root: &Path) -> Result<(), Problem> {
         let base = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
         for file in walkdir::WalkDir::new(root).follow_links(true) {
-            let file = file.map_err(|error| unpackable(root, Problem::new(error)))?;
+            let file = file.map_err(|error| match error.io_error() {
+                Some(cause) => unpackable(error.path().unwrap_or(root), Problem::new(cause)),
+                None => unpackable(root, Problem::new(error)),
+            })?;
             if !file.file_type().is_dir() {
                 let inside = file
                     .path()
