@@ -74,6 +74,7 @@ pub fn queues() {
         "--queue-policy easy",
         "--queue-policy easy --set preemption=true",
         "--queue-policy fair-share",
+        "--queue-policy fair-share --set policies.fair-share.config.limits.u0.gpu=16",
         "--queue-policy forecast",
     ] {
         let [plain, own] = medians(3, [(&sandbox, "run"), (&sandbox, &format!("run {options}"))]);

@@ -96,6 +96,17 @@ fn a_limit_is_hard_and_small_jobs_do_not_starve_a_large_one_under_it() {
 }
 
 #[test]
+fn a_limit_is_not_asked_about_for_each_kind_of_job_that_it_holds() {
+    let mut requests = String::from("name,namespace,cpu,gpu,count,duration; x,ads,1,4,1,10");
+    (1..=40).for_each(|count| requests += &format!("; j{count},ads,1,1,{count},1"));
+    let sandbox = sandbox("name,cpu,gpu; n,64,64", &requests, &fair("limits.ads.gpu = 4"));
+    let summary = sandbox.berth("run --json").json();
+    assert_eq!(summary["placed"], 1 + 1 + 2 + 3 + 4);
+    let reviews = summary["operations"]["fair.review"]["count"].as_u64().unwrap();
+    assert!(reviews < 40, "{reviews}");
+}
+
+#[test]
 fn a_job_that_never_starts_loses_its_claim_on_the_limit() {
     let requests = "name,memory,selector,duration; stuck,4Gi,zone=none,1; small,1Gi,,1";
     let config = fair("limits.'*'.memory = '4Gi', half_life = '1h'");

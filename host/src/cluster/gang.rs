@@ -69,7 +69,8 @@ pub struct Gang {
     member_views: SmallVec<abi::Ptr<abi::Request>, 1>,
     /// In the order in which they are placed, where equal ones stand together.
     pub members: SmallVec<Rc<Job>, 1>,
-    demand: Amounts,
+    /// The sum of its members' demands.
+    pub demand: Amounts,
     pub id: u64,
     pub priority: i32,
     pub arrival: Time,

@@ -30,6 +30,7 @@ impl Engine {
             (self.jobs.has_refused, self.jobs.classes[class].has_other_cause) = (true, true);
             if hold.is_for_group {
                 self.jobs.classes[class].learn(Failure::Held, &job.load, 0);
+                self.jobs.holds.add(job);
             }
         }
         Ok(verdict)

@@ -25,6 +25,7 @@ impl Engine {
             if !self.has_lost_its_turn(class, &job, pass)
                 && !round.reservations.iter().any(is_reserved)
                 && !round.held.contains(&job.gang.id)
+                && !self.is_held_with_its_group(class, &job)
                 && !self.has_plainly_no_room(class, &job, round)
                 && self.review(class, &job)?.hold.is_none()
                 && !self.try_job(class, &job, Order::Backfill, round)?

@@ -26,6 +26,10 @@ impl Engine {
             if has_enough && self.contends_for(class, &contested) {
                 continue;
             }
+            if self.is_held_with_its_group(class, &job) {
+                self.go_on_after(class, &job, pass);
+                continue;
+            }
             let verdict = self.review(class, &job)?;
             let known = |failure| self.jobs.classes[class].is_known_to_fail(&job.load, failure);
             let waits_for_room = match () {

@@ -13,6 +13,7 @@ mod class_key;
 mod explain;
 mod filing;
 mod heads;
+mod holds;
 mod opening;
 mod preempt;
 mod queued;
@@ -43,6 +44,7 @@ use crate::plugin::{JobEvent, JobRank};
 use budget::Budgets;
 use class::{Class, Failure};
 use class_key::ClassKey;
+use holds::GroupHolds;
 use opening::Openings;
 use queued::Queued;
 use reserve::Reservation;
@@ -73,6 +75,7 @@ pub struct JobQueue {
     territories: Territories,
     openings: Openings,
     turns: Turns,
+    holds: GroupHolds,
     running: Running,
     /// Those of the last round, in order. Each still holds unless they `are_stale`, or a gain moves it.
     reservations: Vec<Reservation>,

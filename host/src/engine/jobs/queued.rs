@@ -55,6 +55,9 @@ impl Parts for Load {
 
 pub struct Queued {
     pub gang: Rc<Gang>,
+    /// The gang's, here so that a turn reads no further.
+    arrival: Time,
+    id: u64,
     pub rank: JobRank,
     pub load: Load,
     pub class: ClassKey,
@@ -70,13 +73,14 @@ impl Queued {
         let estimate = if gang.estimate > 0 { gang.estimate } else { NEVER };
         let amounts = [CPU, MEMORY, GPU].map(|resource| demand.of(resource));
         let load = Load { amounts, estimate, guess: rank.guess, serial };
-        Rc::new(Self { gang, rank, load, class, was_refused: Cell::new(false) })
+        let Gang { arrival, id, .. } = *gang;
+        Rc::new(Self { gang, arrival, id, rank, load, class, was_refused: Cell::new(false) })
     }
 
     /// Its place in an order, where its group's rank is `more`.
     pub fn turn(&self, order: Order, more: f64) -> Turn {
         let rank = (self.rank.ranks[order as usize] + more).clamp(f64::MIN, f64::MAX);
-        let Gang { arrival, id, .. } = *self.gang;
+        let Self { arrival, id, .. } = *self;
         Turn {
             priority: Reverse(self.rank.priority),
             rank: Reverse(to_rank(1, 0, rank)),

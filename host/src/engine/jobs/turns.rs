@@ -34,6 +34,7 @@ pub struct Pass {
 impl Engine {
     pub(super) fn begin_pass(&mut self, pass: Pass) {
         self.policies.take_group_changes();
+        self.jobs.holds.clear();
         self.jobs.turns.jobs.clear();
         for class in 0..self.jobs.classes.len() {
             let next = self.next_in(class, pass, None);
