@@ -19,6 +19,26 @@ fn dump(zones: &[&str], pods: usize, parts: &[Value]) -> Vec<Value> {
 }
 
 #[test]
+fn a_pending_pod_or_gang_of_a_higher_priority_takes_no_room_from_a_running_pod() {
+    let urgent = json!({ "spec": { "priority": 1000 } });
+    for parts in
+        [vec![urgent.clone()], vec![urgent, annotated("scheduling.k8s.io/group-name", "g")]]
+    {
+        let mut items = dump(&["x", "x"], 2, &parts);
+        items.push(namespaced(
+            "scheduling.volcano.sh/v1beta1",
+            "PodGroup",
+            "g",
+            json!({ "minMember": 2 }),
+        ));
+        items.push(pod("running", "4", on("n0")));
+        let sandbox = imported(&items, "");
+        assert_eq!(sandbox.berth("run dir --json").json()["displaced"]["requests"], 0);
+        assert_eq!(sandbox.berth("size dir --json").json()["holds"], true);
+    }
+}
+
+#[test]
 fn each_way_to_declare_a_gang_is_read_with_its_size() {
     let (prefix, kueue) = ("pod-group.scheduling.sigs.k8s.io", "kueue.x-k8s.io/pod-group");
     let group = |version| namespaced(version, "PodGroup", "g", json!({ "minMember": 3 }));

@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
 
 use crate::cluster::{
     CPU, Catalog, Cluster, GPU, GangSpec, Mobility, NodeAction, NodeId, NodeOrder, NodeSpec,
@@ -189,6 +189,16 @@ fn put_followers_back(requests: &mut Vec<Request>, followers: &HashMap<u64, Vec<
             GangSpec::join(format!("{}{ending}", gang.name), gang.layout.clone(), &mut members)
         });
     }
+}
+
+/// In a snapshot, a job that was pending must take no room from one that ran, whatever its priority.
+/// Moves such jobs to the end, and returns how many requests they have.
+pub fn put_pending_last(requests: &mut [Request]) -> usize {
+    let ran = requests.iter().filter(|request| request.ran_on().or(request.pinned_to).is_some());
+    let ran = HashSet::from_iter(ran.map(Request::job_id));
+    let was_pending = |request: &Request| !ran.contains(&request.job_id());
+    requests.sort_by_cached_key(|request| (request.arrival, was_pending(request)));
+    requests.iter().rev().take_while(|request| was_pending(request)).count()
 }
 
 /// Pins each request where it really ran. It starts when it really did, so they go in that order.

@@ -19,6 +19,8 @@ use crate::process::is_stopping;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Starts {
     ByPolicy,
+    /// The same, but the last so many requests are offered only after all others have been.
+    PendingLast(usize),
     /// It never does, and a pinned one starts when it really did.
     AsRecorded,
 }
@@ -90,7 +92,7 @@ pub fn timed(
     starts: Starts,
     mut observe: impl Observer,
 ) -> Result {
-    if starts == Starts::ByPolicy && requests.iter().any(|request| request.gang.is_some()) {
+    if starts != Starts::AsRecorded && requests.iter().any(|request| request.gang.is_some()) {
         engine.expect_gangs();
     }
     let total = requests.len();
@@ -170,6 +172,9 @@ impl EventQueue {
             match (self.starts, job.pinned_to) {
                 (Starts::AsRecorded, None) => engine.hold(job),
                 _ => engine.admit(job)?,
+            }
+            if self.starts == Starts::PendingLast(self.arrivals.len()) {
+                break;
             }
         }
         while let Some(due) = self.departures.first_entry().filter(|first| first.key().0 <= now) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::arrange::{as_recorded, build_cluster};
+use super::arrange::{as_recorded, build_cluster, put_pending_last};
 use super::chart_data::ChartRecorder;
 use super::groups::By;
 use super::modes::{self, Observer, Progress, Starts};
@@ -213,6 +213,8 @@ impl Replay {
         };
         if self.is_as_recorded {
             replay.follow_history();
+        } else if replay.coverage.is_snapshot && replay.mode == Mode::Timed {
+            replay.starts = Starts::PendingLast(put_pending_last(&mut replay.requests));
         }
         Ok(replay)
     }

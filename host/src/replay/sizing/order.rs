@@ -39,7 +39,7 @@ impl Order {
             let share = |resource| demand.share_of(resource, request.shape.demand.of(resource));
             share(CPU) - share(MEMORY)
         };
-        // What was pending stays behind what ran, so that it takes no room from that.
+        // What was pending comes last, so it must not take turns with what ran.
         reorder(&mut inputs.requests, |movable| {
             movable.sort_by_cached_key(|request| {
                 let size = demand.share(&request.shape.demand).to_bits();
