@@ -107,7 +107,7 @@ fn a_timed_workload_needs_fewer_nodes_the_longer_it_may_wait() {
         &rows("name,cpu,arrival,duration", 4, |job| format!("j{job},4,{job},100")),
         PACK,
     );
-    for (limit, needed) in [("", 4), ("--max-wait 100s", 2), ("--max-wait 5m", 1)] {
+    for (limit, needed) in [("", 4), ("--max-wait 100", 2), ("--max-wait 5m", 1)] {
         let size = sandbox.berth(&format!("size --json {limit}")).json();
         assert_eq!(size["needed"], needed, "{limit}");
         assert!(size["lower_bound"].as_u64() <= Some(needed));
@@ -117,11 +117,38 @@ fn a_timed_workload_needs_fewer_nodes_the_longer_it_may_wait() {
 }
 
 #[test]
+fn a_long_wait_in_one_pool_excuses_none_in_another() {
+    let nodes = "name,cpu,gpu; g,1,1; a,4,0; b,4,0; c,4,0; idle,4,0";
+    let requests = "name,cpu,gpu,arrival,duration; g1,1,1,0,900; g2,1,1,0,900; \
+        x,4,0,0,300; y,4,0,0,300; z,4,0,0,300";
+    let sandbox = sandbox(nodes, requests, &format!("{PACK}\npolicies.easy.plugin = 'easy'"));
+    for (options, needed, mean) in
+        [("", 4, 180.0), ("--queue-policy easy", 4, 180.0), ("--max-wait 900", 2, 360.0)]
+    {
+        let size = sandbox.berth(&format!("size --json {options}")).json();
+        assert_eq!([&size["needed"], &size["mean_wait_seconds"]], [&json!(needed), &json!(mean)]);
+    }
+    let said = flowing(&sandbox.berth("size --max-wait 900").ok().stdout);
+    assert!(said.contains("the mean 6 min, against 3 min on all nodes"), "{said}");
+}
+
+#[test]
+fn a_trial_that_is_given_up_warns_of_nothing_that_it_has_not_reached() {
+    let requests =
+        "name,cpu,arrival,duration,user; w,3,0,99,a; x,3,0,99,a; y,2,0,99,a; z,1,500,9,late";
+    let config = format!(
+        "queue_policy = 'fair'\n{PACK}\npolicies.fair = {{ plugin = 'fair-share', config.shares.late = 2 }}"
+    );
+    let ran = sandbox("name,cpu; a,4; b,4; c,4", requests, &config).berth("size --max-wait 5").ok();
+    assert!(ran.stderr.contains("too few") && !ran.stderr.contains("`late`"), "{}", ran.stderr);
+}
+
+#[test]
 fn a_cluster_that_is_too_small_is_called_so() {
     let sandbox = sandbox("name,cpu; a,4", "name,cpu,arrival,duration; x,4,0,50; y,4,0,50", PACK);
     let ran = sandbox.berth("size --max-wait 10").ok();
     assert!(
-        flowing(&ran.stdout).contains("do not hold the workload: under `pack`, a job waits 50"),
+        flowing(&ran.stdout).contains("do not hold the workload: under `pack`, y waits 50"),
         "{}",
         ran.stdout
     );

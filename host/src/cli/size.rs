@@ -4,11 +4,11 @@ use clap::Args;
 
 use super::check::{check, open_for_replay};
 use super::{ConfigArg, Global, print_as};
-use crate::cluster::{SECOND, Time};
+use crate::cluster::Time;
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
 use crate::problem::Problem;
-use crate::replay::{Order, Probe, Replay, Shrink, Way};
+use crate::replay::{Order, Probe, Replay, Shrink, WaitLimit, Way};
 use crate::report::sizing::assumptions;
 use crate::units::{self, DecimalMark};
 
@@ -22,7 +22,10 @@ pub struct Size {
     /// Place with this policy [default: the best of the config's]
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
-    /// The longest that a job of a timed workload may wait, such as 10m [default: the longest on the whole cluster]
+    /// Have this policy order the queue; with `none`, whatever fits starts
+    #[arg(long, value_name = "NAME")]
+    queue_policy: Option<String>,
+    /// The longest that a job of a timed workload may wait, such as 10m [default: waits stay as on the whole cluster]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     max_wait: Option<Time>,
     /// Print the answer as JSON
@@ -31,7 +34,7 @@ pub struct Size {
 }
 
 fn duration(text: &str) -> Result<Time, String> {
-    units::duration(text, Some(1.0), DecimalMark::Point).map_err(|why| format!("it {why}"))
+    units::duration(text, None, DecimalMark::Point).map_err(|why| format!("it {why}"))
 }
 
 impl Size {
@@ -47,12 +50,17 @@ impl Size {
                 config.candidates().into_iter().filter(|id| config.policies[*id].roles.places),
             ),
         };
+        let queue_policy = match &self.queue_policy {
+            Some(name) => config.queue_policy_named(name)?,
+            None => config.queue_policy,
+        };
         let replay = |policy| Replay {
             policy,
+            queue_policy,
             is_compared: true,
             ..Replay::new(&session.setup, config.seed)
         };
-        let max_wait = match (is_timed, self.max_wait) {
+        let limit = match (is_timed, self.max_wait) {
             (false, Some(_)) => {
                 return Err(Problem::new(
                     "`--max-wait` is for a timed workload, and here all requests are there at once",
@@ -73,9 +81,9 @@ impl Size {
                     .as_ref()
                     .map_or(config.any_deciding(), |_| policies.first().copied());
                 let whole = supervisor.quietly(LogLevel::Warn).run(replay(policy), &[])?;
-                Some((whole.wait_seconds.max * SECOND as f64).round() as Time)
+                Some(WaitLimit::as_on(&whole))
             }
-            (_, max_wait) => max_wait,
+            (_, max_wait) => max_wait.map(|longest| WaitLimit { longest, mean_seconds: None }),
         };
 
         let orders = &Order::ALL[..if is_timed { 1 } else { Order::ALL.len() }];
@@ -84,7 +92,7 @@ impl Size {
         let mut ways = Vec::from_iter(ways.map(|(order, policy)| Way {
             replay: replay(Some(policy)),
             order,
-            max_wait,
+            limit,
         }));
         if ways.len() > FINALISTS {
             tracing::info!("trying {} ways to place the workload", ways.len());

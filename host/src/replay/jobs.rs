@@ -107,6 +107,16 @@ pub struct JobTally {
     finished: u64,
     slowdowns: f64,
     pub preemptions: u64,
+    pub waits_so_far: WaitsSoFar,
+}
+
+/// Those of the jobs that have started, in seconds.
+#[derive(Clone, Default)]
+pub struct WaitsSoFar {
+    pub sum: f64,
+    pub longest: f64,
+    /// A request of the job that waited longest.
+    pub longest_of: Option<u64>,
 }
 
 impl JobTally {
@@ -131,7 +141,11 @@ impl JobTally {
             outcomes.timed += 1;
             outcomes.waits.extend((now > job.arrival).then_some(now - job.arrival));
             let (jobs, waits) = self.widths.entry((demand.of(GPU), demand.of(CPU))).or_default();
-            (*jobs, *waits) = (*jobs + 1, *waits + seconds(now - job.arrival));
+            let (wait, so_far) = (seconds(now - job.arrival), &mut self.waits_so_far);
+            (*jobs, *waits, so_far.sum) = (*jobs + 1, *waits + wait, so_far.sum + wait);
+            if wait > so_far.longest {
+                (so_far.longest, so_far.longest_of) = (wait, Some(job.id));
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::ChartData;
 use super::cost::{Cost, CostTally};
 use super::groups::{By, GroupSummary, GroupTally};
-use super::jobs::{JobSummary, JobTally, SizeSummary, Waits};
+use super::jobs::{JobSummary, JobTally, SizeSummary, Waits, WaitsSoFar};
 use super::tasks::PreparedReplay;
 use super::window::{Level, Window};
 use crate::cluster::{CPU, Cluster, GPU, Job, SECOND, Shape, Time};
@@ -254,6 +254,10 @@ impl SummaryBuilder {
             *requests += 1;
             names.extend((names.len() < NAMED_DISPLACED).then(|| job.name.to_string()));
         }
+    }
+
+    pub(super) fn waits_so_far(&self) -> &WaitsSoFar {
+        &self.jobs.waits_so_far
     }
 
     pub fn wait_percentiles(&self) -> Vec<f64> {

@@ -17,7 +17,7 @@ fn first_of(names: &[String]) -> String {
 pub fn assumptions(sizing: &Sizing, is_limit_given: bool) -> Vec<String> {
     let how = match sizing.max_wait_seconds {
         Some(limit) if is_limit_given => format!("No job may wait longer than {}.", seconds(limit)),
-        Some(limit) => format!("No job may wait longer than the longest does on the whole cluster, {}. `--max-wait` sets another limit.", seconds(limit)),
+        Some(limit) => format!("No job may wait longer than the longest does on the whole cluster, {}, and the mean wait may grow by a tenth. `--max-wait` sets another limit.", seconds(limit)),
         None => "Every request that can move is placed anew, with all its rules. Draining nodes one by one can pack less tightly, must keep to disruption budgets, and loses what pods have on a node's own disk.".into(),
     };
     let nodes = |number: usize| counted(number as u64, "node");
@@ -43,8 +43,8 @@ impl Sizing {
         let way = format!("`{}`{}", self.policy, self.order.remark());
         let wait = seconds(self.longest_wait_seconds);
         if !self.holds {
-            let lack = match self.max_wait_seconds {
-                Some(_) if self.missed.is_empty() => format!("a job waits {wait}"),
+            let lack = match &self.longest_waiter {
+                Some(name) if self.missed.is_empty() => format!("{name} waits {wait}"),
                 _ => format!(
                     "there is no node for {}: {}",
                     counted(self.missed.len() as u64, "request"),
@@ -75,10 +75,14 @@ impl Sizing {
         answer += &format!(
             " A replay on those nodes has checked it, and no policy could do with fewer than {bound}."
         );
+        if self.max_wait_seconds.is_some() {
+            let [mean, before] =
+                [self.mean_wait_seconds, self.mean_wait_before_seconds].map(seconds);
+            answer += &format!(
+                " The longest wait is then {wait}, and the mean {mean}, against {before} on all nodes."
+            );
+        }
         answer
-            + &self
-                .max_wait_seconds
-                .map_or_else(String::new, |_| format!(" The longest wait is then {wait}."))
     }
 }
 

@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use order::Order;
 
-use super::Replay;
-use crate::cluster::{NodeId, Time};
+use super::summary::seconds;
+use super::{Replay, Summary};
+use crate::cluster::{NodeId, SECOND, Time};
 use crate::failure::Result;
 use crate::input::Coverage;
 use crate::process::{Task, Worker};
@@ -28,6 +29,8 @@ use trial::{Outcome, Trials};
 
 /// A search ends once it is within one node in so many.
 const PRECISION: usize = 500;
+/// Any change of nodes moves the mean wait a little, so it may grow by this factor.
+const MEAN_WAIT_SLACK: f64 = 1.1;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// One way to place the workload.
@@ -36,7 +39,34 @@ pub struct Way {
     pub replay: Replay,
     pub order: Order,
     /// For a timed workload.
-    pub max_wait: Option<Time>,
+    pub limit: Option<WaitLimit>,
+}
+
+impl Way {
+    fn max_wait(&self) -> Option<Time> {
+        self.limit.map(|limit| limit.longest)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct WaitLimit {
+    pub longest: Time,
+    pub mean_seconds: Option<f64>,
+}
+
+impl WaitLimit {
+    /// The longest wait alone would let one crowded pool excuse long waits in all the others.
+    pub fn as_on(whole: &Summary) -> Self {
+        Self {
+            longest: (whole.wait_seconds.max * SECOND as f64).round() as Time,
+            mean_seconds: Some(whole.wait_seconds.mean * MEAN_WAIT_SLACK),
+        }
+    }
+
+    fn allows(self, longest_seconds: f64, mean_seconds: f64) -> bool {
+        longest_seconds <= seconds(self.longest)
+            && self.mean_seconds.is_none_or(|most| mean_seconds <= most)
+    }
 }
 
 /// Replays on about the fewest nodes that could do. The less that leaves undone, the better the way.
@@ -49,15 +79,15 @@ impl Task for Probe {
 
     fn perform(self, worker: &mut Worker) -> Result<f64> {
         let trials = Trials::new(&self.0, worker)?;
-        let demand = Demand::of(&trials.inputs, self.0.max_wait, &HashSet::default());
+        let demand = Demand::of(&trials.inputs, self.0.max_wait(), &HashSet::default());
         let (stock, mut removed) = (Stock::of(&trials, &demand), HashSet::default());
         for group in &stock.groups {
             removed.extend(&group[..stock.most_to_spare(&removed, group)]);
         }
-        let Outcome { unplaced, summary } = trials.without(&removed)?;
+        let Outcome { unplaced, summary, .. } = trials.without(&removed)?;
         let left = trials.inputs.requests.iter().filter(|request| unplaced.contains(&request.id));
         let left: f64 = left.map(|request| demand.share(&request.shape.demand)).sum();
-        Ok(if self.0.max_wait.is_some() { summary.wait_seconds.max } else { left })
+        Ok(if self.0.limit.is_some() { summary.wait_seconds.max } else { left })
     }
 }
 
@@ -89,6 +119,11 @@ pub struct Sizing {
     pub max_wait_seconds: Option<f64>,
     /// On the nodes that are needed.
     pub longest_wait_seconds: f64,
+    pub mean_wait_seconds: f64,
+    /// On the whole cluster.
+    pub mean_wait_before_seconds: f64,
+    /// A request of the job that waits longest there.
+    pub longest_waiter: Option<String>,
     /// The requests that find no node even on the whole cluster.
     pub unplaced: usize,
     /// The nodes that were not tried: see [`Stock`].
@@ -105,12 +140,12 @@ impl Task for Shrink {
         let (way, mut removed) = (&self.0, HashSet::default());
         let trials = Trials::new(way, worker)?;
         let whole = trials.without(&removed)?;
-        let demand = Demand::of(&trials.inputs, way.max_wait, &whole.unplaced);
+        let demand = Demand::of(&trials.inputs, way.max_wait(), &whole.unplaced);
         let stock = Stock::of(&trials, &demand);
-        let longest = way.max_wait.map_or(f64::INFINITY, super::summary::seconds);
         let holds = |outcome: &Outcome| {
+            let waits = &outcome.summary.wait_seconds;
             outcome.unplaced.is_subset(&whole.unplaced)
-                && outcome.summary.wait_seconds.max <= longest
+                && way.limit.is_none_or(|limit| limit.allows(waits.max, waits.mean))
                 && outcome.summary.evictions <= whole.summary.evictions
         };
         let missed = trials.missed(&whole.unplaced);
@@ -124,15 +159,23 @@ impl Task for Shrink {
             let mut guesses = [cannot - 1, 1 + nodes / PRECISION].into_iter();
             while can + 1 < cannot && (guesses.len() == 2 || cannot - can > nodes / PRECISION) {
                 let count = guesses.next().unwrap_or((can + cannot) / 2).min(cannot - 1);
-                let outcome =
-                    trials.without(&removed.iter().chain(&group[..count]).copied().collect())?;
-                let (left, is_held) = (outcome.summary.nodes, holds(&outcome));
+                let without = removed.iter().chain(&group[..count]).copied().collect();
+                let outcome = trials.within(&without, way.limit)?.filter(holds);
                 if told_at.is_none_or(|time| time.elapsed() >= PROGRESS_EVERY) {
-                    let verdict = if is_held { "hold it" } else { "are too few" };
-                    tracing::info!("{}{}: {left} nodes {verdict}", last.policy, way.order.remark());
+                    tracing::info!(
+                        "{}{}: with {count} fewer like {}, {} nodes {}",
+                        last.policy,
+                        way.order.remark(),
+                        trials.inputs.nodes[group[0] as usize].name,
+                        nodes - without.len(),
+                        if outcome.is_some() { "hold it" } else { "are too few" }
+                    );
                     told_at = Some(Instant::now());
                 }
-                if is_held { (can, last) = (count, outcome.summary) } else { cannot = count }
+                match outcome {
+                    Some(outcome) => (can, last) = (count, outcome.summary),
+                    None => cannot = count,
+                }
             }
             removed.extend(&group[..can]);
         }
@@ -141,6 +184,7 @@ impl Task for Shrink {
         let name = |node: &NodeId| trials.inputs.nodes[*node as usize].name.to_string();
         let names =
             |nodes: &HashSet<NodeId>| Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(name)));
+        let waiter = trials.inputs.requests.iter().find(|it| Some(it.id) == whole.longest_waiter);
         Ok(Sizing {
             nodes,
             needed: last.nodes,
@@ -155,8 +199,11 @@ impl Task for Shrink {
             cost_a_month,
             saving_a_month,
             nodes_without_price: whole.summary.cost.map_or(0, |it| it.nodes_without_price),
-            max_wait_seconds: way.max_wait.map(|_| longest),
+            max_wait_seconds: way.max_wait().map(seconds),
             longest_wait_seconds: last.wait_seconds.max,
+            mean_wait_seconds: last.wait_seconds.mean,
+            mean_wait_before_seconds: whole.summary.wait_seconds.mean,
+            longest_waiter: waiter.map(|request| request.name.to_string()),
             unplaced: whole.unplaced.len(),
             kept: stock.kept.len(),
             coverage: trials.inputs.coverage.clone(),

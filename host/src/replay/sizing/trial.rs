@@ -5,8 +5,9 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
+use tracing::subscriber::NoSubscriber;
 
-use super::Way;
+use super::{WaitLimit, Way};
 use crate::cluster::{Catalog, Mix, NodeId, NodeSpec, Request};
 use crate::constraints::why_nowhere;
 use crate::engine::{DecisionKind, Engine, Entry};
@@ -31,6 +32,8 @@ pub struct Outcome {
     pub summary: Summary,
     /// The ids of the requests that never got a node.
     pub unplaced: HashSet<u64>,
+    /// The id of a request of the job that waited longest.
+    pub longest_waiter: Option<u64>,
 }
 
 impl<'a> Trials<'a> {
@@ -70,6 +73,15 @@ impl<'a> Trials<'a> {
 
     /// Each has new instances of the policies.
     pub fn without(&self, removed: &HashSet<NodeId>) -> Result<Outcome> {
+        Ok(self.within(removed, None)?.expect("only a limit ends a trial early"))
+    }
+
+    /// The same, but `None` as soon as it is certain to pass the limit. Long queues are slow to replay.
+    pub fn within(
+        &self,
+        removed: &HashSet<NodeId>,
+        limit: Option<WaitLimit>,
+    ) -> Result<Option<Outcome>> {
         let Replay { setup, seed, .. } = self.replay;
         let (mut inputs, mut problems) = (self.inputs.clone(), Vec::new());
         inputs.remove_nodes(removed);
@@ -90,15 +102,27 @@ impl<'a> Trials<'a> {
         let replay = self.replay.ready(prepared, self.worker)?;
 
         let (mut builder, mut unplaced) = (SummaryBuilder::new(&replay, None), HashSet::default());
+        let (mut given_up, requests) = (None, self.inputs.requests.len());
         let engine = replay.play(|engine: &Engine, Progress { is_idle, .. }| {
             builder.add_iteration(engine, is_idle);
             unplaced.extend(engine.journal().iter().filter_map(|entry| match entry {
                 Entry::Decided(it) if it.kind == DecisionKind::Unplaced => Some(it.job.id),
                 _ => None,
             }));
+            let waits = builder.waits_so_far();
+            if limit.is_some_and(|it| !it.allows(waits.longest, waits.sum / requests as f64)) {
+                // What plugins say at their end would be of half a workload.
+                given_up = Some(tracing::subscriber::set_default(NoSubscriber::new()));
+                return Err(Failure::Interrupted);
+            }
             Ok(())
-        })?;
-        let engine = ManuallyDrop::into_inner(engine);
-        Ok(Outcome { summary: builder.summary(&engine, policy, *seed), unplaced })
+        });
+        if given_up.is_some() {
+            return Ok(None);
+        }
+        let (engine, longest_waiter) =
+            (ManuallyDrop::into_inner(engine?), builder.waits_so_far().longest_of);
+        let summary = builder.summary(&engine, policy, *seed);
+        Ok(Some(Outcome { summary, unplaced, longest_waiter }))
     }
 }
