@@ -88,7 +88,7 @@ pub struct JobQueue {
     landed: Vec<Rc<Placement>>,
     ended: Vec<(Rc<Gang>, JobEvent)>,
     gained: Vec<NodeId>,
-    /// A bar may have been lifted since the round began.
+    /// A bar or a reservation may have been lifted since the round began.
     has_woken: bool,
     /// Whether a job was held or refused in the last round.
     has_refused: bool,

@@ -80,6 +80,7 @@ impl Engine {
     }
 
     fn round(&mut self, go_on: &impl Fn(&Self) -> bool) -> Result {
+        let placed = self.placed.len();
         let mut round =
             Round { earlier: std::mem::take(&mut self.jobs.reservations), ..Round::default() };
         if self.policies.queue_policy.is_some() {
@@ -99,6 +100,12 @@ impl Engine {
             });
         if may_backfill && self.jobs.waiting.len() > round.reservations.len() {
             self.backfill(&mut round, go_on)?;
+        }
+        // A start can put a job that has reserved over a limit, and then its room is free for others.
+        for reservation in round.reservations.iter().filter(|_| self.placed.len() > placed) {
+            self.status_page.set_request(reservation.gang.name());
+            let verdict = self.policies.review(&mut self.cluster, self.now, &reservation.gang)?;
+            self.jobs.has_woken |= verdict.hold.is_some();
         }
         self.jobs.reservations = round.reservations;
         Ok(())
