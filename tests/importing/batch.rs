@@ -318,10 +318,13 @@ fn the_nodes_of_today_need_not_be_those_of_the_log() {
         requests(&sandbox, "name count gpu_model node_affinity recorded_on recorded_wait"),
         [
             "1 - - partition/cpu ill 1",
-            "2 2 - partition/cpu - -",
+            "2 2 - partition/cpu - 1",
             "5 - a100+t4 partition/cpu|partition/old mix 1"
         ]
     );
+    let real = sandbox.berth("run dir --policy as-recorded --json").json();
+    assert_eq!([&real["unplaced"], &real["wait_seconds"]["waited"]], [0, 3]);
+    assert!((real["jobs"]["bounded_slowdown"].as_f64().unwrap() - 61.0 / 60.0).abs() < 1e-9);
 }
 
 #[test]

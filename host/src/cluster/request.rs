@@ -163,6 +163,12 @@ impl Request {
         self.history.as_ref()?.ran_on
     }
 
+    /// In a replay of what really happened: when it started on a node that is not listed.
+    pub fn start_elsewhere(&self) -> Option<Time> {
+        let history = self.history.as_ref().filter(|it| it.ran_elsewhere && it.has_waited)?;
+        Some(self.arrival.saturating_add(history.waited))
+    }
+
     /// How many members its job has.
     pub fn job_size(&self) -> usize {
         self.gang.as_ref().map_or(1, |gang| gang.size())
@@ -195,6 +201,8 @@ pub enum Mobility {
 #[derive(Clone, Default)]
 pub struct History {
     pub ran_on: Option<NodeId>,
+    /// It started, on a node that is not listed.
+    pub ran_elsewhere: bool,
     pub waited: Time,
     /// It is pinned only to show what really happened, so its wait counts.
     pub has_waited: bool,

@@ -49,15 +49,19 @@ impl<'a> HistoryReader<'a> {
             }
             None => {}
         }
+        let ran_on = nodes.of_member(row, recorded_on, member, count);
+        let waited = row.parse(recorded_wait, units::duration);
         let history = History {
-            ran_on: nodes.of_member(row, recorded_on, member, count),
-            waited: row.parse(recorded_wait, units::duration).unwrap_or(0),
+            ran_on,
+            ran_elsewhere: recorded_on.is_some() && ran_on.is_none() && waited.is_some(),
+            waited: waited.unwrap_or(0),
             leaves_after: row.parse(leaves_after, units::duration),
             has_waited: false,
             revisions: Vec::new(),
         };
         request.history =
-            (history.ran_on.is_some() || history.leaves_after.is_some()).then(|| Rc::new(history));
+            (ran_on.is_some() || history.ran_elsewhere || history.leaves_after.is_some())
+                .then(|| Rc::new(history));
         coverage.has_history |= recorded_on.is_some();
         coverage.cut_short += u64::from(!row.text(cut_short).is_empty());
         if let Some(reason) = Some(row.text(not_modelled)).filter(|reason| !reason.is_empty()) {

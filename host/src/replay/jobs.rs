@@ -122,6 +122,8 @@ pub struct WaitsSoFar {
 impl JobTally {
     /// A request was placed, or was declared unplaced. It `is_first` unless it has been evicted.
     pub fn count(&mut self, job: &Job, is_placed: bool, is_first: bool, now: Time) {
+        let elsewhere = job.start_elsewhere();
+        let (is_placed, now) = elsewhere.map_or((is_placed, now), |start| (true, start));
         let demand = job.job_demand();
         let outcomes = self.sizes.entry(Size::of(demand)).or_default();
         outcomes.unplaced += u64::from(!is_placed);
@@ -146,6 +148,9 @@ impl JobTally {
             if wait > so_far.longest {
                 (so_far.longest, so_far.longest_of) = (wait, Some(job.id));
             }
+            if let Some((start, duration)) = elsewhere.zip(job.duration) {
+                self.add_slowdown(job.arrival, start, start.saturating_add(duration));
+            }
         }
     }
 
@@ -158,13 +163,15 @@ impl JobTally {
             }
             self.gangs.remove(&gang.id());
         }
-        if placement.job.is_given() {
-            return;
+        if !placement.job.is_given() {
+            self.add_slowdown(placement.job.arrival, placement.since(), now);
         }
+    }
+
+    fn add_slowdown(&mut self, arrival: Time, start: Time, end: Time) {
         self.finished += 1;
-        self.slowdowns += ((now - placement.job.arrival) as f64
-            / (now - placement.since()).max(SHORTEST_RUN) as f64)
-            .max(1.0);
+        self.slowdowns +=
+            ((end - arrival) as f64 / (end - start).max(SHORTEST_RUN) as f64).max(1.0);
     }
 
     fn all_sizes(&self) -> Outcomes {

@@ -33,7 +33,9 @@ impl PlacementLog {
         self.time.clear();
         seconds_text(engine.now() - self.origin, &mut self.time);
         engine.journal().iter().try_for_each(|entry| match entry {
-            Entry::Decided(decision) if !decision.is_shadow() => {
+            Entry::Decided(decision)
+                if !decision.is_shadow() && decision.job.start_elsewhere().is_none() =>
+            {
                 let event =
                     if decision.kind == DecisionKind::Placed { "placed" } else { "unplaced" };
                 self.write(

@@ -245,7 +245,7 @@ impl SummaryBuilder {
     fn count(&mut self, cluster: &Cluster, job: &Job, kind: DecisionKind, now: Time) {
         let is_first = self.evicted.is_empty() || !self.evicted.remove(&job.id);
         self.jobs.count(job, kind != DecisionKind::Unplaced, is_first, now);
-        if kind == DecisionKind::Unplaced {
+        if kind == DecisionKind::Unplaced && job.start_elsewhere().is_none() {
             let cause = self.why_unplaced(cluster, job);
             *self.unplaced_causes.entry(cause).or_default() += 1;
         }

@@ -85,7 +85,7 @@ impl<'a> Row<'a> {
 
     fn recorded_wait(&self) -> String {
         let run = self.component.run;
-        optional(run.start.filter(|_| self.is_recorded).map(|start| (start - run.arrival).max(0)))
+        optional(run.start.map(|start| (start - run.arrival).max(0)))
     }
 }
 
