@@ -107,6 +107,15 @@ fn a_limit_is_not_asked_about_for_each_kind_of_job_that_it_holds() {
 }
 
 #[test]
+fn a_job_that_a_start_puts_over_its_limit_gives_up_its_reservation_at_once() {
+    let requests = "name,namespace,arrival,cpu,duration,estimate; run,z,0,5,900,900; big,a,1,8,10,10; \
+        other,c,2,3,2000,2000; small,a,100,1,2000,2000";
+    let config = fair("limits.a.cpu = 8, half_life = 60");
+    let history = sandbox("name,cpu; n,10", requests, &config).history("");
+    assert!(history.starts_with("0 run n, 100 small n, 100 other n, "), "{history}");
+}
+
+#[test]
 fn a_job_that_never_starts_loses_its_claim_on_the_limit() {
     let requests = "name,memory,selector,duration; stuck,4Gi,zone=none,1; small,1Gi,,1";
     let config = fair("limits.'*'.memory = '4Gi', half_life = '1h'");
@@ -121,6 +130,8 @@ fn a_bad_value_is_named() {
     for (config, status, message) in [
         ("shares.ads = 0", 2, "must be above 0"),
         ("limits.ads.memory = 64", 2, "needs a unit"),
+        ("limits.ads.memory = '64'", 2, "needs a unit"),
+        ("limits.ads.memory = '64m'", 2, "needs a unit"),
         ("limits.ads.gpu = -1", 2, "must not be negative"),
         ("half_life = 'soon'", 2, "a second or more"),
         ("by = 'team'", 2, "namespace"),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_plugin_api::prelude::*;
+use serde::Serialize;
 
 use limits::{Amount, Limits};
 use team::{Contest, Team};
@@ -24,9 +25,17 @@ struct FairShare {
     /// The most that each team may use at once, by resource. Any other has the limits of "*".
     limits: BTreeMap<String, BTreeMap<String, Amount>>,
     /// Past usage counts half after this long.
-    half_life: String,
+    half_life: Span,
     #[serde(skip)]
     state: State,
+}
+
+/// Seconds, or text such as "12h".
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Span {
+    Seconds(f64),
+    Text(String),
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -64,7 +73,7 @@ impl Drop for State {
 impl Default for FairShare {
     fn default() -> Self {
         let (by, shares, limits, state) = Default::default();
-        Self { by, shares, limits, half_life: "1d".into(), state }
+        Self { by, shares, limits, half_life: Span::Text("1d".into()), state }
     }
 }
 
@@ -131,13 +140,17 @@ impl FairShare {
 impl QueuePolicy for FairShare {
     fn start(&mut self, _: &Start) -> Result {
         let mut mistakes = Vec::new();
-        match humantime::parse_duration(&self.half_life) {
-            Ok(half_life) if half_life >= Duration::from_secs(1) => {
+        let half_life = match &self.half_life {
+            Span::Seconds(seconds) => Duration::try_from_secs_f64(*seconds).ok(),
+            Span::Text(text) => humantime::parse_duration(text).ok(),
+        };
+        match half_life {
+            Some(half_life) if half_life >= Duration::from_secs(1) => {
                 self.state.half_life = half_life
             }
             _ => mistakes.push((
                 "half_life".to_owned(),
-                "must be a second or more, such as \"12h\" or \"7d\"".to_owned(),
+                "must be a second or more, written like 3600, \"12h\" or \"7d\"".to_owned(),
             )),
         }
         let bad_weights = self.shares.iter().filter(|(_, weight)| !(1e-9..=1e9).contains(*weight));

@@ -8,6 +8,8 @@ use std::time::Duration;
 use berth_plugin_api::prelude::*;
 use bytesize::ByteSize;
 
+const NEEDS_A_UNIT: &str = "needs a unit, as in \"512Gi\"";
+
 /// Cores, GPUs or whole units; memory needs a unit, as in "512Gi".
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -50,13 +52,19 @@ impl Limit {
                 return Err("is not the name of a resource: write `cpu`, `memory` or `gpu`".into());
             }
             (_, Amount::Number(..0.0)) => return Err("must not be negative".into()),
-            ("memory", Amount::Number(1.0..)) => return Err("needs a unit, as in \"512Gi\"".into()),
+            ("memory", Amount::Number(1.0..)) => return Err(NEEDS_A_UNIT.into()),
             ("cpu" | "gpu", Amount::Number(number)) => {
                 ((1000.0 * number).round() as i128, number.to_string())
             }
             (_, Amount::Number(number)) => (*number as i128, number.to_string()),
             ("cpu" | "gpu", Amount::Text(_)) => {
                 return Err("must be a number, without quotes".into());
+            }
+            // To Kubernetes, `m` is a thousandth.
+            ("memory", Amount::Text(text))
+                if text.ends_with(|c: char| c.is_ascii_digit() || c == 'm') =>
+            {
+                return Err(NEEDS_A_UNIT.into());
             }
             (_, Amount::Text(text)) => (
                 text.parse::<ByteSize>()
