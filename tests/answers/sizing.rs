@@ -144,6 +144,18 @@ fn a_trial_that_is_given_up_warns_of_nothing_that_it_has_not_reached() {
 }
 
 #[test]
+fn a_policy_that_evicts_more_than_the_default_gets_no_looser_test() {
+    let config = "preemption = true\ndefault_policy = 'pack'
+        policies.pack.plugin = 'best-fit'\npolicies.spread.plugin = 'spread'";
+    let requests = "name,cpu,arrival,duration,priority; x,1,0,50,0; urgent,4,5,5,9";
+    let sandbox = sandbox("name,cpu; a,2; b,4", requests, config);
+    for (options, needed) in [("", 2), ("--policy spread", 1)] {
+        let size = sandbox.berth(&format!("size --json --max-wait 1h {options}")).json();
+        assert_eq!(size["needed"], needed, "{size}");
+    }
+}
+
+#[test]
 fn a_cluster_that_is_too_small_is_called_so() {
     let sandbox = sandbox("name,cpu; a,4", "name,cpu,arrival,duration; x,4,0,50; y,4,0,50", PACK);
     let ran = sandbox.berth("size --max-wait 10").ok();

@@ -34,7 +34,8 @@ fn a_pending_pod_or_gang_of_a_higher_priority_takes_no_room_from_a_running_pod()
         items.push(pod("running", "4", on("n0")));
         let sandbox = imported(&items, "");
         assert_eq!(sandbox.berth("run dir --json").json()["displaced"]["requests"], 0);
-        assert_eq!(sandbox.berth("size dir --json").json()["holds"], true);
+        let size = sandbox.berth("size dir --json").json();
+        assert_eq!([&size["holds"], &size["lower_bound"]], [&json!(true), &json!(1)]);
     }
 }
 

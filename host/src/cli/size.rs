@@ -8,7 +8,7 @@ use crate::cluster::Time;
 use crate::failure::{Failure, Result};
 use crate::logging::LogLevel;
 use crate::problem::Problem;
-use crate::replay::{Order, Probe, Replay, Shrink, WaitLimit, Way};
+use crate::replay::{Limit, Order, Probe, Replay, Shrink, Way};
 use crate::report::sizing::assumptions;
 use crate::units::{self, DecimalMark};
 
@@ -75,15 +75,15 @@ impl Size {
                     .help("`berth run` of the unchanged config shows today's longest wait")
                     .into());
             }
-            (true, None) => {
-                let policy = self
+            (true, max_wait) => {
+                let baseline = self
                     .policy
                     .as_ref()
                     .map_or(config.any_deciding(), |_| policies.first().copied());
-                let whole = supervisor.quietly(LogLevel::Warn).run(replay(policy), &[])?;
-                Some(WaitLimit::as_on(&whole))
+                let whole = supervisor.quietly(LogLevel::Warn).run(replay(baseline), &[])?;
+                Some(Limit::new(&whole, max_wait))
             }
-            (_, max_wait) => max_wait.map(|longest| WaitLimit { longest, mean_seconds: None }),
+            (false, None) => None,
         };
 
         let orders = &Order::ALL[..if is_timed { 1 } else { Order::ALL.len() }];

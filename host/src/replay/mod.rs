@@ -26,7 +26,7 @@ pub use groups::{By, GroupSummary};
 pub use jobs::Waits;
 pub use modes::{Starts, timed};
 pub use prepare::missing_inputs;
-pub use sizing::{Order, Probe, Shrink, Sizing, WaitLimit, Way};
+pub use sizing::{Limit, Order, Probe, Shrink, Sizing, Way};
 pub use summary::Summary;
 pub use tasks::AS_RECORDED;
 pub use tasks::{Check, Checked, CheckedInstance, Replay};

@@ -43,16 +43,18 @@ impl Sizing {
         let way = format!("`{}`{}", self.policy, self.order.remark());
         let wait = seconds(self.longest_wait_seconds);
         if !self.holds {
+            let is_late = Some(self.longest_wait_seconds) > self.max_wait_seconds;
             let lack = match &self.longest_waiter {
-                Some(name) if self.missed.is_empty() => format!("{name} waits {wait}"),
-                _ => format!(
-                    "there is no node for {}: {}",
+                _ if !self.missed.is_empty() => format!(
+                    "no node is found for {}: {}",
                     counted(self.missed.len() as u64, "request"),
                     first_of(&self.missed)
                 ),
+                Some(name) if is_late => format!("{name} waits {wait}"),
+                _ => "there are more evictions than under the default policy".into(),
             };
             return format!(
-                "Even all {nodes} nodes do not hold the workload: under {way}, {lack}. `berth explain` says why, and `cluster.add` tries more nodes."
+                "Even all {nodes} nodes do not hold the workload: under {way}, {lack}. `berth explain` says why. If that is for lack of room, `cluster.add` tries more nodes."
             );
         }
         let mut answer = match self.removable.len() {

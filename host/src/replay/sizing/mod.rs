@@ -16,11 +16,12 @@ use serde::{Deserialize, Serialize};
 
 pub use order::Order;
 
+use super::jobs::Waits;
 use super::summary::seconds;
 use super::{Replay, Summary};
 use crate::cluster::{NodeId, SECOND, Time};
 use crate::failure::Result;
-use crate::input::Coverage;
+use crate::input::{Coverage, Inputs};
 use crate::process::{Task, Worker};
 use demand::Demand;
 use pools::{PoolSize, by_pool};
@@ -39,7 +40,7 @@ pub struct Way {
     pub replay: Replay,
     pub order: Order,
     /// For a timed workload.
-    pub limit: Option<WaitLimit>,
+    pub limit: Option<Limit>,
 }
 
 impl Way {
@@ -48,18 +49,25 @@ impl Way {
     }
 }
 
+/// What a timed workload must keep to, the same for every way to place it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct WaitLimit {
-    pub longest: Time,
-    pub mean_seconds: Option<f64>,
+pub struct Limit {
+    longest: Time,
+    mean_seconds: Option<f64>,
+    evictions: u64,
+    mean_before_seconds: f64,
 }
 
-impl WaitLimit {
-    /// The longest wait alone would let one crowded pool excuse long waits in all the others.
-    pub fn as_on(whole: &Summary) -> Self {
+impl Limit {
+    /// `whole` is the baseline's replay on all nodes. Without `max_wait` the mean counts too, since the
+    /// longest wait alone would let one crowded pool excuse long waits in all the others.
+    pub fn new(whole: &Summary, max_wait: Option<Time>) -> Self {
+        let Waits { max, mean, .. } = whole.wait_seconds;
         Self {
-            longest: (whole.wait_seconds.max * SECOND as f64).round() as Time,
-            mean_seconds: Some(whole.wait_seconds.mean * MEAN_WAIT_SLACK),
+            longest: max_wait.unwrap_or((max * SECOND as f64).round() as Time),
+            mean_seconds: max_wait.is_none().then_some(mean * MEAN_WAIT_SLACK),
+            evictions: whole.evictions,
+            mean_before_seconds: mean,
         }
     }
 
@@ -120,9 +128,9 @@ pub struct Sizing {
     /// On the nodes that are needed.
     pub longest_wait_seconds: f64,
     pub mean_wait_seconds: f64,
-    /// On the whole cluster.
+    /// On the whole cluster, under the baseline's policy.
     pub mean_wait_before_seconds: f64,
-    /// A request of the job that waits longest there.
+    /// A request of the job that waits longest on the whole cluster.
     pub longest_waiter: Option<String>,
     /// The requests that find no node even on the whole cluster.
     pub unplaced: usize,
@@ -140,13 +148,20 @@ impl Task for Shrink {
         let (way, mut removed) = (&self.0, HashSet::default());
         let trials = Trials::new(way, worker)?;
         let whole = trials.without(&removed)?;
-        let demand = Demand::of(&trials.inputs, way.max_wait(), &whole.unplaced);
+        // Another policy might leave out any that were pending, so the lower bound counts none of them.
+        let Inputs { requests, coverage, .. } = &trials.inputs;
+        let pending = requests
+            .iter()
+            .filter(|it| coverage.is_snapshot && it.ran_on().or(it.pinned_to).is_none());
+        let excused = pending.map(|request| request.id).chain(whole.unplaced.iter().copied());
+        let demand = Demand::of(&trials.inputs, way.max_wait(), &excused.collect());
         let stock = Stock::of(&trials, &demand);
         let holds = |outcome: &Outcome| {
             let waits = &outcome.summary.wait_seconds;
             outcome.unplaced.is_subset(&whole.unplaced)
                 && way.limit.is_none_or(|limit| limit.allows(waits.max, waits.mean))
-                && outcome.summary.evictions <= whole.summary.evictions
+                && outcome.summary.evictions
+                    <= way.limit.map_or(whole.summary.evictions, |it| it.evictions)
         };
         let missed = trials.missed(&whole.unplaced);
         let is_enough = holds(&whole) && missed.is_empty();
@@ -202,7 +217,7 @@ impl Task for Shrink {
             max_wait_seconds: way.max_wait().map(seconds),
             longest_wait_seconds: last.wait_seconds.max,
             mean_wait_seconds: last.wait_seconds.mean,
-            mean_wait_before_seconds: whole.summary.wait_seconds.mean,
+            mean_wait_before_seconds: way.limit.map_or(0.0, |limit| limit.mean_before_seconds),
             longest_waiter: waiter.map(|request| request.name.to_string()),
             unplaced: whole.unplaced.len(),
             kept: stock.kept.len(),

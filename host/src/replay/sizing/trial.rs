@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use tracing::subscriber::NoSubscriber;
 
-use super::{WaitLimit, Way};
+use super::{Limit, Way};
 use crate::cluster::{Catalog, Mix, NodeId, NodeSpec, Request};
 use crate::constraints::why_nowhere;
 use crate::engine::{DecisionKind, Engine, Entry};
@@ -80,7 +80,7 @@ impl<'a> Trials<'a> {
     pub fn within(
         &self,
         removed: &HashSet<NodeId>,
-        limit: Option<WaitLimit>,
+        limit: Option<Limit>,
     ) -> Result<Option<Outcome>> {
         let Replay { setup, seed, .. } = self.replay;
         let (mut inputs, mut problems) = (self.inputs.clone(), Vec::new());
