@@ -163,6 +163,11 @@ impl Request {
         self.history.as_ref()?.ran_on
     }
 
+    /// Whether the inputs put it on a node, by its history or by a pin.
+    pub fn had_a_node(&self) -> bool {
+        self.ran_on().or(self.pinned_to).is_some()
+    }
+
     /// In a replay of what really happened: when it started on a node that is not listed.
     pub fn start_elsewhere(&self) -> Option<Time> {
         let history = self.history.as_ref().filter(|it| it.ran_elsewhere && it.has_waited)?;

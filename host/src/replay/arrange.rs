@@ -194,7 +194,7 @@ fn put_followers_back(requests: &mut Vec<Request>, followers: &HashMap<u64, Vec<
 /// In a snapshot, a job that was pending must take no room from one that ran, whatever its priority.
 /// Moves such jobs to the end, and returns how many requests they have.
 pub fn put_pending_last(requests: &mut [Request]) -> usize {
-    let ran = requests.iter().filter(|request| request.ran_on().or(request.pinned_to).is_some());
+    let ran = requests.iter().filter(|request| request.had_a_node());
     let ran = HashSet::from_iter(ran.map(Request::job_id));
     let was_pending = |request: &Request| !ran.contains(&request.job_id());
     requests.sort_by_cached_key(|request| (request.arrival, was_pending(request)));

@@ -2,6 +2,7 @@
 //! most promising a [`Shrink`].
 
 mod demand;
+mod limit;
 mod order;
 mod pools;
 mod stock;
@@ -14,12 +15,12 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+pub use limit::Limit;
 pub use order::Order;
 
-use super::jobs::Waits;
+use super::Replay;
 use super::summary::seconds;
-use super::{Replay, Summary};
-use crate::cluster::{NodeId, SECOND, Time};
+use crate::cluster::{NodeId, Time};
 use crate::failure::Result;
 use crate::input::{Coverage, Inputs};
 use crate::process::{Task, Worker};
@@ -30,8 +31,6 @@ use trial::{Outcome, Trials};
 
 /// A search ends once it is within one node in so many.
 const PRECISION: usize = 500;
-/// Any change of nodes moves the mean wait a little, so it may grow by this factor.
-const MEAN_WAIT_SLACK: f64 = 1.1;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// One way to place the workload.
@@ -46,34 +45,6 @@ pub struct Way {
 impl Way {
     fn max_wait(&self) -> Option<Time> {
         self.limit.map(|limit| limit.longest)
-    }
-}
-
-/// What a timed workload must keep to, the same for every way to place it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Limit {
-    longest: Time,
-    mean_seconds: Option<f64>,
-    evictions: u64,
-    mean_before_seconds: f64,
-}
-
-impl Limit {
-    /// `whole` is the baseline's replay on all nodes. Without `max_wait` the mean counts too, since the
-    /// longest wait alone would let one crowded pool excuse long waits in all the others.
-    pub fn new(whole: &Summary, max_wait: Option<Time>) -> Self {
-        let Waits { max, mean, .. } = whole.wait_seconds;
-        Self {
-            longest: max_wait.unwrap_or((max * SECOND as f64).round() as Time),
-            mean_seconds: max_wait.is_none().then_some(mean * MEAN_WAIT_SLACK),
-            evictions: whole.evictions,
-            mean_before_seconds: mean,
-        }
-    }
-
-    fn allows(self, longest_seconds: f64, mean_seconds: f64) -> bool {
-        longest_seconds <= seconds(self.longest)
-            && self.mean_seconds.is_none_or(|most| mean_seconds <= most)
     }
 }
 
@@ -150,9 +121,7 @@ impl Task for Shrink {
         let whole = trials.without(&removed)?;
         // Another policy might leave out any that were pending, so the lower bound counts none of them.
         let Inputs { requests, coverage, .. } = &trials.inputs;
-        let pending = requests
-            .iter()
-            .filter(|it| coverage.is_snapshot && it.ran_on().or(it.pinned_to).is_none());
+        let pending = requests.iter().filter(|it| coverage.is_snapshot && !it.had_a_node());
         let excused = pending.map(|request| request.id).chain(whole.unplaced.iter().copied());
         let demand = Demand::of(&trials.inputs, way.max_wait(), &excused.collect());
         let stock = Stock::of(&trials, &demand);
