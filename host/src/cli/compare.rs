@@ -140,10 +140,7 @@ impl Compare {
             }
             checked => checked?.has_history,
         };
-        let queue_policy = self
-            .queue_policy
-            .as_deref()
-            .map_or(Ok(config.queue_policy), |name| config.queue_policy_named(name))?;
+        let queue_policy = config.queue_policy_or_own(self.queue_policy.as_deref())?;
         let (default, is_real) =
             (config.any_deciding(), has_history && config.is_as_it_was() && case.is_empty());
         let is_history =

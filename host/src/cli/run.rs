@@ -70,10 +70,7 @@ impl WhichReplay {
         };
         let policy =
             policy.and_then(|found| found.map_err(|problem| session.problems.push(problem)).ok());
-        let queue_policy = self
-            .queue_policy
-            .as_deref()
-            .map_or(Ok(config.queue_policy), |name| config.queue_policy_named(name));
+        let queue_policy = config.queue_policy_or_own(self.queue_policy.as_deref());
         let queue_policy =
             queue_policy.map_err(|problem| session.problems.push(problem)).unwrap_or_default();
         stop_if_refused(&session, global)?;

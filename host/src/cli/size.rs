@@ -50,10 +50,7 @@ impl Size {
                 config.candidates().into_iter().filter(|id| config.policies[*id].roles.places),
             ),
         };
-        let queue_policy = match &self.queue_policy {
-            Some(name) => config.queue_policy_named(name)?,
-            None => config.queue_policy,
-        };
+        let queue_policy = config.queue_policy_or_own(self.queue_policy.as_deref())?;
         let replay = |policy| Replay {
             policy,
             queue_policy,

@@ -152,9 +152,10 @@ impl Config {
         }
     }
 
-    /// A policy that `--queue-policy` names. `none` stands for none, unless a policy is called so.
-    pub fn queue_policy_named(&self, name: &str) -> Result<Option<PolicyId>, Problem> {
-        queue_policy_named(&self.policies, self.workload.mode, name)
+    /// The policy that `--queue-policy` names, or else the config's. `none` stands for none, unless a policy is called so.
+    pub fn queue_policy_or_own(&self, name: Option<&str>) -> Result<Option<PolicyId>, Problem> {
+        let named = |name| queue_policy_named(&self.policies, self.workload.mode, name);
+        name.map_or(Ok(self.queue_policy), named)
     }
 
     /// Makes sure that something decides, whichever policies fail.

@@ -103,8 +103,7 @@ fn members(row: &Row, field: Option<&Field>) -> Option<usize> {
 /// Work that is tied to its node is in no gang. That which already runs is a gang apart from that
 /// which has yet to start.
 fn join(name: &str, rows: &Rows, members: &mut [Request]) {
-    let has_run = |member: &Request| member.pinned_to.is_some() || member.ran_on().is_some();
-    if members.len() < rows.least_size && !members.iter().any(has_run) {
+    if members.len() < rows.least_size && !members.iter().any(Request::had_a_node) {
         let obstacle =
             Some(format!("its gang has {} of its {} members", members.len(), rows.least_size));
         for member in members.iter_mut() {

@@ -49,10 +49,8 @@ impl Task for Explain {
         let (name, gang) =
             (request.name.to_string(), request.gang.as_ref().map(|gang| gang_in_words(gang)));
         // Of a pod that is pending in a dump, the question is why it is so in the real cluster.
-        let is_pending = replay.coverage.is_snapshot
-            && request.ran_on().is_none()
-            && request.pinned_to.is_none()
-            && self.replay.policy.is_none();
+        let is_pending =
+            replay.coverage.is_snapshot && !request.had_a_node() && self.replay.policy.is_none();
         replay.engine.explain_request(request.id);
         if is_pending {
             replay.follow_history();
